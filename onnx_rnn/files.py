@@ -1,0 +1,63 @@
+"""Hash what we read, and write so that nothing is ever half-written."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from onnx_rnn.errors import RefusedError
+
+
+def digest(paths: Iterable[Path]) -> str:
+    """One SHA-256 for the contents of a source's files. For a single file it equals `sha256sum`."""
+    parts = []
+    for path in paths:
+        with path.open("rb") as file:
+            parts.append(hashlib.file_digest(file, "sha256").hexdigest())
+    return parts[0] if len(parts) == 1 else hashlib.sha256("".join(parts).encode()).hexdigest()
+
+
+@contextmanager
+def staging_folder(target: Path) -> Iterator[Path]:
+    """A scratch folder beside `target`, from which finished files can be renamed into place."""
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        scratch = tempfile.TemporaryDirectory(prefix=".onnx-rnn-", dir=target.parent)
+    except OSError as error:
+        raise _cannot_write(target, error) from error
+    with scratch as folder:
+        yield Path(folder)
+
+
+@contextmanager
+def writing(target: Path) -> Iterator[None]:
+    """Turn a full disk or a missing permission into a refusal that names `target`."""
+    try:
+        yield
+    except OSError as error:
+        raise _cannot_write(target, error) from error
+
+
+def publish(finished: Path, target: Path) -> None:
+    """Give a finished file its name, once its bytes are on the disk."""
+    with writing(target):
+        with finished.open("r+b") as file:
+            os.fsync(file.fileno())
+        finished.replace(target)
+
+
+@contextmanager
+def atomic_file(target: Path) -> Iterator[Path]:
+    """A path to write to. It becomes `target` only if the block ends without an error."""
+    with staging_folder(target) as folder:
+        with writing(target):
+            yield folder / target.name
+        publish(folder / target.name, target)
+
+
+def _cannot_write(target: Path, error: OSError) -> RefusedError:
+    return RefusedError(f"Cannot write '{target}': {error.strerror or error}. Make room, or choose another path.")

@@ -1,0 +1,117 @@
+"""The value that every reader produces and every writer consumes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Kind = Literal["LSTM", "GRU", "RNN"]
+Padding = Literal["none", "lengths", "mask"]
+Fill = Literal["zeros", "repeat", "repeat_initial"]
+
+
+@dataclass(frozen=True)
+class Activation:
+    """An activation under its ONNX name. `alpha` and `beta` are None where it takes none."""
+
+    name: str
+    alpha: float | None = None
+    beta: float | None = None
+
+    def __str__(self) -> str:
+        parameters = ", ".join(f"{value:.4g}" for value in (self.alpha, self.beta) if value is not None)
+        return f"{self.name}({parameters})" if parameters else self.name
+
+
+SIGMOID = Activation("Sigmoid")
+TANH = Activation("Tanh")
+RELU = Activation("Relu")
+LINEAR = Activation("Affine", 1.0, 0.0)
+
+DEFAULT_ACTIVATIONS: Mapping[Kind, tuple[Activation, ...]] = {
+    "LSTM": (SIGMOID, TANH, TANH),  # gates, candidate, cell state
+    "GRU": (SIGMOID, TANH),  # gates, candidate
+    "RNN": (TANH,),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Gate:
+    """One gate's input: `x @ kernel + input_bias + h @ recurrent + recurrent_bias + peephole * c`."""
+
+    kernel: Array
+    recurrent: Array
+    input_bias: Array
+    recurrent_bias: Array
+    peephole: Array | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    """One step of one direction.
+
+    The gates are input, forget, candidate and output for an LSTM; update, reset and candidate for a GRU;
+    and candidate alone for a simple RNN. A GRU's update gate weights the *old* state.
+    """
+
+    kind: Kind
+    gates: Mapping[str, Gate]
+    activations: tuple[Activation, ...]
+    reset_after: bool = False
+    projection: Array | None = None
+    cell_clip: float | None = None
+
+    @property
+    def input_size(self) -> int:
+        return int(self.gates["candidate"].kernel.shape[0])
+
+    @property
+    def width(self) -> int:
+        return int(self.gates["candidate"].kernel.shape[1])
+
+    @property
+    def state_sizes(self) -> tuple[int, ...]:
+        """The size of h, then of c if there is one."""
+        hidden = self.width if self.projection is None else int(self.projection.shape[1])
+        return (hidden, self.width) if self.kind == "LSTM" else (hidden,)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.gates["candidate"].kernel.dtype
+
+    @property
+    def has_peepholes(self) -> bool:
+        return any(gate.peephole is not None for gate in self.gates.values())
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why no ONNX node computes this cell, or None if one does."""
+        if self.projection is not None:
+            return "ONNX's LSTM has no projection"
+        if self.cell_clip is not None:
+            return "ONNX's LSTM cannot clip the cell state"
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class Recurrence:
+    """A cell run over a time-major sequence. Outputs line up with inputs in either direction.
+
+    A padded step keeps the state. `fill` is its output: zeros, or the previous output, which before
+    the first real step is zeros ("repeat") or the initial state ("repeat_initial").
+    """
+
+    name: str
+    cell: Cell
+    origin: str
+    """What the source called this kind of layer, such as "CuDNNLSTM"."""
+    reverse: bool = False
+    padding: Padding = "none"
+    fill: Fill = "zeros"
+    layer: str | None = None
+    """The bidirectional layer that this is half of. None allows pairing by data flow alone."""

@@ -107,6 +107,15 @@ def test_merge_of_keras2_layers_is_upgraded_too():
     assert layers[1]["config"] == modern[0]["config"]
 
 
+def test_cosine_keeps_every_call_of_a_functional_merge():
+    stored = [[[name, 0, 0, {"mask": None}] for name in pair] for pair in ("ab", "bc")]
+    model = upgrade(layer("Model", layers=[merge("cos") | {"name": "merge", "inbound_nodes": stored}]))
+    assert calls(model) == {
+        "merge_cosine": [[["a", 0, 0], ["b", 0, 0]], [["b", 0, 0], ["c", 0, 0]]],
+        "merge": [[["merge_cosine", 0, 0]], [["merge_cosine", 1, 0]]],
+    }
+
+
 @pytest.mark.parametrize(("kind", "key"), [("Lambda", "function"), ("Merge", "mode")])
 def test_stored_code_becomes_a_lambda_layer(kind, key):
     (result,) = upgraded(layer(kind, **{key: ["code", None, None], f"{key}_type": "lambda"}))
@@ -143,6 +152,7 @@ def test_missing_dim_ordering_comes_from_the_other_layers():
     [
         (layer("BatchNormalization", mode=2), "mode=2"),
         (layer("UpSampling2D", size=[2, 2]), "dim_ordering"),
+        (layer("ConvLSTM2D", dim_ordering="th"), "weight layout"),
         (layer("Deconvolution2D"), "output shape"),
         (layer("MaxPooling1D", pool_length=2, stride=2, border_mode="same"), "Theano"),
         (merge("cos", dot_axes=[2, 2]), "cosine of sequences"),

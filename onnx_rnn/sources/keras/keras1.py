@@ -84,6 +84,8 @@ def _convert(layer: Json, producer: Producer, model_name: str | None = None) -> 
 def _convert_entry(entry: Json, producer: Producer) -> Iterator[Json]:
     """One entry of a functional model, with each of its calls routed through the chain that replaces it."""
     calls = entry["inbound_nodes"]
+    if entry["class_name"] == "Merge":  # Keras 2.0 stored a `mask` argument that its successors do not take.
+        calls = [[tensor[:3] for tensor in call] for call in calls]
     for layer in _convert(entry, producer):
         name = layer["config"]["name"]
         yield layer | {"name": name, "inbound_nodes": calls}

@@ -166,11 +166,16 @@ def _is_centred(spans: list[int], strides: list[int]) -> bool:
     return all(span == 1 or (span % 2 == 1 and stride == 1) for span, stride in zip(spans, strides, strict=True))
 
 
-def _other_convolution(layer: _Layer) -> list[Json]:
-    """Separable and locally connected layers, whose channels-first weights have no Keras 2 conversion."""
-    config = layer.config
+def _require_channels_last(layer: _Layer) -> None:
+    """For the layers whose channels-first weights tf-keras converts wrongly or not at all."""
     if layer.layout.get("data_format") == "channels_first":
         layer.refuse('has dim_ordering "th", whose weight layout is not supported')
+
+
+def _other_convolution(layer: _Layer) -> list[Json]:
+    """Separable and locally connected layers."""
+    _require_channels_last(layer)
+    config = layer.config
     size, strides = _window(layer)
     options = {"filters": config["nb_filter"], "kernel_size": size, "strides": strides, **_affine(config)}
     if "depth_multiplier" in config:
@@ -180,6 +185,7 @@ def _other_convolution(layer: _Layer) -> list[Json]:
 
 
 def _convolutional_lstm(layer: _Layer) -> list[Json]:
+    _require_channels_last(layer)
     config = layer.config
     size, strides = _window(layer)
     if layer.producer.theano and not _is_centred(size, strides):

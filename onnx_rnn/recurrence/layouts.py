@@ -80,7 +80,9 @@ def to_onnx(cells: Sequence[Cell]) -> OnnxWeights:
     ordered = [[cell.gates[name] for name in ONNX[cell.kind]] for cell in cells]
     w = np.stack([np.concatenate([gate.kernel.T for gate in gates]) for gates in ordered])
     r = np.stack([np.concatenate([gate.recurrent.T for gate in gates]) for gates in ordered])
-    b = np.stack([np.concatenate([g.input_bias for g in gates] + [g.recurrent_bias for g in gates]) for gates in ordered])
+    b = np.stack(
+        [np.concatenate([g.input_bias for g in gates] + [g.recurrent_bias for g in gates]) for gates in ordered]
+    )
     if not any(cell.has_peepholes for cell in cells):
         return OnnxWeights(w, r, b, None)
 

@@ -1,0 +1,1 @@
+"""Recognise a file by its content, vet it, and load it as the version that wrote it would."""

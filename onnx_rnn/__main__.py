@@ -1,0 +1,3 @@
+from onnx_rnn.cli.app import main
+
+main()

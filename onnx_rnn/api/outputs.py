@@ -1,0 +1,65 @@
+"""Decide where a conversion's files go, and put them there without ever losing a good one."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from onnx_rnn import files
+from onnx_rnn.errors import RefusedError
+from onnx_rnn.verification.reference import Reference, load_reference, reference_path
+
+_KNOWN_ENDINGS = (
+    ".h5",
+    ".hdf5",
+    ".keras",
+    ".json",
+    ".pb",
+    ".pbtxt",
+    ".meta",
+    ".index",
+    ".ckpt",
+    ".zip",
+    ".gz",
+    ".tar",
+    ".tgz",
+)
+
+
+def output_path(source: object, output: Path | None, inputs: list[Path]) -> Path:
+    """By default, the source's name in the current folder."""
+    if output is None or output.is_dir():
+        name = source.resolve().name if isinstance(source, Path) else "model"
+        while Path(name).suffix.lower() in _KNOWN_ENDINGS:
+            name = Path(name).stem
+        output = (output or Path()) / f"{name or 'model'}.onnx"
+    for written in (output, reference_path(output)):
+        if any(written.exists() and given.exists() and written.samefile(given) for given in inputs):
+            raise RefusedError(f"Writing '{written}' would replace one of the inputs. Choose another name with -o.")
+    return output
+
+
+def unverified_path(output: Path) -> Path:
+    return output.with_name(f"{output.name.removesuffix('.onnx')}.unverified.onnx")
+
+
+def protected_reference(output: Path) -> Reference | None:
+    """The reference beside `output`, if `record` or the user made it."""
+    path = reference_path(output)
+    if not path.exists():
+        return None
+    try:
+        reference = load_reference(path)
+    except RefusedError as error:
+        raise RefusedError(
+            f"{error} Since `convert` cannot tell who made it, it will not replace it: move it away."
+        ) from error
+    return None if reference.origin == "convert" else reference
+
+
+def publish(staged: Path, staged_reference: Path | None, target: Path) -> None:
+    """The model goes last, so it never stands beside files that are not yet there."""
+    for weights in staged.parent.glob("*.data"):
+        files.publish(weights, target.with_name(weights.name))
+    if staged_reference:
+        files.publish(staged_reference, reference_path(target))
+    files.publish(staged, target)

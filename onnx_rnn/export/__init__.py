@@ -1,0 +1,1 @@
+"""Write a lifted graph as ONNX."""

@@ -1,0 +1,123 @@
+"""Finish a converted graph as an ONNX model, and save it."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from onnx_ir.passes import common
+
+from onnx_rnn.errors import OnnxRnnError, RefusedError, brief
+from onnx_rnn.export.builder import Builder, remove_unused
+from onnx_rnn.export.cleanup import clean_up
+from onnx_rnn.export.doubles import narrow_doubles
+from onnx_rnn.export.graphs import convert_graph
+from onnx_rnn.export.naming import order_nodes, rename
+from onnx_rnn.export.plain_ops import onnx_dtype
+from onnx_rnn.graphs.constants import static_shapes
+from onnx_rnn.graphs.graph import Graph
+from onnx_rnn.verification.probes import InputSpec
+from onnx_rnn.version import __version__
+
+EXTERNAL_DATA_BYTES = 2**31 - (64 << 20)
+"""A protobuf must stay under 2 GB."""
+
+
+def build_model(graph: Graph, specs: Sequence[InputSpec], output_dtypes: Mapping[str, str], opset: int) -> ir.Model:
+    onnx_graph = convert_graph(graph, opset)
+    onnx_graph.name, onnx_graph.doc_string = "model", None
+    onnx_graph.opset_imports.clear()
+    onnx_graph.opset_imports[""] = opset
+    ir_version = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
+    model = ir.Model(onnx_graph, ir_version=ir_version, producer_name="onnx-rnn", producer_version=__version__)
+    narrow_doubles(onnx_graph)
+    remove_unused(onnx_graph)
+    clean_up(model)
+    _finish_outputs(onnx_graph, graph, output_dtypes)
+    order_nodes(onnx_graph)
+    rename(onnx_graph, graph.inputs, graph.outputs)
+    _declare_shapes(model, graph, specs)
+    if foreign := {
+        node.op_type
+        for node in onnx_graph.all_nodes()
+        if not onnx.defs.has(node.op_type, node.domain or "") or node.domain
+    }:
+        raise RefusedError(
+            f"The model needs {', '.join(sorted(foreign))}, which standard ONNX lacks. Cut that out with --inputs or --outputs."
+        )
+    return model
+
+
+def _finish_outputs(onnx_graph: ir.Graph, graph: Graph, output_dtypes: Mapping[str, str]) -> None:
+    """Give each output its type, and a value of its own to carry its name."""
+    builder = Builder(onnx_graph)
+    for position, (name, tensor) in enumerate(graph.outputs.items()):
+        value = onnx_graph.outputs[position]
+        value.dtype = onnx_dtype(graph.dtype(tensor))
+        if name in output_dtypes:
+            value = builder.cast(value, ir.DataType.from_numpy(np.dtype(output_dtypes[name])))
+        elif value.producer() is None or value in onnx_graph.outputs[:position]:
+            value = builder.op("Identity", value)
+            value.dtype = onnx_dtype(graph.dtype(tensor))
+        onnx_graph.outputs[position] = value
+
+
+def _declare_shapes(model: ir.Model, graph: Graph, specs: Sequence[InputSpec]) -> None:
+    """Name the outputs' sizes after the inputs' where ONNX can tell that they are the same."""
+    onnx_graph = model.graph
+
+    def forget_inner_shapes() -> None:
+        for node in onnx_graph.all_nodes():
+            for value in node.outputs:
+                value.shape = None
+                if not value.is_graph_output():
+                    value.type = None
+        for inner in onnx_graph.subgraphs():
+            for value in inner.inputs:  # tf2onnx's names for unknown sizes mean nothing outside its own graph
+                value.shape = value.shape and ir.Shape(
+                    [size if isinstance(size, int) else None for size in value.shape]
+                )
+
+    forget_inner_shapes()
+    for value, spec in zip(onnx_graph.inputs, specs, strict=True):
+        value.shape = ir.Shape(spec.shape)
+    common.ShapeInferencePass(check_type=False, strict_mode=False)(model)
+    inferred = [value.shape for value in onnx_graph.outputs]
+    forget_inner_shapes()
+    known = {size for spec in specs for size in spec.shape}
+    static = static_shapes(graph, graph.outputs.values())
+    for value, found, tensor in zip(onnx_graph.outputs, inferred, graph.outputs.values(), strict=True):
+        theirs = None if found is None else [size if isinstance(size, int) else size.value for size in found]
+        ours = static[tensor]
+        if ours is None and theirs is None:
+            raise RefusedError(
+                f"The rank of the output '{value.name}' cannot be worked out. State the inputs' sizes with --shape."
+            )
+        pairs = zip(ours or [None] * len(theirs or ()), theirs or [None] * len(ours or ()), strict=True)
+        sizes = [a if a is not None else b if isinstance(b, int) or b in known else None for a, b in pairs]
+        value.shape = ir.Shape(
+            [f"{value.name}_axis{axis}" if size is None else size for axis, size in enumerate(sizes)]
+        )
+
+
+def save_model(model: ir.Model, path: Path, final_name: str) -> None:
+    """Weights that do not fit go beside the model, under their hash, so that they never replace another model's."""
+    graphs = (model.graph, *model.graph.subgraphs())
+    tensors = [
+        value.const_value for graph in graphs for value in graph.initializers.values() if value.const_value is not None
+    ]
+    external = None
+    if sum(tensor.nbytes for tensor in tensors) > EXTERNAL_DATA_BYTES:
+        hasher = hashlib.sha256()
+        for tensor in tensors:
+            hasher.update(np.ascontiguousarray(tensor.numpy()).data)
+        external = f"{final_name}.{hasher.hexdigest()[:12]}.data"
+    ir.save(model, path, format="protobuf", external_data=external)
+    try:
+        onnx.checker.check_model(path, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        raise OnnxRnnError(f"The converter wrote invalid ONNX: {brief(error)}") from error

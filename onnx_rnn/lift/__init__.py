@@ -1,0 +1,1 @@
+"""Find recurrences, and put a stand-in in the graph for each."""

@@ -1,0 +1,1 @@
+"""The steps that need TensorFlow, from a source to a reference and to an ONNX model."""

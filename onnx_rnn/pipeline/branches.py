@@ -1,0 +1,60 @@
+"""The two independent readings of a source: the original that TensorFlow runs, and the lifted graph."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from onnx_rnn.graphs.graph import Graph
+from onnx_rnn.graphs.precision import has_half_precision, widen
+from onnx_rnn.lift.graph import lift_graph
+from onnx_rnn.lift.keras import lift_keras
+from onnx_rnn.notes import Notes
+from onnx_rnn.options import SourceOptions
+from onnx_rnn.rewriting.keras import trace_original
+from onnx_rnn.sources.keras.model import KerasModel
+from onnx_rnn.sources.roles import input_specs
+from onnx_rnn.sources.source import open_source
+from onnx_rnn.verification.probes import InputSpec
+
+
+@dataclass(frozen=True)
+class Original:
+    graph: Graph
+    """Runs on a CPU, in float32 where the source is in half precision."""
+    specs: list[InputSpec]
+    states: list[str]
+    is_rewritten: bool
+    half_graph: Graph | None
+    half_outputs: dict[str, str]
+
+
+class Branches:
+    def __init__(self, given: object, options: SourceOptions) -> None:
+        self.options, self.notes = options, Notes()
+        self.source = open_source(given, options, self.notes)
+
+    @cached_property
+    def original(self) -> Original:
+        model = self.source.model
+        if isinstance(model, KerasModel):
+            prepared, is_rewritten = trace_original(model, self.options, self.notes)
+        else:
+            prepared, is_rewritten = model, False
+        specs, graph = input_specs(prepared, self.options), prepared.graph.copy()
+        half_graph = graph.copy() if has_half_precision(graph) else None
+        half_outputs = widen(graph) if half_graph else {}
+        return Original(graph, specs, prepared.states, is_rewritten or half_graph is not None, half_graph, half_outputs)
+
+    @cached_property
+    def lifted(self) -> Graph:
+        model = self.source.model
+        prepared, kept = lift_keras(model, self.options, self.notes) if isinstance(model, KerasModel) else (model, {})
+        graph = prepared.graph.copy()
+        if has_half_precision(graph):
+            widen(graph)
+            self.notes.add(
+                "info", "The half-precision model runs in float32, and is judged against its float32 evaluation."
+            )
+        lift_graph(graph, kept)
+        return graph

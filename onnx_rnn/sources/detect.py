@@ -1,0 +1,83 @@
+"""Tell what a path holds from its content. Extensions in the wild are wrong too often to go by."""
+
+from __future__ import annotations
+
+import re
+import tarfile
+import zipfile
+from pathlib import Path
+from typing import Literal
+
+from onnx_rnn.errors import RefusedError
+
+Format = Literal["hdf5", "json", "zip", "tar", "folder", "checkpoint", "protobuf", "text protobuf"]
+
+_HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
+_TABLE_MAGIC = bytes.fromhex("57fb808b247547db")  # ends a checkpoint's index, and a V1 checkpoint
+_NOT_MODELS = (
+    (rb"version https://git-lfs", "a Git LFS pointer, not the model itself. Fetch the model with `git lfs pull`"),
+    (
+        rb"(?i)\s*(<!doctype|<html|<\?xml|<head)",
+        "an HTML page, as a failed download leaves. Download the raw file again",
+    ),
+    (rb"\x80[\x02-\x05]", "a Python pickle, as PyTorch writes. onnx-rnn reads TensorFlow and Keras models only"),
+    (rb"(?s)....TFL3", "a LiteRT (TFLite) model. Give the TensorFlow model that it was made from"),
+    (rb"(?s)\x08[\x03-\x0f]\x12", "already an ONNX model. To check it, use `onnx-rnn verify`"),
+    (rb"\x93NUMPY", "a NumPy array, not a model. Data goes with --data"),
+)
+
+
+def checkpoint_prefix(path: Path) -> Path:
+    """The common start of the names of a checkpoint's files, given any of them."""
+    return path.with_name(re.sub(r"\.(meta|index|data-\d{5}-of-\d{5})$", "", path.name))
+
+
+def detect(path: Path) -> Format:
+    if path.is_dir():
+        return "folder"
+    prefix = checkpoint_prefix(path)
+    is_member = prefix != path and (not path.name.endswith(".meta") or path.is_file())
+    if is_member or (not path.exists() and any(Path(f"{prefix}.{end}").is_file() for end in ("index", "meta"))):
+        return "checkpoint"
+    if not path.is_file():
+        raise RefusedError(
+            f"'{path}' {'is not a regular file' if path.exists() else 'does not exist'}. Check the path."
+        )
+    try:
+        with path.open("rb") as file:
+            head = file.read(4096)
+            file.seek(max(0, path.stat().st_size - 8))
+            tail = file.read()
+    except OSError as error:
+        raise RefusedError(f"Cannot read '{path}': {error.strerror}. Check its permissions.") from error
+    return _by_content(path, head, tail)
+
+
+def _by_content(path: Path, head: bytes, tail: bytes) -> Format:
+    if not head:
+        raise RefusedError(f"'{path}' is empty. Copy or download it again.")
+    if any(head[offset:].startswith(_HDF5_MAGIC) for offset in (0, 512, 1024, 2048)):
+        return "hdf5"
+    if tail == _TABLE_MAGIC or head.startswith(b"model_checkpoint_path:"):
+        return "checkpoint"
+    if head.startswith(b"PK"):
+        if not zipfile.is_zipfile(path):
+            raise RefusedError(f"'{path}' is a truncated or damaged zip archive. Copy or download it again.")
+        return "zip"
+    for pattern, what in _NOT_MODELS:
+        if re.match(pattern, head.removeprefix(b"\xef\xbb\xbf")):
+            raise RefusedError(f"'{path}' is {what}.")
+    if head.startswith((b"\x1f\x8b", b"BZh", b"\xfd7zXZ")) or (head[257:262] == b"ustar" and tarfile.is_tarfile(path)):
+        return "tar"
+    if re.match(rb'(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[ \t\r\n\0]*(\{[\s\0]*"|"[\0]*\{)', head):
+        return "json"
+    if re.match(
+        rb"(\xef\xbb\xbf)?(\s*#[^\n]*\n)*\s*(node|meta_info_def|graph_def|saved_model_schema_version|meta_graphs)\s*[{:]",
+        head,
+    ):
+        return "text protobuf"
+    if head[0] in (0x08, 0x0A, 0x12):  # the first field of a SavedModel, a GraphDef or a MetaGraphDef
+        return "protobuf"
+    raise RefusedError(
+        f"'{path}' is not a model that onnx-rnn knows. Give a Keras file, a SavedModel, a checkpoint or a frozen graph."
+    )

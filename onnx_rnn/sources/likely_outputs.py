@@ -1,0 +1,76 @@
+"""Find the outputs of a graph that does not name them."""
+
+from __future__ import annotations
+
+import re
+
+from onnx_rnn.errors import RefusedError
+from onnx_rnn.graphs.graph import Graph, Node, node_of
+from onnx_rnn.graphs.variables import VARIABLE_OPS
+from onnx_rnn.notes import Notes
+
+_TRAINING_SCOPE = re.compile(r"(^|/)(gradients|save|training|Initializer|report_uninitialized_variables)(_\d+)?/")
+_TRAINING_OP = re.compile(
+    r"Apply|Assign|Summary|Grad|Backprop$|CrossEntropy|Save|Restore|CTCLoss|InTopK|Initialized|ToCanonical"
+)
+_BOOKKEEPING = {"NoOp", "Assert", "Const", "Placeholder", "Shape", "Size", "Rank", "Range", "Switch", "Enter", "Fill"}
+_LOSS_NAME = re.compile(r"loss|cost|accuracy|correct|entropy|error", re.IGNORECASE)
+_RECURRENT_OP = re.compile(r"Exit|While|Cudnn|LSTM|GRU|Tanh|Sigmoid|PartitionedCall|Relu")
+
+
+def likely_outputs(graph: Graph) -> list[str]:
+    """The last nodes that follow from an input and are not part of training, the likeliest first."""
+    order = graph.ancestors([node.output() for node in graph])
+    training: set[str] = set()
+    fed: set[str] = set()
+    recurrent: set[str] = set()
+    for node in order * 2:  # twice, to get round loops
+        before = [node_of(tensor) for tensor in node.inputs]
+        if _is_training(node) or not training.isdisjoint(before):
+            training.add(node.name)
+        if node.op.startswith(("Placeholder", "IteratorGetNext", "QueueDequeue")) or not fed.isdisjoint(before):
+            fed.add(node.name)
+        if _RECURRENT_OP.search(node.op) or not recurrent.isdisjoint(before):
+            recurrent.add(node.name)
+    useful = [node for node in graph if node.name in fed - training and node.op not in _BOOKKEEPING]
+    read = {node_of(tensor) for node in useful for tensor in node.inputs}
+    read |= {node_of(tensor) for node in graph.with_op("Switch", "Enter", "Assert") for tensor in node.inputs}
+    read |= {name for node in useful for name in node.controls}
+    ends = [
+        node for node in useful if node.name not in read and node.name in recurrent and not _is_leftover(graph, node)
+    ]
+    return [node.name for node in sorted(ends, key=lambda node: node.op == "Exit")]
+
+
+def _is_training(node: Node) -> bool:
+    is_assignment = node.op.startswith("Assign")
+    return bool(
+        _TRAINING_SCOPE.search(node.name)
+        or _LOSS_NAME.search(node.name)
+        or (_TRAINING_OP.search(node.op) and not is_assignment)
+    )
+
+
+def _is_leftover(graph: Graph, node: Node) -> bool:
+    """A loop's counter or array, or the unused side of a branch."""
+    if node.op == "Exit":
+        start = graph.maker(graph.origin(node.inputs[0], ("Switch", "Merge", "Enter")))
+        return not node.attrs["T"].is_floating or start.op.startswith("TensorArray")
+    return node.op.startswith("Assign") or (node.op == "Identity" and graph.maker(node.inputs[0]).op == "Switch")
+
+
+def find_outputs(graph: Graph, notes: Notes) -> dict[str, str]:
+    likely = likely_outputs(graph)
+    # Freezing keeps only what the outputs need, so there every end is one of them.
+    is_frozen = not graph.with_op(*VARIABLE_OPS) or not graph.with_op("SaveV2", "SaveSlices", "Save")
+    named = [name for name in likely if graph.nodes[name].op != "Exit"]
+    chosen = likely if is_frozen else named if len(named) == 1 else []
+    if not chosen:
+        advice = (
+            f"Likely ones: {', '.join(likely[:12])}"
+            if likely
+            else f"Its last nodes are {', '.join(list(graph.nodes)[-5:])}"
+        )
+        raise RefusedError(f"The graph does not say which tensors are its outputs. Name them with --outputs. {advice}.")
+    notes.add("info", f"The outputs were found unaided: {', '.join(chosen)} (--outputs chooses others).")
+    return {name: f"{name}:0" for name in chosen}

@@ -1,0 +1,105 @@
+"""From a raw graph to one that is flat, frozen, free of training, and safe to run."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from onnx_rnn.errors import RefusedError
+from onnx_rnn.graphs.allowed import ALLOWED_OPS, check_ops
+from onnx_rnn.graphs.graph import Graph, plain_name
+from onnx_rnn.graphs.inference import bypass_markers, fold_branches, fold_dropout
+from onnx_rnn.graphs.variables import expose_state, freeze
+from onnx_rnn.notes import Notes
+from onnx_rnn.options import SourceOptions
+from onnx_rnn.sources.raw import RawGraph
+from onnx_rnn.sources.selection import select, settle_inputs
+
+
+@dataclass
+class Prepared:
+    graph: Graph
+    states: list[str]
+    """Each NAME for which the graph has an input NAME_in and an output NAME_out."""
+
+
+def prepare(raw: RawGraph, options: SourceOptions, notes: Notes) -> Prepared:
+    graph = raw.graph
+    taps = list(graph.marks)
+    graph.marks |= {
+        f"{end} {name}": t for name, pair in raw.states.items() for end, t in zip(("in", "out"), pair, strict=True)
+    }
+    select(raw, options, notes)
+    bypass_markers(graph)
+    graph.prune()
+    assigned = freeze(graph, raw.value_of)
+    fold_branches(graph)
+    fold_dropout(graph)
+    states = {name: (graph.marks.pop(f"in {name}"), graph.marks.pop(f"out {name}")) for name in raw.states}
+    needed = {node.output() for node in graph.ancestors(graph.outputs.values())}
+    states = {name: pair for name, pair in states.items() if pair[0] in needed}
+    states |= expose_state(graph, assigned, raw.value_of)
+    _refuse_fed_dropout(graph)
+    own_outputs = Graph({node.name: node for node in graph.ancestors(graph.outputs.values(), controls=True)})
+    check_ops(own_outputs)
+    settle_inputs(graph, options, {first for first, _ in states.values()}, notes)
+    for name, (first, last) in states.items():
+        if f"{name}_in" in graph.inputs or f"{name}_out" in graph.outputs:
+            raise RefusedError(
+                f"The state '{name}' needs the names {name}_in and {name}_out, and one is taken. Rename it."
+            )
+        graph.inputs[f"{name}_in"], graph.outputs[f"{name}_out"] = first, last
+    graph.marks = {
+        name: graph.marks[name] for name in taps if name in graph.marks and _can_compute(graph, graph.marks[name])
+    }
+    graph.prune()
+    check_ops(graph)
+    _check_outputs(graph)
+    _note_assertions(graph, notes)
+    return Prepared(graph, list(states))
+
+
+def _can_compute(graph: Graph, tensor: str) -> bool:
+    inputs = set(graph.inputs.values())
+    return all(
+        node.op in ALLOWED_OPS and (node.op != "Placeholder" or node.output() in inputs)
+        for node in graph.ancestors([tensor], controls=True)
+    )
+
+
+def _refuse_fed_dropout(graph: Graph) -> None:
+    consumers = graph.consumers()
+    for draw in graph.with_op("RandomUniform"):
+        reached = [draw]
+        for _ in range(4):  # scaling the draw to its range, and comparing it with the rate
+            reached += [node for before in reached for node, _ in consumers[before.output()] if node not in reached]
+        tests = [node.output() for node in reached if node.op in ("Floor", "GreaterEqual", "Less")]
+        for node in graph.ancestors(tests[:1], stop=draw.output().__eq__):
+            if node.op == "Placeholder" and node.attrs["dtype"].is_floating and not node.attrs["shape"].rank:
+                name = next((k for k, v in graph.inputs.items() if v == node.output()), plain_name(node.output()))
+                raise RefusedError(
+                    f"Dropout draws random numbers at a rate that '{name}' feeds. Switch it off with "
+                    f"--set {name}=1.0 if that is the share to keep, or --set {name}=0.0 if it is the share to drop."
+                )
+
+
+def _check_outputs(graph: Graph) -> None:
+    for name, tensor in graph.outputs.items():
+        dtype = graph.dtype(tensor)
+        if not (dtype.is_floating or dtype.is_integer or dtype.is_bool):
+            raise RefusedError(f"The output '{name}' is of type {dtype.name}. Choose numeric ones with --outputs.")
+        if name in graph.inputs:
+            raise RefusedError(
+                f"'{name}' is both an input and an output, and ONNX needs two names. Leave it out of --outputs."
+            )
+
+
+def _note_assertions(graph: Graph, notes: Notes) -> None:
+    for node in graph.with_op("Assert"):
+        parts = [graph.maker(graph.origin(tensor, ("Identity", "Switch", "Enter"))).value for tensor in node.inputs[1:]]
+        texts = [
+            part.item().decode(errors="replace")
+            for part in parts
+            if part is not None and part.dtype == object and part.size == 1
+        ]
+        message = " ".join(" ".join(texts).split())[:300] or node.name
+        notes.add("precondition", f"The source asserts this, and the ONNX file does not check it: {message}")

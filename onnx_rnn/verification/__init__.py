@@ -1,0 +1,1 @@
+"""Compare an ONNX file with a reference. Nothing here needs TensorFlow."""

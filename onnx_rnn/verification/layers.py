@@ -1,0 +1,54 @@
+"""Read each recurrent layer's output from inside an ONNX model. A saturated softmax would hide its faults."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import onnx
+
+from onnx_rnn.recurrence.value import Array
+from onnx_rnn.verification.runtime import OnnxFile, Session, is_reverse, optional
+
+
+def reorder(sequence: Array, lengths: Array, reverse: bool) -> Array:
+    """Between time order and the order of running, for [time, batch, ...]. Steps past a row's length become zeros."""
+    time = np.arange(len(sequence))[:, None]
+    real = time < lengths
+    moved = sequence[np.where(real, lengths - 1 - time, time), np.arange(len(lengths))] if reverse else sequence
+    return np.where(real.reshape(real.shape + (1,) * (sequence.ndim - 2)), moved, 0)
+
+
+def pack(sequence: Array, real: Array) -> Array:
+    """Move each row's real steps to the front, and zero the rest."""
+    order = np.argsort(~real, axis=0, kind="stable")
+    return reorder(np.take_along_axis(sequence, order[..., None], axis=0), real.sum(axis=0), reverse=False)
+
+
+def expose(model: Any, names: Iterable[str]) -> None:
+    present = {output.name for output in model.graph.output}
+    model.graph.output.extend(
+        onnx.ValueInfoProto(name=name) for name in dict.fromkeys(names) if name and name not in present
+    )
+
+
+class LayerReader:
+    def __init__(self, file: OnnxFile, names: Iterable[str]) -> None:
+        model, found = file.edited(), file.layer_nodes()
+        nodes = {node.name: node for node in model.graph.node}
+        self._layers = {name: (nodes[found[name][0].name], found[name][1]) for name in names if name in found}
+        for node, _ in self._layers.values():
+            node.output[0] = node.output[0] or f"{node.name}/sequence"
+            expose(model, [node.output[0], optional(node.input, 4)])
+        self._session = Session(file, model) if self._layers else None
+
+    def read(self, feed: Mapping[str, Array]) -> dict[str, Array]:
+        """The outputs in the form in which a reference holds them."""
+        values = self._session.run(feed) if self._session else {}
+        layers = {}
+        for name, (node, direction) in self._layers.items():
+            sequence = values[node.output[0]][:, direction]
+            lengths = values.get(optional(node.input, 4), np.full(sequence.shape[1], len(sequence)))
+            layers[name] = reorder(sequence, lengths, is_reverse(node, direction))
+        return layers

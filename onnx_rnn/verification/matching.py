@@ -1,0 +1,83 @@
+"""Fit a reference's names and types to those of an ONNX file."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import onnx
+
+from onnx_rnn.errors import RefusedError
+from onnx_rnn.notes import Notes
+from onnx_rnn.recurrence.value import Array
+from onnx_rnn.verification.reference import Probe, Reference
+from onnx_rnn.verification.runtime import OnnxFile
+
+
+def match_reference(file: OnnxFile, reference: Reference, notes: Notes) -> Reference:
+    """The reference under the file's names. A state that it does not give starts from zero."""
+    graph = file.proto.graph
+    stored = {tensor.name for tensor in graph.initializer}
+    inputs = {value.name: value for value in graph.input if value.name not in stored}
+    outputs = [value.name for value in graph.output]
+    states = {name for name in inputs if name.endswith("_in") and f"{name.removesuffix('_in')}_out" in outputs}
+
+    def matched(probe: Probe) -> Probe:
+        required = [name for name in inputs if name not in states or name in probe.inputs]
+        feed = {
+            ours: _as_input(inputs[ours], probe.inputs[theirs])
+            for theirs, ours in _pair("input", probe.inputs, required, notes).items()
+        }
+        if missing := [name for name in required if name not in feed]:
+            raise RefusedError(
+                f"The reference has no values for the input '{missing[0]}'. Check that it is of this model."
+            )
+        batch = len(np.atleast_1d(next(iter(feed.values()))))
+        feed |= {name: _zeros(inputs[name], batch) for name in states - set(feed)}
+        own = [name for name in outputs if name in probe.outputs or f"{name.removesuffix('_out')}_in" not in states]
+        names = _pair("output", probe.outputs, own, notes)
+        if unchecked := [name for name in own if name not in names.values()]:
+            notes.add("warning", f"The reference has nothing to compare these outputs with: {', '.join(unchecked)}.")
+        return replace(
+            probe,
+            inputs=feed,
+            outputs={ours: probe.outputs[theirs] for theirs, ours in names.items()},
+            output_noise={ours: probe.output_noise.get(theirs, 0.0) for theirs, ours in names.items()},
+        )
+
+    return replace(reference, probes=[matched(probe) for probe in reference.probes])
+
+
+def _pair(kind: str, theirs: dict[str, Array], ours: list[str], notes: Notes) -> dict[str, str]:
+    plain = {name.removesuffix(":0"): name for name in ours} | {name: name for name in ours}
+    if all(name in plain for name in theirs):
+        return {name: plain[name] for name in theirs}
+    if len(theirs) != len(ours) or any(name in plain for name in theirs):
+        raise RefusedError(
+            f"The reference has the {kind}s {', '.join(theirs)}, and the model has {', '.join(ours)}. "
+            "Check that the reference is of this model, with the same --inputs and --outputs."
+        )
+    if len(ours) > 1:
+        notes.add("info", f"The reference's {kind}s have other names than the model's, and are matched by their order.")
+    return dict(zip(theirs, ours, strict=True))
+
+
+def _dtype(value: Any) -> np.dtype[Any]:
+    return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type))
+
+
+def _as_input(value: Any, array: Array) -> Array:
+    # ONNX Runtime aborts the whole process on an empty batch or sequence.
+    if not array.size or array.dtype.kind not in "biuf":
+        raise RefusedError(f"The reference's input '{value.name}' is empty or not numeric. Make the reference again.")
+    cast = array.astype(_dtype(value), copy=False)
+    if cast.dtype.kind != "f" and not np.array_equal(cast, array):
+        raise RefusedError(
+            f"The reference's input '{value.name}' holds values that {cast.dtype} cannot. Check that it is of this model."
+        )
+    return cast
+
+
+def _zeros(value: Any, batch: int) -> Array:
+    return np.zeros([dimension.dim_value or batch for dimension in value.type.tensor_type.shape.dim], _dtype(value))

@@ -1,0 +1,55 @@
+"""What an ONNX file of ours says about itself. docs/formats.md describes it."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from onnx_rnn.errors import RefusedError, brief
+
+KEY = "onnx_rnn"
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One recurrence or loop of the source, and what it became."""
+
+    name: str
+    origin: str
+    op_type: str
+    node: str
+    direction: int = 0
+    """Its position along the node's axis of directions."""
+    description: str = ""
+    reason: str | None = None
+    """Why it is not an LSTM, GRU or RNN node."""
+    tensors: dict[str, str] = field(default_factory=dict)
+    """The initializers that hold its W, R, B and P."""
+
+
+@dataclass(frozen=True)
+class Metadata:
+    converter_version: str
+    source_sha256: str
+    layers: list[Layer]
+    states: list[str]
+    preconditions: list[str]
+
+    def to_json(self) -> str:
+        return json.dumps({"version": FORMAT_VERSION, **asdict(self)})
+
+
+def read_metadata(model: Any) -> Metadata | None:
+    """None for a ModelProto that another converter wrote."""
+    text = next((entry.value for entry in model.metadata_props if entry.key == KEY), None)
+    if text is None:
+        return None
+    try:
+        fields = json.loads(text)
+        if (version := fields.pop("version")) > FORMAT_VERSION:
+            raise RefusedError(f"The model's metadata is of format version {version}. Upgrade onnx-rnn to read it.")
+        return Metadata(**fields | {"layers": [Layer(**layer) for layer in fields["layers"]]})
+    except (KeyError, TypeError, ValueError, AttributeError, RecursionError) as error:
+        raise RefusedError(f"The model's metadata is damaged ({brief(error)}). Convert the source again.") from error

@@ -1,0 +1,142 @@
+"""A reference: inputs, and what the original computed from them. docs/formats.md describes the file."""
+
+from __future__ import annotations
+
+import json
+import zipfile
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+import numpy as np
+
+from onnx_rnn.errors import RefusedError, brief
+from onnx_rnn.notes import Note
+from onnx_rnn.options import Tolerance
+from onnx_rnn.recurrence.value import Array
+from onnx_rnn.verification.arrays import read_arrays
+
+FORMAT = "onnx-rnn reference"
+FORMAT_VERSION = 1
+
+Evidence = Literal["gpu-original", "cpu-original", "cpu-rewritten", "supplied"]
+Origin = Literal["convert", "record", "user"]
+
+
+@dataclass(frozen=True)
+class Probe:
+    name: str
+    inputs: dict[str, Array]
+    outputs: dict[str, Array]
+    layers: dict[str, Array] = field(default_factory=dict)
+    """Each recurrence's output as [step, batch, size]: the real steps in the order in which they ran, then zeros."""
+    output_noise: dict[str, float] = field(default_factory=dict)
+    """How far each output moved when the original's weights were perturbed by a rounding error."""
+    layer_noise: dict[str, float] = field(default_factory=dict)
+    is_user_data: bool = False
+
+
+@dataclass(frozen=True)
+class Reference:
+    probes: list[Probe]
+    evidence: Evidence
+    origin: Origin
+    tolerance: Tolerance = field(default_factory=Tolerance)
+    source_sha256: str | None = None
+    device: str | None = None
+    versions: dict[str, str] = field(default_factory=dict)
+    output_dtypes: dict[str, str] = field(default_factory=dict)
+    """The type of each output that is stored more precisely than the model gives it."""
+    notes: list[Note] = field(default_factory=list)
+
+
+def reference_path(model: Path) -> Path:
+    return model.with_name(f"{model.name.removesuffix('.onnx')}.reference.npz")
+
+
+_GROUPS = {"inputs": "in", "outputs": "out", "layers": "layer"}
+_PLAIN_FIELDS = ("evidence", "origin", "source_sha256", "device", "versions", "output_dtypes")
+
+
+def save_reference(reference: Reference, path: Path) -> None:
+    """Arrays are stored by position, since a layer's name may be anything."""
+    arrays, probes = {}, []
+    for number, probe in enumerate(reference.probes):
+        names = {group: list(getattr(probe, group)) for group in _GROUPS}
+        noise = {"output_noise": probe.output_noise, "layer_noise": probe.layer_noise}
+        probes.append({"name": probe.name, "is_user_data": probe.is_user_data, **names, **noise})
+        for group, folder in _GROUPS.items():
+            arrays |= {f"{number}/{folder}/{i}": array for i, array in enumerate(getattr(probe, group).values())}
+    manifest = {
+        "format": FORMAT,
+        "version": FORMAT_VERSION,
+        **{name: getattr(reference, name) for name in _PLAIN_FIELDS},
+    }
+    manifest |= {
+        "tolerance": asdict(reference.tolerance),
+        "notes": [asdict(n) for n in reference.notes],
+        "probes": probes,
+    }
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, array in {"manifest": np.frombuffer(json.dumps(manifest).encode(), np.uint8), **arrays}.items():
+            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:  # with no time stamp
+                np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
+
+
+def load_reference(path: Path) -> Reference:
+    """A file of ours, an .npz of `in/NAME` and `out/NAME`, or a folder of those."""
+    if path.is_dir():
+        files = sorted(path.glob("*.npz"))
+        if not files:
+            raise RefusedError(f"There is no .npz file in '{path}'. Give a reference, or a folder of samples.")
+        return Reference([_supplied_probe(file, read_arrays(file)) for file in files], "supplied", "user")
+    arrays = read_arrays(path)
+    if "manifest" not in arrays:
+        return Reference([_supplied_probe(path, arrays)], "supplied", "user")
+    try:
+        return _from_manifest(json.loads(arrays["manifest"].tobytes()), arrays, path)
+    except (KeyError, TypeError, ValueError, AttributeError, RecursionError) as error:
+        raise RefusedError(
+            f"The reference '{path}' is damaged ({type(error).__name__}: {brief(error)}). Make it again."
+        ) from error
+
+
+def _from_manifest(manifest: dict[str, Any], arrays: dict[str, Array], path: Path) -> Reference:
+    if manifest["format"] != FORMAT or manifest["evidence"] not in get_args(Evidence):
+        raise ValueError("its manifest is not that of a reference")
+    if manifest["version"] > FORMAT_VERSION:
+        raise RefusedError(
+            f"'{path}' is a reference of format version {manifest['version']}. Upgrade onnx-rnn to read it."
+        )
+    probes = []
+    for number, entry in enumerate(manifest["probes"]):
+        inputs, outputs, layers = (
+            {str(name): arrays[f"{number}/{folder}/{i}"] for i, name in enumerate(entry[group])}
+            for group, folder in _GROUPS.items()
+        )
+        noise = ({k: float(v) for k, v in entry.get(key, {}).items()} for key in ("output_noise", "layer_noise"))
+        probes.append(
+            Probe(str(entry["name"]), inputs, outputs, layers, next(noise), next(noise), bool(entry["is_user_data"]))
+        )
+    if not probes or not all(probe.outputs for probe in probes):
+        raise ValueError("it holds no outputs")
+    notes = [Note(**note) for note in manifest["notes"]]
+    return Reference(
+        probes, tolerance=Tolerance(**manifest["tolerance"]), notes=notes, **{k: manifest[k] for k in _PLAIN_FIELDS}
+    )
+
+
+def _supplied_probe(path: Path, arrays: dict[str, Array]) -> Probe:
+    inputs, outputs = (
+        {
+            name.removeprefix(prefix).removesuffix(":0"): array
+            for name, array in arrays.items()
+            if name.startswith(prefix)
+        }
+        for prefix in ("in/", "out/")
+    )
+    if not inputs or not outputs:
+        raise RefusedError(
+            f"'{path}' is not a reference. It needs arrays named in/NAME and out/NAME, for each input and output."
+        )
+    return Probe(path.stem, inputs, outputs, is_user_data=True)

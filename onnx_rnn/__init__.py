@@ -1,5 +1,7 @@
 """Convert recurrent TensorFlow and Keras models to verified, canonical ONNX."""
 
+from importlib import import_module
+
 from onnx_rnn.api.conversion import convert
 from onnx_rnn.api.results import Conversion
 from onnx_rnn.api.verification import verify
@@ -21,3 +23,20 @@ __all__ = [
     "convert",
     "verify",
 ]
+
+_LAZY = {
+    "record": "api.recording",
+    "inspect": "api.inspection",
+    "rewrite": "api.rewriting",
+    "weights": "api.weights",
+    "compare": "api.comparison",
+    "optimize": "api.optimization",
+    "bench": "api.benchmarking",
+    "batch": "batches.running",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'onnx_rnn' has no attribute '{name}'")
+    return getattr(import_module(f"onnx_rnn.{_LAZY[name]}"), name)

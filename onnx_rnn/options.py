@@ -35,6 +35,7 @@ class SourceOptions:
                 raise RefusedError(f"`{flag}` takes a list of names. Write {flag}=[{names!r}].")
             if len(names) != len({name.removesuffix(":0") for name in names}):
                 raise RefusedError(f"--{flag} names a tensor twice. Give each one once.")
+            object.__setattr__(self, flag, tuple(names))
         for name, sizes in self.shape.items():
             if not all(size if isinstance(size, str) else isinstance(size, int) and size > 0 for size in sizes):
                 raise RefusedError(f"--shape for '{name}' must hold positive sizes and names, as in 1,time,40.")

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import os
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Annotated
 
 import typer
 
-from onnx_rnn.cli.convert import convert
-from onnx_rnn.cli.verify import verify
 from onnx_rnn.version import __version__
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (convert, verify):
-    app.command()(command)
+for name in ("convert", "verify", "record", "inspect", "rewrite", "weights", "compare", "optimize", "bench", "batch"):
+    if find_spec(f"onnx_rnn.cli.{name}"):
+        app.command(name)(getattr(import_module(f"onnx_rnn.cli.{name}"), name))
 
 
 def _print_version(wanted: bool) -> None:

@@ -99,7 +99,8 @@ def _explain(terminal: Terminal, error: Exception) -> int:
         terminal.fail(str(error))
         return error.exit_status
     terminal.fail(
-        f"This is a fault in onnx-rnn. {type(error).__name__}: {brief(error)} Please report it, with the output of --verbose."
+        f"This is a fault in onnx-rnn. {type(error).__name__}: "
+        f"{brief(error)} Please report it, with the output of --verbose."
     )
     return OnnxRnnError.exit_status
 

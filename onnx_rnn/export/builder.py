@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from onnx_rnn.recurrence.value import Array
+from onnx_rnn.array import Array
 
 Operand = ir.Value | Array | list[int] | None
 """An array becomes an initializer, and a list an int64 one."""

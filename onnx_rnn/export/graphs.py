@@ -88,4 +88,4 @@ def _write_choice(builder: Builder, node: ir.Node) -> ir.Node:
                     builder.graph.remove(earlier)
                     branch.insert_before(branch[0], earlier)
         branches[name] = branch
-    return builder.node("If", node.inputs[:1], **branches)
+    return builder.node("If", node.inputs[:1], 1, **branches)

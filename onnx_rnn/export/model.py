@@ -47,7 +47,8 @@ def build_model(graph: Graph, specs: Sequence[InputSpec], output_dtypes: Mapping
         if not onnx.defs.has(node.op_type, node.domain or "") or node.domain
     }:
         raise RefusedError(
-            f"The model needs {', '.join(sorted(foreign))}, which standard ONNX lacks. Cut that out with --inputs or --outputs."
+            f"The model needs {', '.join(sorted(foreign))}, which standard ONNX lacks. "
+            "Cut that out with --inputs or --outputs."
         )
     return model
 

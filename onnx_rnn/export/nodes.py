@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -65,7 +65,8 @@ def write_node(graph: ir.Graph, sites: Sequence[Site]) -> None:
 def _node_name(recurrences: Sequence[Recurrence]) -> str:
     if len(recurrences) == 1:
         return recurrences[0].name
-    shared = os.path.commonprefix([recurrence.name.split("/") for recurrence in recurrences])
+    parts = zip(*(recurrence.name.split("/") for recurrence in recurrences), strict=False)
+    shared = [forward for forward, _ in takewhile(lambda pair: pair[0] == pair[1], parts)]
     return recurrences[0].layer or "/".join(shared) or recurrences[0].name
 
 

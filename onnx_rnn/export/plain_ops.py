@@ -86,7 +86,8 @@ def _run_tf2onnx(graph: Graph, graph_def: Any, entries: list[str], exits: list[s
             if failed:
                 raise unsupported(graph, failed, f"cannot be converted ({brief(error, 200)})") from error
             raise RefusedError(
-                f"tf2onnx cannot convert this graph: {brief(error)}. Try --shape to state more sizes, or another --opset."
+                f"tf2onnx cannot convert this graph: {brief(error)}. "
+                "Try --shape to state more sizes, or another --opset."
             ) from error
     return ir.serde.deserialize_graph(proto)
 

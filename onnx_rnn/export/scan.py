@@ -5,10 +5,11 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
+from onnx_rnn.array import Array
 from onnx_rnn.export.builder import Builder, replace
 from onnx_rnn.export.directions import Site
 from onnx_rnn.recurrence import layouts
-from onnx_rnn.recurrence.value import Array, Cell
+from onnx_rnn.recurrence.value import Cell
 
 _FLOAT = ir.DataType.FLOAT
 

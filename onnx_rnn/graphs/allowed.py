@@ -21,15 +21,15 @@ _REDUCTIONS = """
 _MOVEMENT = """
     BatchToSpaceND BroadcastArgs BroadcastTo Concat ConcatV2 Const DepthToSpace DynamicPartition DynamicStitch
     EnsureShape ExpandDims ExtractImagePatches Fill Gather GatherNd GatherV2 Identity InvertPermutation ListDiff
-    MatrixBandPart MatrixDiag MatrixDiagPart MatrixDiagPartV3 MatrixDiagV3 MatrixSetDiagV3 MirrorPad OneHot OnesLike Pack
-    Pad PadV2 Placeholder Range LinSpace Rank Reshape ReverseSequence ReverseV2 Roll ScatterNd Shape Size Slice
+    MatrixBandPart MatrixDiag MatrixDiagPart MatrixDiagPartV3 MatrixDiagV3 MatrixSetDiagV3 MirrorPad OneHot OnesLike
+    Pack Pad PadV2 Placeholder Range LinSpace Rank Reshape ReverseSequence ReverseV2 Roll ScatterNd Shape Size Slice
     SpaceToBatchND SpaceToDepth SparseToDense Split SplitV Squeeze StridedSlice TensorScatterAdd TensorScatterUpdate
     Tile Transpose Unpack Where ZerosLike
 """
 _LAYERS = """
     AvgPool AvgPool3D BatchMatMul BatchMatMulV2 BatchMatMulV3 BiasAdd BiasAddV1 Conv2D Conv2DBackpropInput Conv3D
-    Conv3DBackpropInputV2 CropAndResize DepthwiseConv2dNative Einsum FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3 LRN
-    MatMul MaxPool MaxPool3D MaxPoolV2 ResizeBicubic ResizeBilinear ResizeNearestNeighbor
+    Conv3DBackpropInputV2 CropAndResize DepthwiseConv2dNative Einsum FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3
+    LRN MatMul MaxPool MaxPool3D MaxPoolV2 ResizeBicubic ResizeBilinear ResizeNearestNeighbor
 """
 _SIGNALS = "AudioSpectrogram Complex ComplexAbs Conj FFT Imag Mfcc Real RFFT"
 _CONTROL_FLOW = """

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -14,7 +15,7 @@ class Ops:
     def __init__(self, graph: Graph, scope: str) -> None:
         self.graph, self.scope = graph, scope
 
-    def _add(self, op: str, inputs: Sequence[str], **attrs: object) -> str:
+    def _add(self, op: str, inputs: Sequence[str], **attrs: Any) -> str:
         return self.graph.add(f"{self.scope}/{op}", op, inputs, **attrs).output()
 
     def integers(self, value: int | Sequence[int]) -> str:

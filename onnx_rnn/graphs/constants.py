@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
 from onnx_rnn import limits
+from onnx_rnn.array import Array
 from onnx_rnn.errors import RefusedError, brief
 from onnx_rnn.graphs.allowed import ALLOWED_OPS
-from onnx_rnn.graphs.graph import Array, Graph, Node, Shape, node_of
+from onnx_rnn.graphs.graph import Graph, Node, Shape, node_of
 from onnx_rnn.graphs.protos import import_graph, is_bulky, placeholder_name, write_graph
 from onnx_rnn.graphs.session import Session
 
@@ -123,7 +125,7 @@ def _fold_values(graph: Graph, shapes: dict[str, Shape]) -> bool:
     return bool(wanted)
 
 
-def slice_index(graph: Graph, node: Node) -> tuple[object, ...] | None:
+def slice_index(graph: Graph, node: Node) -> tuple[Any, ...] | None:
     """A `StridedSlice` as a NumPy index, if its bounds are constant."""
     begin, end, strides = (constant_value(graph, tensor) for tensor in node.inputs[1:])
     if begin is None or end is None or strides is None:

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from numpy.typing import NDArray
 from tensorflow.python.framework import op_def_registry
 
-Array = NDArray[Any]
+from onnx_rnn.array import Array
+
 Shape = tuple[int | None, ...] | None
 """None for a size, or for the whole, means unknown."""
 

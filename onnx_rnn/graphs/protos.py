@@ -11,8 +11,9 @@ from tensorflow.core.framework import attr_value_pb2
 from tensorflow.python.framework import op_def_registry
 
 from onnx_rnn import limits
+from onnx_rnn.array import Array
 from onnx_rnn.errors import RefusedError, brief
-from onnx_rnn.graphs.graph import CHOICE, Array, Node, as_tensor, index_of, node_of
+from onnx_rnn.graphs.graph import CHOICE, Node, as_tensor, index_of, node_of
 
 _LEGACY_PLACEHOLDER_VERSION = 21
 _BULKY_BYTES = 1 << 20

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from onnx_rnn.graphs.graph import Array, Node
+from onnx_rnn.array import Array
+from onnx_rnn.graphs.graph import Node
 from onnx_rnn.graphs.protos import import_graph, is_bulky, write_graph
 
 

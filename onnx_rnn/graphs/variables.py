@@ -8,8 +8,9 @@ from dataclasses import replace
 import numpy as np
 import tensorflow as tf
 
+from onnx_rnn.array import Array
 from onnx_rnn.errors import RefusedError
-from onnx_rnn.graphs.graph import Array, Graph, Node, node_of
+from onnx_rnn.graphs.graph import Graph, Node, node_of
 
 VARIABLE_OPS = ("Variable", "VariableV2", "VarHandleOp")
 _UPDATES = {
@@ -71,9 +72,15 @@ def expose_state(
                 "If that is for training, pin its switch with --set."
             )
         updates[target].append(node)
-    states = {}
+    states, influential = {}, _influential(graph, updates)
     for name, assignments in updates.items():
-        if assignments:
+        if assignments and name not in influential:  # a step counter or a seed, which no output ever shows
+            variable = graph.nodes[name]
+            sizes = [size or 0 for size in variable.attrs["shape"].as_list()] if variable.attrs["shape"].rank else []
+            variable.become_constant(np.zeros(sizes, variable.attrs["dtype"].as_numpy_dtype))
+            for node in assignments:
+                node.become("Identity", [variable.output()], T=variable.attrs["dtype"])
+        elif assignments:
             public_name = assigned[name].attrs.get("shared_name") or name
             while public_name in states:
                 public_name += "_"
@@ -81,6 +88,18 @@ def expose_state(
         else:
             graph.nodes[name].become_constant(value_of(assigned[name]))
     return states
+
+
+def _influential(graph: Graph, updates: dict[str, list[Node]]) -> set[str]:
+    """The nodes on which an output depends, in this call or in a later one."""
+    wanted, count = list(graph.outputs.values()), -1
+    while count != len(wanted):
+        count, names = len(wanted), {node.name for node in graph.ancestors(wanted)}
+        wanted = [
+            *graph.outputs.values(),
+            *(node.output() for name in updates if name in names for node in updates[name]),
+        ]
+    return names
 
 
 def _thread_assignments(graph: Graph, variable: str, assignments: list[Node]) -> str:

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from onnx_rnn.array import Array
 from onnx_rnn.recurrence import layouts
-from onnx_rnn.recurrence.value import LINEAR, RELU, SIGMOID, TANH, Activation, Array, Cell, Gate, Kind
+from onnx_rnn.recurrence.value import LINEAR, RELU, SIGMOID, TANH, Activation, Cell, Gate, Kind
 from onnx_rnn.sources.keras.model import KerasModel
 
 _ACTIVATIONS = {

@@ -22,7 +22,8 @@ def make_model(branches: Branches, opset: int, require_canonical: bool) -> tuple
     layers = describe_layers(model.graph)
     if require_canonical and (kept := [layer for layer in layers if layer.reason]):
         raise RefusedError(
-            f"'{kept[0].name}' has no canonical node: {kept[0].reason}. Without --require-canonical it stays an exact loop."
+            f"'{kept[0].name}' has no canonical node: {kept[0].reason}. "
+            "Without --require-canonical it stays an exact loop."
         )
     if not layers:
         if require_canonical:

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from onnx_rnn.recurrence.value import Activation, Array, Cell, Recurrence
+from onnx_rnn.array import Array
+from onnx_rnn.recurrence.value import Activation, Cell, Recurrence
 
 _FUNCTIONS: dict[str, Callable[[Array, float, float], Array]] = {
     "Sigmoid": lambda x, alpha, beta: 0.5 + 0.5 * np.tanh(0.5 * x),

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from onnx_rnn.array import Array
+
 Kind = Literal["LSTM", "GRU", "RNN"]
 Padding = Literal["none", "lengths", "mask"]
 Fill = Literal["zeros", "repeat", "repeat_initial"]

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from onnx_rnn.array import Array
 from onnx_rnn.errors import RefusedError, brief
-from onnx_rnn.graphs.graph import Array, Graph, Node, index_of, node_of
+from onnx_rnn.graphs.graph import Graph, Node, index_of, node_of
 from onnx_rnn.graphs.inline import inline_calls
 from onnx_rnn.graphs.variables import VARIABLE_OPS
 
@@ -132,7 +133,8 @@ class Variables:
             )
         if dtype.is_floating and not np.isfinite(value).all():
             raise RefusedError(
-                f"The variable '{node.name}' holds NaN or infinity, as after training that diverged. Use an earlier checkpoint."
+                f"The variable '{node.name}' holds NaN or infinity, as after training that diverged. "
+                "Use an earlier checkpoint."
             )
         return value
 

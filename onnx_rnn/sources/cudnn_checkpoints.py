@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from onnx_rnn.array import Array
 from onnx_rnn.errors import RefusedError
-from onnx_rnn.graphs.graph import Array, Graph, Node
+from onnx_rnn.graphs.graph import Graph, Node
 from onnx_rnn.graphs.session import Session
 from onnx_rnn.notes import Notes
 from onnx_rnn.sources.checkpoints import Variables

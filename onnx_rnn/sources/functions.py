@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from onnx_rnn.array import Array
 from onnx_rnn.errors import RefusedError, brief
-from onnx_rnn.graphs.graph import Array, Node
+from onnx_rnn.graphs.graph import Node
 from onnx_rnn.graphs.inline import read_graph
 from onnx_rnn.options import SourceOptions
 from onnx_rnn.sources.raw import RawGraph

@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from onnx_rnn.array import Array
 from onnx_rnn.errors import RefusedError
-from onnx_rnn.graphs.graph import Array, Graph, Node
+from onnx_rnn.graphs.graph import Graph, Node
 
 
 @dataclass

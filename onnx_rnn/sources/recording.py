@@ -8,8 +8,9 @@ from dataclasses import replace
 import numpy as np
 import tensorflow as tf
 
+from onnx_rnn.array import Array
 from onnx_rnn.errors import RefusedError, UnverifiedError, brief
-from onnx_rnn.graphs.graph import Array, Graph
+from onnx_rnn.graphs.graph import Graph
 from onnx_rnn.graphs.session import Session
 from onnx_rnn.graphs.taps import HIDDEN, REAL
 from onnx_rnn.notes import Notes
@@ -133,7 +134,8 @@ class Recorder:
 
 def _perturbed(weights: Array, random: np.random.Generator) -> Array:
     signs = random.integers(0, 2, weights.shape, dtype=np.bool_)
-    return np.where(signs, weights.dtype.type(1 + _PERTURBATION), weights.dtype.type(1 - _PERTURBATION)) * weights
+    factors = np.where(signs, weights.dtype.type(1 + _PERTURBATION), weights.dtype.type(1 - _PERTURBATION))
+    return np.asarray(factors * weights)
 
 
 def _distances(before: dict[str, Array], after: dict[str, Array], at_least: dict[str, float]) -> dict[str, float]:

@@ -11,8 +11,9 @@ import tensorflow as tf
 from google.protobuf import message, text_format
 from tensorflow.core.protobuf import saved_model_pb2
 
+from onnx_rnn.array import Array
 from onnx_rnn.errors import RefusedError
-from onnx_rnn.graphs.graph import Array, Graph, Node, as_tensor, node_of, plain_name
+from onnx_rnn.graphs.graph import Graph, Node, as_tensor, node_of, plain_name
 from onnx_rnn.graphs.inline import read_graph
 from onnx_rnn.notes import Notes
 from onnx_rnn.options import SourceOptions
@@ -49,7 +50,8 @@ def read_proto(path: Path) -> Any:
         ):
             return proto
     raise RefusedError(
-        f"Cannot parse '{path}' as a TensorFlow graph: it is truncated, damaged or something else. Copy or download it again."
+        f"Cannot parse '{path}' as a TensorFlow graph: it is truncated, damaged or something else. "
+        "Copy or download it again."
     )
 
 
@@ -64,6 +66,7 @@ def read_file(path: Path, options: SourceOptions, scratch: Path, notes: Notes) -
     proto = read_proto(path)
     if isinstance(proto, saved_model_pb2.SavedModel):
         return _saved_model(path, proto, options, scratch, notes)
+    prefix: Path | None
     if options.weights:
         prefix = _weights_prefix(Path(options.weights))
     elif isinstance(proto, tf.compat.v1.MetaGraphDef):
@@ -123,7 +126,8 @@ def _assemble(
     def value_of(node: Node) -> Array:
         if variables is None:
             raise RefusedError(
-                f"The graph is not frozen: its variable '{node.name}' has no weights. Give its checkpoint with --weights."
+                f"The graph is not frozen: its variable '{node.name}' has no weights. "
+                "Give its checkpoint with --weights."
             )
         return variables.checked(node, restore_with_cudnn(variables, node, notes))
 

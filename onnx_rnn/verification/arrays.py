@@ -12,8 +12,8 @@ from typing import IO
 import numpy as np
 
 from onnx_rnn import limits
+from onnx_rnn.array import Array
 from onnx_rnn.errors import RefusedError, brief
-from onnx_rnn.recurrence.value import Array
 
 
 def read_arrays(path: Path) -> dict[str, Array]:
@@ -42,7 +42,8 @@ def read_arrays(path: Path) -> dict[str, Array]:
         zlib.error,
     ) as error:
         raise RefusedError(
-            f"Cannot read '{path}' as NumPy arrays: {brief(error)}. Write it with numpy.savez, with numeric arrays only."
+            f"Cannot read '{path}' as NumPy arrays: {brief(error)}. "
+            "Write it with numpy.savez, with numeric arrays only."
         ) from error
 
 

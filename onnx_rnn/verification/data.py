@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
+from onnx_rnn.array import Array
 from onnx_rnn.errors import RefusedError
 from onnx_rnn.options import PathLike
-from onnx_rnn.recurrence.value import Array
 from onnx_rnn.verification.arrays import read_arrays
 from onnx_rnn.verification.probes import Feed, InputSpec
 
@@ -36,7 +36,8 @@ def load_data(data: Data, specs: Sequence[InputSpec], states: Sequence[str] = ()
         arrays = {required[0]: next(iter(arrays.values()))}
     if missing := [name for name in required if name not in arrays]:
         raise RefusedError(
-            f"--data has no array for the input '{missing[0]}'. Give an .npz file with the arrays {', '.join(required)}."
+            f"--data has no array for the input '{missing[0]}'. "
+            f"Give an .npz file with the arrays {', '.join(required)}."
         )
     feed = {spec.name: _fit(spec, arrays[spec.name]) for spec in specs if spec.name in arrays}
     return [_with_zero_states(chunk, specs) for chunk in _chunks(feed, [spec for spec in specs if spec.name in feed])]

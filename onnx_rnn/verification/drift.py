@@ -7,8 +7,8 @@ from typing import Literal
 
 import numpy as np
 
+from onnx_rnn.array import Array
 from onnx_rnn.options import Tolerance
-from onnx_rnn.recurrence.value import Array
 from onnx_rnn.verification.report import Comparison
 
 
@@ -40,12 +40,12 @@ def compare(
         allowed = allowed + np.spacing(np.abs(actual)).astype(np.float64) / 2  # the final cast rounds a float32 result
     with np.errstate(divide="ignore", invalid="ignore"):
         excess = np.where(error > 0, error / allowed, 0)
-    steps = np.flatnonzero((excess > 1).any(axis=(1, 2))) if kind == "layer" else ()
+    steps = np.flatnonzero((excess > 1).any(axis=(1, 2))).tolist() if kind == "layer" else []
     return Comparison(
         name,
         kind,
         float(error.max(initial=0)),
         float(excess.max(initial=0)),
         None,
-        int(steps[0]) if len(steps) else None,
+        min(steps, default=None),
     )

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import cached_property
 
+from onnx_rnn.array import Array
 from onnx_rnn.errors import RefusedError
 from onnx_rnn.notes import Notes
 from onnx_rnn.options import Tolerance
-from onnx_rnn.recurrence.value import Array
 from onnx_rnn.verification.drift import compare
 from onnx_rnn.verification.layers import LayerReader
 from onnx_rnn.verification.matching import match_reference
@@ -88,8 +88,10 @@ class _Judge:
             worst = max(comparison.max_error for comparison in comparisons)
             self.notes.add(
                 "info",
-                f"On the probe '{probe.name}' the model amplifies rounding, to {worst:.1e}, and the original moves as much "
-                f"when its weights are rounded differently. It was judged over windows of {WINDOW} steps, at the same tolerance.",
+                f"On the probe '{probe.name}' the model amplifies rounding, to {worst:.1e}, and the original moves as "
+                "much "
+                "when its weights are rounded differently. "
+                f"It was judged over windows of {WINDOW} steps, at the same tolerance.",
             )
             return ProbeResult(probe.name, "pass", comparisons, windowed)
         if clear := [c for c in failed if c.kind == "layer" and c.excess > _CLEAR_EXCESS]:
@@ -104,14 +106,17 @@ class _Judge:
             )
             return ProbeResult(probe.name, "pass", comparisons)
         explanation = (
-            f"{_describe(failed[0])}. Rounding moves the original as much, so this may be no defect, but that cannot be "
+            f"{_describe(failed[0])}. Rounding moves the original as much, so this may be no defect, but that cannot "
+            "be "
             "shown. If such errors are acceptable, say so with --atol."
         )
         return ProbeResult(probe.name, "unverified", comparisons, windowed, explanation)
 
 
 def _may_be_rounding(probe: Probe, comparison: Comparison) -> bool:
-    noise = (probe.output_noise if comparison.kind == "output" else probe.layer_noise).get(comparison.name, 0.0)
+    noise = probe.layer_noise.get(comparison.name, 0.0)
+    if comparison.kind == "output":  # a few perturbed runs may happen to miss an output that a layer's noise reaches
+        noise = max([probe.output_noise.get(comparison.name, 0.0), *probe.layer_noise.values()])
     return comparison.mismatch is None and comparison.max_error <= NOISE_FACTOR * noise
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from onnx_rnn.recurrence.value import Array
+from onnx_rnn.array import Array
 from onnx_rnn.verification.runtime import OnnxFile, Session, is_reverse, optional
 
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import onnx
 
+from onnx_rnn.array import Array
 from onnx_rnn.errors import RefusedError
 from onnx_rnn.notes import Notes
-from onnx_rnn.recurrence.value import Array
 from onnx_rnn.verification.reference import Probe, Reference
 from onnx_rnn.verification.runtime import OnnxFile
 
@@ -74,7 +74,8 @@ def _as_input(value: Any, array: Array) -> Array:
     cast = array.astype(_dtype(value), copy=False)
     if cast.dtype.kind != "f" and not np.array_equal(cast, array):
         raise RefusedError(
-            f"The reference's input '{value.name}' holds values that {cast.dtype} cannot. Check that it is of this model."
+            f"The reference's input '{value.name}' holds values that {cast.dtype} cannot. "
+            "Check that it is of this model."
         )
     return cast
 

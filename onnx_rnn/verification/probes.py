@@ -9,8 +9,8 @@ from typing import Literal
 
 import numpy as np
 
+from onnx_rnn.array import Array
 from onnx_rnn.options import Dimension
-from onnx_rnn.recurrence.value import Array
 
 Role = Literal["values", "ids", "lengths", "mask", "size"]
 Padding = Literal["none", "right", "left", "gaps", "empty"]

@@ -10,10 +10,10 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
+from onnx_rnn.array import Array
 from onnx_rnn.errors import RefusedError, brief
 from onnx_rnn.notes import Note
 from onnx_rnn.options import Tolerance
-from onnx_rnn.recurrence.value import Array
 from onnx_rnn.verification.arrays import read_arrays
 
 FORMAT = "onnx-rnn reference"
@@ -60,7 +60,8 @@ _PLAIN_FIELDS = ("evidence", "origin", "source_sha256", "device", "versions", "o
 
 def save_reference(reference: Reference, path: Path) -> None:
     """Arrays are stored by position, since a layer's name may be anything."""
-    arrays, probes = {}, []
+    arrays: dict[str, Array] = {}
+    probes = []
     for number, probe in enumerate(reference.probes):
         names = {group: list(getattr(probe, group)) for group in _GROUPS}
         noise = {"output_noise": probe.output_noise, "layer_noise": probe.layer_noise}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,8 @@ import onnx
 import onnxruntime
 from google.protobuf.message import DecodeError
 
+from onnx_rnn.array import Array
 from onnx_rnn.errors import RefusedError, UnverifiedError, brief
-from onnx_rnn.recurrence.value import Array
 from onnx_rnn.verification.metadata import read_metadata
 
 RECURRENT_OPS = ("LSTM", "GRU", "RNN")
@@ -75,8 +75,8 @@ class Session:
             raise RuntimeFailure(f"ONNX Runtime cannot load the model: {brief(error)}") from error
         self._session.disable_fallback()
 
-    def inputs(self) -> Iterator[Any]:
-        return iter(self._session.get_inputs())
+    def inputs(self) -> list[Any]:
+        return list(self._session.get_inputs())
 
     def run(self, feed: Mapping[str, Array], outputs: Sequence[str] | None = None) -> dict[str, Array]:
         names = [output.name for output in self._session.get_outputs()] if outputs is None else list(outputs)

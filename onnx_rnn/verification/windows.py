@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from onnx_rnn.recurrence.value import Array
+from onnx_rnn.array import Array
 from onnx_rnn.verification.layers import expose, reorder
 from onnx_rnn.verification.runtime import RECURRENT_OPS, OnnxFile, Session, attribute, is_reverse, optional
 

@@ -24,9 +24,12 @@ def loop_module(source: KerasModel) -> Any:
 
 
 def old_classes(version: KerasVersion) -> dict[str, type]:
-    """Classes to build the model from in place of today's."""
-    if not version.stacked_states_are_flat:
+    """Classes that today's Keras no longer finds by name, or that behaved differently."""
+    if version.generation == 3:
         return {}
+    cudnn = {name: getattr(importlib.import_module("tf_keras.src.layers"), name) for name in ("CuDNNLSTM", "CuDNNGRU")}
+    if not version.stacked_states_are_flat:
+        return cudnn
 
     class StackedRNNCells(version.framework.layers.StackedRNNCells):  # type: ignore[misc,name-defined]
         """Takes and returns one flat list of states. Before Keras 2.2.3, the top cell's came first."""
@@ -50,7 +53,7 @@ def old_classes(version: KerasVersion) -> dict[str, type]:
                 new_states.append(own)
             return inputs, self.listed(new_states)
 
-    return {"StackedRNNCells": StackedRNNCells}
+    return cudnn | {"StackedRNNCells": StackedRNNCells}
 
 
 def states_by_cell(stack: Any, states: list[Any]) -> list[list[Any]]:

@@ -17,12 +17,14 @@ import tensorflow as tf
 
 from onnx_rnn.errors import RefusedError, brief
 from onnx_rnn.options import PathLike
+from onnx_rnn.sources.keras.behaviour import old_classes
 from onnx_rnn.sources.keras.version import KerasVersion
 
 # Modules that once held what is now in `layers`, `models` and `utils`.
 _OLD_MODULES = """
     engine topology base_layer input_spec input_layer training network core recurrent wrappers merge convolutional
-    normalization embeddings pooling advanced_activations cudnn_recurrent noise generic_utils conv_utils tf_utils np_utils
+    normalization embeddings pooling advanced_activations cudnn_recurrent noise generic_utils conv_utils tf_utils
+    np_utils
 """
 
 
@@ -67,9 +69,7 @@ def _keras_alias(version: KerasVersion) -> Any:
     if version.generation == 3:
         return keras
     old_names: dict[str, Any] = {"Layer": _old_layer_class(keras)} if version.is_standalone else {}
-    old_names |= {
-        name: getattr(importlib.import_module("tf_keras.src.layers"), name) for name in ("CuDNNLSTM", "CuDNNGRU")
-    }
+    old_names |= old_classes(version)
     utilities = [
         importlib.import_module(f"tf_keras.src.utils.{name}") for name in ("generic_utils", "conv_utils", "tf_utils")
     ]

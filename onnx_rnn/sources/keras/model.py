@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from onnx_rnn.graphs.graph import Array
+from onnx_rnn.array import Array
 from onnx_rnn.sources.keras.version import KerasVersion
 
 

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from onnx_rnn.array import Array
 from onnx_rnn.errors import RefusedError, brief
-from onnx_rnn.graphs.graph import Array
 from onnx_rnn.notes import Notes
-from onnx_rnn.sources.keras.hdf5 import name_list, open_hdf5, text_attribute
+from onnx_rnn.sources.keras.hdf5 import name_list, text_attribute
 from onnx_rnn.sources.keras.model import KerasModel
 
 _GATE_COUNTS = {"LSTM": 4, "GRU": 3}

@@ -68,7 +68,7 @@ def stacked_states():
 
 def masked_stack():
     stack = layers.RNN([layers.GRUCell(4), layers.LSTMCell(4)], return_sequences=True, name="stack")
-    return Sequential([layers.Masking(input_shape=(None, 3)), stack]), 2, [padded]
+    return Sequential([layers.Masking(input_shape=(None, 3)), stack]), 0, [padded]
 
 
 def stateful_bidirectional():

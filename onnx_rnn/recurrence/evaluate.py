@@ -22,6 +22,7 @@ _FUNCTIONS: dict[str, Callable[[Array, float, float], Array]] = {
     "Softsign": lambda x, alpha, beta: x / (1 + np.abs(x)),
     "Softplus": lambda x, alpha, beta: np.logaddexp(x, 0),
 }
+ACTIVATION_NAMES = tuple(_FUNCTIONS)
 
 
 def activate(activation: Activation, x: Array) -> Array:

@@ -22,6 +22,7 @@ KERAS = _order("input forget candidate output", "update reset candidate")
 KERAS_1 = _order("input candidate forget output", "update reset candidate")
 TF1 = _order("input candidate forget output", "reset update candidate")
 CUDNN = _order("input forget candidate output", "reset update candidate")
+PYTORCH = CUDNN
 ONNX_PEEPHOLES = ("input", "output", "forget")
 
 

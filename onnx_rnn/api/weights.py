@@ -1,0 +1,77 @@
+"""`onnx_rnn.weights`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from onnx_rnn.api.converter_side import require_tensorflow
+from onnx_rnn.api.targets import refuse_overwriting
+from onnx_rnn.errors import RefusedError
+from onnx_rnn.inventory.layers import FoundLayer
+from onnx_rnn.inventory.onnx_files import is_onnx, onnx_layers
+from onnx_rnn.notes import Notes
+from onnx_rnn.options import PathLike, SourceOptions
+from onnx_rnn.porting.weights import Weights, export_layers, save_weights
+from onnx_rnn.recurrence.packing import check_layout
+from onnx_rnn.verification.runtime import OnnxFile
+
+
+def weights(
+    source: object,
+    output: PathLike | None = None,
+    *,
+    layout: str = "gates",
+    layers: Sequence[str] = (),
+    options: SourceOptions | None = None,
+    forget_bias: float | None = None,
+    gate_activation: str | None = None,
+) -> Weights:
+    """The recurrent weights of a source, an ONNX file or a file of weights alone. `output` gets them as an .npz file.
+
+    `forget_bias` and `gate_activation` say what weights alone cannot. Raises RefusedError if `layout` cannot hold
+    one of the layers exactly.
+    """
+    options, notes, target = options or SourceOptions(), Notes(), None if output is None else Path(output)
+    check_layout(layout)
+    if target:
+        refuse_overwriting(target, source, options.weights, options.custom_objects)
+    found = _read(source, options, forget_bias, gate_activation, notes)
+    exported = export_layers(found, layout, [layers] if isinstance(layers, str) else layers, notes)
+    result = Weights(layout, exported, list(notes), target)
+    if target:
+        save_weights(result, target)
+    return result
+
+
+def _read(
+    source: object, options: SourceOptions, forget_bias: float | None, gate_activation: str | None, notes: Notes
+) -> list[FoundLayer]:
+    path = Path(source) if isinstance(source, str | os.PathLike) else None
+    if not is_onnx(path):
+        require_tensorflow()
+        from onnx_rnn.inventory.bare_weights import Assumptions, bare_layers
+        from onnx_rnn.inventory.locating import located
+
+        if path:
+            with located(path) as found:
+                if found.is_weights_only:
+                    if options != SourceOptions(keras_version=options.keras_version):
+                        raise RefusedError(f"'{path}' holds weights alone. Leave out the options for reading a model.")
+                    return bare_layers(found, Assumptions(forget_bias, gate_activation, options.keras_version), notes)
+    if (forget_bias, gate_activation) != (None, None):
+        raise RefusedError(
+            "--forget-bias and --gate-activation are for weights alone, and this model states both. Leave them out."
+        )
+    if path and is_onnx(path):
+        if options != SourceOptions():
+            raise RefusedError(f"'{path}' is an ONNX file. Leave out the options for reading a source.")
+        return onnx_layers(OnnxFile(path))
+    from onnx_rnn.inventory.sources import source_layers
+    from onnx_rnn.pipeline.branches import Branches
+
+    branches = Branches(source, options)
+    layers = source_layers(branches)
+    notes.extend(branches.notes)
+    return layers

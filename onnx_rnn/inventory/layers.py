@@ -1,0 +1,76 @@
+"""A recurrent layer as a user thinks of it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from onnx_rnn.recurrence.packing import forget_bias
+from onnx_rnn.recurrence.value import Cell, Recurrence
+
+
+@dataclass(frozen=True, eq=False)
+class FoundLayer:
+    name: str
+    origin: str
+    recurrences: tuple[Recurrence, ...] = ()
+    """One, or a forward and a backward one. None at all where the layer is not a standard cell."""
+    reason: str | None = None
+    """Why it has none."""
+    layout: str | None = None
+    """How the file stores its weights, where the reader knows."""
+
+    @property
+    def cells(self) -> list[Cell]:
+        return [recurrence.cell for recurrence in self.recurrences]
+
+    @property
+    def direction(self) -> str | None:
+        if len(self.recurrences) == 1:
+            return "backward" if self.recurrences[0].reverse else "forward"
+        return "bidirectional" if self.recurrences else None
+
+
+def with_unique_names(layers: Iterable[FoundLayer]) -> list[FoundLayer]:
+    named: dict[str, FoundLayer] = {}
+    for layer in layers:
+        name, count = layer.name, 1
+        while name in named:
+            count += 1
+            name = f"{layer.name}#{count}"
+        named[name] = replace(layer, name=name)
+    return list(named.values())
+
+
+def traits(recurrence: Recurrence) -> dict[str, str]:
+    """All that decides what a recurrence computes, other than its weights."""
+    cell = recurrence.cell
+    found = {
+        "kind": cell.kind,
+        "input size": str(cell.input_size),
+        "units": str(cell.width),
+        "direction": "backward" if recurrence.reverse else "forward",
+        "activations": " ".join(map(str, cell.activations)),
+        "padding": {"none": "not masked", "lengths": "by lengths", "mask": "by mask"}[recurrence.padding],
+    }
+    if recurrence.padding != "none":
+        fills = {"zeros": "zeros", "repeat": "the previous one", "repeat_initial": "the state"}
+        found["output at padded steps"] = fills[recurrence.fill]
+    if cell.kind == "GRU":
+        found["reset"] = "after" if cell.reset_after else "before"
+    if cell.kind == "LSTM":
+        found |= {
+            "forget bias": f"{forget_bias(cell):g}",
+            "peepholes": "yes" if cell.has_peepholes else "no",
+            "cell clip": "no" if cell.cell_clip is None else f"{cell.cell_clip:g}",
+            "projection": "no" if cell.projection is None else str(cell.state_sizes[0]),
+        }
+    return found
+
+
+def features(recurrence: Recurrence) -> list[str]:
+    """The traits that are worth a mention beside the kind, sizes, direction and activations."""
+    found = traits(recurrence)
+    usual = {"padding": "not masked", "reset": "", "forget bias": "0", "cell clip": "no", "projection": "no"}
+    mentions = [f"{name} {found[name]}" for name, value in usual.items() if found.get(name, value) != value]
+    return mentions + ["peepholes"] * recurrence.cell.has_peepholes

@@ -1,0 +1,1 @@
+"""Write a model, or its recurrent weights, for something other than ONNX."""

@@ -83,9 +83,13 @@ def _write_choice(builder: Builder, node: ir.Node) -> ir.Node:
         for earlier in reversed(builder.graph):
             readers = [use.node for output in earlier.outputs for use in output.uses()]
             is_layer = earlier.domain or "recurrences" in earlier.meta
-            if readers and not is_layer and all(reader.graph is branch for reader in readers):
-                if not any(output.is_graph_output() for output in earlier.outputs):
-                    builder.graph.remove(earlier)
-                    branch.insert_before(branch[0], earlier)
+            stays = is_layer or any(output.is_graph_output() for output in earlier.outputs)
+            if readers and not stays and all(_is_within(reader, branch) for reader in readers):
+                builder.graph.remove(earlier)
+                branch.insert_before(branch[0], earlier)
         branches[name] = branch
     return builder.node("If", node.inputs[:1], 1, **branches)
+
+
+def _is_within(node: ir.Node, graph: ir.Graph) -> bool:
+    return node.graph is graph or node.graph in set(graph.subgraphs())

@@ -18,6 +18,7 @@ from tf2onnx import handler, optimizer, tfonnx, utils
 
 from onnx_rnn.errors import RefusedError, brief
 from onnx_rnn.export.builder import Builder, replace
+from onnx_rnn.export.lowering import lower_ops
 from onnx_rnn.graphs.allowed import unsupported
 from onnx_rnn.graphs.graph import Graph, Node
 from onnx_rnn.graphs.protos import import_graph, is_bulky, placeholder_name, write_graph
@@ -34,6 +35,7 @@ _RECURRENT_REWRITERS = """
 def convert_plain_ops(graph: Graph, opset: int) -> ir.Graph:
     """An ONNX graph with the same inputs and outputs, in order. `meta["source"]` of a stand-in is its Node."""
     graph = graph.copy()
+    lower_ops(graph)
     stand_ins = [node for node in graph if node.output_types is not None]
     wanted = [*graph.outputs.values(), *(tensor for node in stand_ins for tensor in node.inputs if tensor)]
     exits = {t: graph.add("exit", "Identity", [t], T=graph.dtype(t)).output() for t in dict.fromkeys(wanted)}

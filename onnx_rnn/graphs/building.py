@@ -74,6 +74,9 @@ class Ops:
     def expand(self, tensor: str, axis: int) -> str:
         return self._add("ExpandDims", [tensor, self.integers(axis)], T=self.graph.dtype(tensor), Tdim=tf.int32)
 
+    def squeeze(self, tensor: str, axis: int) -> str:
+        return self._add("Squeeze", [tensor], T=self.graph.dtype(tensor), squeeze_dims=[axis])
+
     def concat(self, tensors: Sequence[str], axis: int) -> str:
         if len(tensors) == 1:
             return tensors[0]

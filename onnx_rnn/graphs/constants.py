@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -22,7 +22,7 @@ _NOT_A_FUNCTION_OF_INPUTS = ("Placeholder", "Switch", "Merge", "Exit", "NextIter
 _FOLDED_BYTES = 1 << 16
 
 
-def _is_pure(node: Node) -> bool:
+def is_pure(node: Node) -> bool:
     if node.op not in ALLOWED_OPS or node.op in _NOT_A_FUNCTION_OF_INPUTS or node.op.startswith("TensorList"):
         return False
     return not op_def_registry.get(node.op).is_stateful
@@ -32,7 +32,7 @@ def _standalone(node: Node) -> Node:
     return replace(node, op="Identity" if node.op == "Enter" else node.op, controls=[])
 
 
-def _evaluate(graph: Graph, tensors: Sequence[str]) -> list[Array]:
+def evaluate_constants(graph: Graph, tensors: Sequence[str]) -> list[Array]:
     try:
         with Session(map(_standalone, graph.ancestors(tensors)), graph.producer) as session:
             return session.run(tensors)
@@ -47,9 +47,9 @@ def constant_value(graph: Graph, tensor: str) -> Array | None:
     node = graph.maker(graph.origin(tensor, ("Identity", "Enter")))
     if node.op == "Const":
         return np.asarray(node.value)
-    if not all(map(_is_pure, graph.ancestors([tensor]))):
+    if not all(map(is_pure, graph.ancestors([tensor]))):
         return None
-    return _evaluate(graph, [tensor])[0]
+    return evaluate_constants(graph, [tensor])[0]
 
 
 def static_shapes(graph: Graph, tensors: Iterable[str]) -> dict[str, Shape]:
@@ -74,12 +74,15 @@ def static_shapes(graph: Graph, tensors: Iterable[str]) -> dict[str, Shape]:
     return shapes
 
 
-def fold_constants(graph: Graph) -> None:
-    """Replace all that depends on constants and static shapes alone by its value. The graph must have no frames."""
+def fold_constants(graph: Graph, *, but: Collection[str] = ()) -> None:
+    """Replace all that depends on constants and static shapes alone by its value. The graph must have no frames.
+
+    The ops in `but` are left alone.
+    """
     while True:
         graph.prune()
         shapes = static_shapes(graph, [node.output() for node in graph])
-        if not any([_fold_shapes(graph, shapes), _fold_values(graph, shapes)]):
+        if not any([_fold_shapes(graph, shapes), _fold_values(graph, shapes, but)]):
             return
 
 
@@ -102,12 +105,17 @@ def _fold_shapes(graph: Graph, shapes: dict[str, Shape]) -> bool:
     return changed
 
 
-def _fold_values(graph: Graph, shapes: dict[str, Shape]) -> bool:
+def _fold_values(graph: Graph, shapes: dict[str, Shape], but: Collection[str]) -> bool:
     held: dict[str, int] = {}  # for each constant node, the bytes that it is made from
     for node in graph:
         if node.op == "Const":
             held[node.name] = node.value.nbytes
-        elif node.inputs and _is_pure(node) and all(node_of(tensor) in held for tensor in node.inputs):
+        elif (
+            node.inputs
+            and node.op not in but
+            and is_pure(node)
+            and all(node_of(tensor) in held for tensor in node.inputs)
+        ):
             made_from = min(sum(held[node_of(tensor)] for tensor in node.inputs), limits.EXPANSION_FREE_BYTES << 8)
             size = tf.TensorShape(shapes.get(node.output())).num_elements() or 0
             # A large block of zeros is smaller as the op that fills it.
@@ -120,7 +128,7 @@ def _fold_values(graph: Graph, shapes: dict[str, Shape]) -> bool:
         if node_of(tensor) in held and graph.maker(tensor).op != "Const"
     ]
     if wanted:
-        values = zip(wanted, _evaluate(graph, wanted), strict=True)
+        values = zip(wanted, evaluate_constants(graph, wanted), strict=True)
         graph.redirect({tensor: graph.add_constant(f"{node_of(tensor)}/value", value) for tensor, value in values})
     return bool(wanted)
 

@@ -19,14 +19,22 @@ from onnx_rnn.graphs.graph import Graph, Node, index_of, node_of
 from onnx_rnn.graphs.protos import read_node
 
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
+_LEGACY_PLACEHOLDERS = 21
+"""The last GraphDef version that could not write a partly known shape."""
 _LOOPS = ("While", "StatelessWhile")
 _BRANCHES = ("If", "StatelessIf")
 
 
 def read_graph(graph_def: Any) -> Graph:
     """The top-level nodes, with calls not yet inlined."""
-    graph = Graph(producer=graph_def.versions.producer)
-    graph.nodes = {proto.name: read_node(proto, graph.producer) for proto in graph_def.node}
+    graph = Graph()
+    graph.nodes = {proto.name: read_node(proto) for proto in graph_def.node}
+    shapes = [node.attrs["shape"] for node in graph.with_op("Placeholder")]
+    # Freezing loses the version, so a shape that only newer versions can write is the better witness.
+    if graph_def.versions.producer <= _LEGACY_PLACEHOLDERS and all(shape.is_fully_defined() for shape in shapes):
+        for node in graph.with_op("Placeholder"):
+            if node.attrs["shape"].rank == 0:  # how those versions wrote an unknown shape
+                node.attrs["shape"] = tf.TensorShape(None)
     _check_edges(graph)
     return graph
 
@@ -101,7 +109,7 @@ class _Inliner:
         names = {local: self.graph.add(f"{scope}/{local}", "NoOp").name for local in protos}
         resolve = partial(self.resolve, bound, protos, names)
         for local, proto in protos.items():
-            node = read_node(proto, self.graph.producer, resolve)
+            node = read_node(proto, resolve)
             node.name = names[local]
             node.controls = [names[before] if before in names else node_of(bound[before]) for before in node.controls]
             if all(name in bound or name.startswith("^") for name in proto.input):

@@ -15,11 +15,10 @@ from onnx_rnn.array import Array
 from onnx_rnn.errors import RefusedError, brief
 from onnx_rnn.graphs.graph import CHOICE, Node, as_tensor, index_of, node_of
 
-_LEGACY_PLACEHOLDER_VERSION = 21
 _BULKY_BYTES = 1 << 20
 
 
-def read_node(proto: Any, producer: int, tensor_name: Callable[[str], str] = as_tensor) -> Node:
+def read_node(proto: Any, tensor_name: Callable[[str], str] = as_tensor) -> Node:
     """A node with every attribute of today's op, defaults filled in, and no device or private attribute."""
     node = Node(proto.name, proto.op)
     for name in proto.input:
@@ -37,8 +36,6 @@ def read_node(proto: Any, producer: int, tensor_name: Callable[[str], str] = as_
                 node.attrs[attribute.name] = _read_attribute(attribute.type, proto.attr[attribute.name])
             elif attribute.HasField("default_value"):
                 node.attrs[attribute.name] = _read_attribute(attribute.type, attribute.default_value)
-    if node.op == "Placeholder" and producer <= _LEGACY_PLACEHOLDER_VERSION and node.attrs["shape"].rank == 0:
-        node.attrs["shape"] = tf.TensorShape(None)  # these versions wrote an unknown shape as a scalar's
     return node
 
 

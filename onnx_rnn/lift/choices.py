@@ -9,7 +9,8 @@ Guards = frozenset[tuple[str, int]]
 """The conditions under which a tensor is produced, each with the value that it must have."""
 
 
-def lift_choices(graph: Graph) -> None:
+def lift_choices(graph: Graph) -> set[str]:
+    """Returns the names of the nodes that were inside a branch."""
     graph.prune()
     guards: dict[str, Guards] = {}
     switches = {node.name: node for node in graph.with_op("Switch") if graph.maker(node.inputs[1]).op != "LoopCond"}
@@ -43,3 +44,4 @@ def lift_choices(graph: Graph) -> None:
     graph.redirect({node.output(1): node.output(0) for node in switches.values()})
     for node in switches.values():
         node.become("Identity", node.inputs[:1], T=node.attrs["T"])
+    return {name for name, conditions in guards.items() if conditions}

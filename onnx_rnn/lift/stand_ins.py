@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
+from onnx_rnn.graphs.constants import static_shapes
 from onnx_rnn.graphs.graph import Graph, Node, TensorType
 from onnx_rnn.recurrence.value import Recurrence
 
@@ -36,3 +37,10 @@ def become_recurrence(
     node.value = recurrence
     shapes = [(time, batch, sizes[0]), *((batch, size) for size in sizes)]
     node.output_types = tuple(TensorType(dtype, shape) for shape in shapes)
+
+
+def add_recurrence(graph: Graph, recurrence: Recurrence, inputs: Sequence[str]) -> Node:
+    time, batch, _ = static_shapes(graph, inputs[:1])[inputs[0]] or (None, None, None)
+    node = graph.add("recurrence", RECURRENCE)
+    become_recurrence(node, recurrence, inputs, graph.dtype(inputs[0]), time, batch)
+    return node

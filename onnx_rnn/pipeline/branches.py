@@ -5,12 +5,17 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
+from onnx_rnn.errors import RefusedError
 from onnx_rnn.graphs.graph import Graph
 from onnx_rnn.graphs.precision import has_half_precision, widen
+from onnx_rnn.graphs.taps import Tap, add_taps
+from onnx_rnn.lift.findings import Findings
 from onnx_rnn.lift.graph import lift_graph
 from onnx_rnn.lift.keras import lift_keras
 from onnx_rnn.notes import Notes
 from onnx_rnn.options import SourceOptions
+from onnx_rnn.rewriting.cudnn import expand_cudnn
+from onnx_rnn.rewriting.graph import move_channels_last
 from onnx_rnn.rewriting.keras import trace_original
 from onnx_rnn.sources.keras.model import KerasModel
 from onnx_rnn.sources.roles import input_specs
@@ -42,19 +47,35 @@ class Branches:
         else:
             prepared, is_rewritten = model, False
         specs, graph = input_specs(prepared, self.options), prepared.graph.copy()
+        taps = [] if isinstance(model, KerasModel) else self._taps()
+        add_taps(graph, taps)
+        is_rewritten |= expand_cudnn(graph, self.notes, taps)
+        move_channels_last(graph)
         half_graph = graph.copy() if has_half_precision(graph) else None
         half_outputs = widen(graph) if half_graph else {}
         return Original(graph, specs, prepared.states, is_rewritten or half_graph is not None, half_graph, half_outputs)
 
-    @cached_property
+    def _taps(self) -> list[Tap]:
+        """Only lifting knows where a graph's recurrences are. The original can still be run if that fails."""
+        try:
+            return self._lifting[1].taps
+        except RefusedError:
+            return []
+
+    @property
     def lifted(self) -> Graph:
+        return self._lifting[0]
+
+    @cached_property
+    def _lifting(self) -> tuple[Graph, Findings]:
         model = self.source.model
-        prepared, kept = lift_keras(model, self.options, self.notes) if isinstance(model, KerasModel) else (model, {})
+        prepared, kept = lift_keras(model, self.options, self.notes) if isinstance(model, KerasModel) else (model, None)
         graph = prepared.graph.copy()
         if has_half_precision(graph):
             widen(graph)
             self.notes.add(
                 "info", "The half-precision model runs in float32, and is judged against its float32 evaluation."
             )
-        lift_graph(graph, kept)
-        return graph
+        findings = Findings(self.notes, kept)
+        lift_graph(graph, findings)
+        return graph, findings

@@ -72,10 +72,10 @@ def _check_agreement(node: Node, opaque: Array, parts: list[Array], packer: Node
         return total
 
     end = matrices.size + biases.size
-    if opaque.size >= end and np.array_equal(opaque[: matrices.size], matrices):
-        if np.allclose(sums(opaque[matrices.size : end]), sums(biases), rtol=1e-5, atol=1e-6):
-            notes.add("info", f"The opaque buffer '{node.name}' agrees with its canonical keys.")
-            return
+    matrices_agree = opaque.size >= end and np.array_equal(opaque[: matrices.size], matrices)
+    if matrices_agree and np.allclose(sums(opaque[matrices.size : end]), sums(biases), rtol=1e-5, atol=1e-6):
+        notes.add("info", f"The opaque buffer '{node.name}' agrees with its canonical keys.")
+        return
     raise RefusedError(
         f"The checkpoint holds '{node.name}' twice, as cuDNN's opaque buffer and under canonical keys, and the two "
         "disagree. One of them was edited or damaged. Save the checkpoint again with only the one that you trust."

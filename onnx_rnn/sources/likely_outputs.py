@@ -11,7 +11,7 @@ from onnx_rnn.notes import Notes
 
 _TRAINING_SCOPE = re.compile(r"(^|/)(gradients|save|training|Initializer|report_uninitialized_variables)(_\d+)?/")
 _TRAINING_OP = re.compile(
-    r"Apply|Assign|Summary|Grad|Backprop$|CrossEntropy|Save|Restore|CTCLoss|InTopK|Initialized|ToCanonical"
+    r"Apply|Summary|Grad(V\d)?$|Backprop$|CrossEntropy|Save|Restore|CTCLoss|InTopK|Initialized|ToCanonical"
 )
 _BOOKKEEPING = {"NoOp", "Assert", "Const", "Placeholder", "Shape", "Size", "Rank", "Range", "Switch", "Enter", "Fill"}
 _LOSS_NAME = re.compile(r"loss|cost|accuracy|correct|entropy|error", re.IGNORECASE)
@@ -24,9 +24,10 @@ def likely_outputs(graph: Graph) -> list[str]:
     training: set[str] = set()
     fed: set[str] = set()
     recurrent: set[str] = set()
+    trains = any(map(_is_training, graph))  # otherwise "error" in a name means nothing
     for node in order * 2:  # twice, to get round loops
         before = [node_of(tensor) for tensor in node.inputs]
-        if _is_training(node) or not training.isdisjoint(before):
+        if _is_training(node) or (trains and _LOSS_NAME.search(node.name)) or not training.isdisjoint(before):
             training.add(node.name)
         if node.op.startswith(("Placeholder", "IteratorGetNext", "QueueDequeue")) or not fed.isdisjoint(before):
             fed.add(node.name)
@@ -43,12 +44,7 @@ def likely_outputs(graph: Graph) -> list[str]:
 
 
 def _is_training(node: Node) -> bool:
-    is_assignment = node.op.startswith("Assign")
-    return bool(
-        _TRAINING_SCOPE.search(node.name)
-        or _LOSS_NAME.search(node.name)
-        or (_TRAINING_OP.search(node.op) and not is_assignment)
-    )
+    return bool(_TRAINING_SCOPE.search(node.name) or _TRAINING_OP.search(node.op))
 
 
 def _is_leftover(graph: Graph, node: Node) -> bool:

@@ -175,12 +175,21 @@ def settle_inputs(graph: Graph, options: SourceOptions, states: set[str], notes:
 
 
 def _shape_from_use(graph: Graph, name: str, tensor: str, notes: Notes) -> tf.TensorShape:
-    readers = [node for node, _ in graph.consumers()[tensor]]
-    target = constant_value(graph, readers[0].inputs[1]) if [node.op for node in readers] == ["Reshape"] else None
-    if target is None or (target < 0).sum() != 1:
+    readers = [node for node, _ in graph.consumers()[tensor] if node.op != "Shape"]
+    target = _target_sizes(graph, readers[0].inputs[1]) if [node.op for node in readers] == ["Reshape"] else []
+    if sum(size < 0 for size in target) != 1:
         raise RefusedError(
             f"The graph does not give the shape of '{name}'. State it, as in --shape {name}=batch,time,40."
         )
-    width = math.prod(size for size in target.tolist() if size >= 0)
+    width = math.prod(size for size in target if size >= 0)
     notes.add("info", f"'{name}' has no shape in the graph, and is declared [batch, {width}] (--shape changes that).")
     return tf.TensorShape([None, width])
+
+
+def _target_sizes(graph: Graph, shape: str) -> list[int]:
+    """With -1 for each size that is not constant."""
+    node = graph.maker(shape)
+    if node.op == "Pack":
+        return [-1 if (size := constant_value(graph, part)) is None else int(size) for part in node.inputs]
+    value = constant_value(graph, shape)
+    return [] if value is None else [int(size) for size in value]

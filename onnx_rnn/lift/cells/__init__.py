@@ -1,0 +1,1 @@
+"""Recognise a cell by what its ops compute, however they are arranged."""

@@ -2,22 +2,73 @@
 
 from __future__ import annotations
 
-import hashlib
-
+import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 
+from onnx_rnn.array import Array
 from onnx_rnn.export.builder import remove_unused, replace
+from onnx_rnn.export.masks import write_moves
 from onnx_rnn.export.naming import order_nodes
+from onnx_rnn.export.passes import (
+    constants,
+    convolutions,
+    dense,
+    embeddings,
+    idle,
+    joining,
+    last_step,
+    packing,
+    reshapes,
+    scaling,
+    transposes,
+)
+from onnx_rnn.export.passes.rules import apply
+from onnx_rnn.export.sizes import Sizes
 from onnx_rnn.export.views import simplify_views
 
+_FOLDING = (constants.fold_sizes, idle.drop_idle, constants.fold_constants)
+_SCALING = (scaling.fold_forwards, scaling.fold_backwards)
 
-def clean_up(model: ir.Model) -> None:
+
+def simplify(model: ir.Model) -> None:
+    """Leaves the moves of masked steps as stand-ins, and each swap of batch and time as a Transpose."""
     graph = model.graph
     common.IdentityEliminationPass()(model)
+    for inner in graph.subgraphs():
+        write_moves(inner)
     for inner in (*graph.subgraphs(), graph):
         simplify_views(inner)
         remove_unused(inner)
+    order_nodes(graph)
+    apply(graph, Sizes(graph), idle.trim_slice, convolutions.drop_unit_height, convolutions.cancel_unit_axis)
+    apply(graph, Sizes(graph), convolutions.absorb_padding)
+    sizes = Sizes(graph)  # a convolution that holds its own padding is seen to keep the length
+    apply(graph, sizes, *_FOLDING, dense.skip_flattening, embeddings.skip_wrapping, idle.slice_as_index)
+    apply(graph, sizes, reshapes.swap_as_transpose, *_SCALING)
+    _share(graph)
+    transposes.move_transposes(graph, sizes)
+    apply(graph, sizes, constants.fold_constants, *_SCALING)  # a Transpose may have stood in their way
+    _share(graph)
+    apply(graph, sizes, last_step.read_final_state, transposes.drop_axes_first, packing.stay_packed)
+    apply(graph, sizes, packing.unpack_together)
+    apply(graph, sizes, joining.join_batch_first)
+    apply(graph, sizes, joining.join_directions)
+
+
+def finish(graph: ir.Graph) -> None:
+    """Leaves standard ops only."""
+    write_moves(graph)
+    remove_unused(graph)
+    sizes = Sizes(graph)
+    apply(graph, sizes, *_FOLDING, reshapes.transpose_as_reshape)
+    apply(graph, sizes, reshapes.merge_reshapes)
+    _share(graph)
+
+
+def _share(graph: ir.Graph) -> None:
+    simplify_views(graph)
+    remove_unused(graph)
     order_nodes(graph)
     _share_equal_initializers(graph)
     _share_equal_nodes(graph)
@@ -25,12 +76,26 @@ def clean_up(model: ir.Model) -> None:
 
 
 def _share_equal_initializers(graph: ir.Graph) -> None:
-    first: dict[object, ir.Value] = {}
+    alike: dict[object, list[ir.Value]] = {}
     for node in graph:
         for position, value in enumerate(node.inputs):
             if value is not None and value.is_initializer() and (tensor := value.const_value) is not None:
-                key = (tensor.dtype, tuple(tensor.shape), hashlib.sha256(tensor.numpy().tobytes()).digest())
-                node.replace_input_with(position, first.setdefault(key, value))
+                data = _bytes_of(value)
+                others = alike.setdefault(
+                    (tensor.dtype, tuple(tensor.shape), data[:: len(data) // 64 + 1].tobytes()), []
+                )
+                twin = next(
+                    (other for other in others if other is value or np.array_equal(_bytes_of(other), data)), None
+                )
+                if twin is None:
+                    others.append(value)
+                else:
+                    node.replace_input_with(position, twin)
+
+
+def _bytes_of(value: ir.Value) -> Array:
+    assert value.const_value is not None
+    return np.ascontiguousarray(value.const_value.numpy()).reshape(-1).view(np.uint8)
 
 
 def _share_equal_nodes(graph: ir.Graph) -> None:
@@ -38,7 +103,11 @@ def _share_equal_nodes(graph: ir.Graph) -> None:
     first: dict[object, ir.Node] = {}
     for node in list(graph):
         kinds = {attribute.type for attribute in node.attributes.values()}
-        if "recurrences" in node.meta or kinds & {ir.AttributeType.GRAPH, ir.AttributeType.TENSOR}:
+        if (
+            "recurrences" in node.meta
+            or node.op_type.startswith("Random")
+            or kinds & {ir.AttributeType.GRAPH, ir.AttributeType.TENSOR}
+        ):
             continue
         attributes = sorted((name, repr(attribute.value)) for name, attribute in node.attributes.items())
         twin = first.setdefault((node.op_type, tuple(node.inputs), tuple(attributes), len(node.outputs)), node)

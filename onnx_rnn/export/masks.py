@@ -1,53 +1,92 @@
-"""Express any mask with `sequence_lens`: gather each row's real steps to the front, run, and gather back."""
+"""Express any mask with `sequence_lens`: move each row's real steps to the front, run, and move them back.
+
+The moves start as stand-ins, so that passes can cancel them between layers. `write_moves` turns the rest into ONNX.
+Sequences are [time, batch, size], ids and masks are [time, batch].
+"""
 
 from __future__ import annotations
+
+from functools import cached_property
 
 import numpy as np
 import onnx_ir as ir
 
-from onnx_rnn.export.builder import Builder
-from onnx_rnn.recurrence.value import Fill
+from onnx_rnn.export.builder import Builder, replace
 
-_ZERO, _ONE = np.asarray(0, np.int64), np.asarray(1, np.int64)
+PACK = "onnx_rnn.Pack"
+"""Reads a sequence, or ids if `size` is 0, and the mask. What it gives past a row's length means nothing."""
+UNPACK = "onnx_rnn.Unpack"
+"""Reads a packed sequence that is zero past each row's length, the mask, and what to repeat before the first real
+step, if not zeros. A padded step gives zeros or, with `repeat`, the step that ran before it."""
+LENGTHS = "onnx_rnn.Lengths"
+"""Reads the mask."""
+MOVES = (PACK, UNPACK, LENGTHS)
+
+_ZERO, _ONE = np.asarray(0, np.int32), np.asarray(1, np.int32)
 
 
-class Packing:
-    """For a mask of shape [time, batch]."""
+def move(builder: Builder, op: str, *operands: ir.Value | None, **attributes: int) -> ir.Value:
+    node = builder.node(op, operands, 1, **attributes)
+    node.domain = "onnx_rnn"
+    return node.outputs[0]
 
+
+def write_moves(graph: ir.Graph) -> None:
+    packings: dict[ir.Value, _Packing] = {}
+    for node in list(graph):
+        if node.op_type not in MOVES:
+            continue
+        mask = node.inputs[node.op_type != LENGTHS]
+        assert mask is not None
+        if mask not in packings:
+            packings[mask] = _Packing(Builder(graph, (node.name or "").rpartition("/")[0]), mask)
+        replace(node.outputs[0], packings[mask].write(node))
+        graph.remove(node, safe=True)
+
+
+class _Packing:
     def __init__(self, builder: Builder, mask: ir.Value) -> None:
-        self._builder, op = builder, builder.op
-        self._real = op("Cast", mask, to=ir.DataType.INT64)
-        self._count = op("CumSum", self._real, _ZERO)  # real steps up to and including each step
-        self._total = op("ReduceSum", self._real, [0], keepdims=0)
-        self._time = op("Unsqueeze", builder.positions(mask, 0), [1])
-        self._rows, self._batch = builder.positions(mask, 1), builder.size(mask, 1)
-        # Padded steps go behind the real ones, so this is a permutation of each row.
-        behind = op("Sub", op("Add", self._total, self._time), self._count)
-        self._place = op("Where", mask, op("Sub", self._count, _ONE), behind)
-        self.lengths = builder.cast(self._total, ir.DataType.INT32)
+        self._builder, self._op, self._mask = builder, builder.op, mask
+        op = builder.op
+        self._real = op("Cast", mask, to=ir.DataType.INT32)
+        self._earlier = op("CumSum", self._real, _ZERO, exclusive=1)  # how many real steps come before each step
+        self._lengths = op("ReduceSum", self._real, [0], keepdims=0)
+        # Padded steps go to -1, -2 and so on, which count from the end. So this is a permutation of each row.
+        self._place = op("Where", mask, self._earlier, op("CumSum", op("Sub", self._real, _ONE), _ZERO))
 
-    def _gather(self, sequence: ir.Value, steps: ir.Value, size: int) -> ir.Value:
-        """Whole vectors by flat index, which is much faster than GatherElements."""
-        op = self._builder.op
-        return op("Gather", op("Reshape", sequence, [-1, size]), op("Add", op("Mul", steps, self._batch), self._rows))
-
-    def pack(self, x: ir.Value, size: int) -> ir.Value:
-        op = self._builder.op
-        times = op("Expand", self._time, op("Shape", self._place))
-        return self._gather(x, op("ScatterElements", self._place, self._place, times, axis=0), size)
-
-    def unpack(self, y: ir.Value, size: int, fill: Fill, reverse: bool, initial: ir.Value | None) -> ir.Value:
-        """Past a row's length y is zero, so pointing there gives a zero output."""
-        op = self._builder.op
-        if fill == "zeros":
-            return self._gather(y, self._place, size)
-        if reverse:
-            latest = op("Sub", self._count, self._real)
-            has_started = op("Less", latest, self._total)
+    def write(self, node: ir.Node) -> ir.Value:
+        if node.op_type == LENGTHS:
+            return self._lengths
+        op, sequence, size = self._op, node.inputs[0], node.attributes.get_int("size", 0)
+        if node.op_type == PACK and not size:
+            return op("ScatterElements", sequence, self._place, sequence, axis=0)
+        if node.op_type == PACK:
+            return self._gather(sequence, self._origin, size)
+        if not node.attributes.get_int("repeat"):
+            return self._gather(sequence, self._place, size)
+        # Before the first real step has run, these point past the row's length, where the sequence is zero.
+        if node.attributes.get_int("reverse"):
+            latest, has_started = self._earlier, op("Less", self._earlier, self._lengths)
         else:
-            has_started = op("Greater", self._count, _ZERO)
-            latest = op("Where", has_started, op("Sub", self._count, _ONE), self._place)
-        repeated = self._gather(y, latest, size)
-        if fill == "repeat" or initial is None:
+            latest = op("Sub", op("Add", self._earlier, self._real), _ONE)
+            has_started = op("GreaterOrEqual", latest, _ZERO)
+        repeated = self._gather(sequence, latest, size)
+        if len(node.inputs) < 3:
             return repeated
-        return op("Where", op("Unsqueeze", has_started, [2]), repeated, initial)
+        return op("Where", op("Unsqueeze", has_started, [2]), repeated, node.inputs[2])
+
+    @cached_property
+    def _origin(self) -> ir.Value:
+        """The inverse of the permutation."""
+        times = self._op("CumSum", self._op("Max", self._real, _ONE), _ZERO, exclusive=1)
+        return self._op("ScatterElements", times, self._place, times, axis=0)
+
+    @cached_property
+    def _batch(self) -> ir.Value:
+        return self._builder.cast(self._builder.size(self._mask, 1), ir.DataType.INT32)
+
+    def _gather(self, sequence: ir.Value | None, steps: ir.Value, size: int) -> ir.Value:
+        """Whole vectors by flat index, which is much faster than GatherElements."""
+        op = self._op
+        flat = op("Add", op("Mul", steps, self._batch), op("Range", _ZERO, self._batch, _ONE))
+        return op("Gather", op("Reshape", sequence, [-1, size]), flat)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,11 +13,12 @@ from onnx_ir.passes import common
 
 from onnx_rnn.errors import OnnxRnnError, RefusedError, brief
 from onnx_rnn.export.builder import Builder, remove_unused
-from onnx_rnn.export.cleanup import clean_up
+from onnx_rnn.export.cleanup import finish, simplify
 from onnx_rnn.export.doubles import narrow_doubles
 from onnx_rnn.export.graphs import convert_graph
 from onnx_rnn.export.naming import order_nodes, rename
 from onnx_rnn.export.plain_ops import onnx_dtype
+from onnx_rnn.export.sizes import Sizes
 from onnx_rnn.graphs.constants import static_shapes
 from onnx_rnn.graphs.graph import Graph
 from onnx_rnn.verification.probes import InputSpec
@@ -27,19 +28,30 @@ EXTERNAL_DATA_BYTES = 2**31 - (64 << 20)
 """A protobuf must stay under 2 GB."""
 
 
-def build_model(graph: Graph, specs: Sequence[InputSpec], output_dtypes: Mapping[str, str], opset: int) -> ir.Model:
+def build_model(
+    graph: Graph,
+    specs: Sequence[InputSpec],
+    output_dtypes: Mapping[str, str],
+    opset: int,
+    add_states: Callable[[ir.Graph], list[str]] | None = None,
+) -> ir.Model:
+    """`add_states` appends an input and an output for each name that it returns. `meta["states"]` lists them."""
     onnx_graph = convert_graph(graph, opset)
     onnx_graph.name, onnx_graph.doc_string = "model", None
     onnx_graph.opset_imports.clear()
     onnx_graph.opset_imports[""] = opset
     ir_version = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
     model = ir.Model(onnx_graph, ir_version=ir_version, producer_name="onnx-rnn", producer_version=__version__)
+    for value, spec in zip(onnx_graph.inputs, specs, strict=True):
+        value.shape = ir.Shape(spec.shape)
     narrow_doubles(onnx_graph)
     remove_unused(onnx_graph)
-    clean_up(model)
+    simplify(model)
+    states = model.meta["states"] = add_states(onnx_graph) if add_states else []
+    finish(onnx_graph)
     _finish_outputs(onnx_graph, graph, output_dtypes)
     order_nodes(onnx_graph)
-    rename(onnx_graph, graph.inputs, graph.outputs)
+    rename(onnx_graph, [*graph.inputs, *(f"{s}_in" for s in states)], [*graph.outputs, *(f"{s}_out" for s in states)])
     _declare_shapes(model, graph, specs)
     if foreign := {
         node.op_type
@@ -83,25 +95,36 @@ def _declare_shapes(model: ir.Model, graph: Graph, specs: Sequence[InputSpec]) -
                     [size if isinstance(size, int) else None for size in value.shape]
                 )
 
+    sizes = Sizes(onnx_graph)
+    followed = [sizes.shape(value) for value in onnx_graph.outputs]
     forget_inner_shapes()
-    for value, spec in zip(onnx_graph.inputs, specs, strict=True):
-        value.shape = ir.Shape(spec.shape)
     common.ShapeInferencePass(check_type=False, strict_mode=False)(model)
     inferred = [value.shape for value in onnx_graph.outputs]
     forget_inner_shapes()
     known = {size for spec in specs for size in spec.shape}
     static = static_shapes(graph, graph.outputs.values())
-    for value, found, tensor in zip(onnx_graph.outputs, inferred, graph.outputs.values(), strict=True):
+    for state_in, state_out in zip(
+        onnx_graph.inputs[len(specs) :], onnx_graph.outputs[len(graph.outputs) :], strict=True
+    ):
+        state_out.type, state_out.shape = state_in.type, state_in.shape
+    for value, found, shape, tensor in zip(
+        onnx_graph.outputs, inferred, followed, graph.outputs.values(), strict=False
+    ):
         theirs = None if found is None else [size if isinstance(size, int) else size.value for size in found]
+        if shape is not None:
+            theirs = [
+                size.declared if size.declared in known or size.fixed else other
+                for size, other in zip(shape, theirs or [None] * len(shape), strict=True)
+            ]
         ours = static[tensor]
         if ours is None and theirs is None:
             raise RefusedError(
                 f"The rank of the output '{value.name}' cannot be worked out. State the inputs' sizes with --shape."
             )
         pairs = zip(ours or [None] * len(theirs or ()), theirs or [None] * len(ours or ()), strict=True)
-        sizes = [a if a is not None else b if isinstance(b, int) or b in known else None for a, b in pairs]
+        merged = [a if a is not None else b if isinstance(b, int) or b in known else None for a, b in pairs]
         value.shape = ir.Shape(
-            [f"{value.name}_axis{axis}" if size is None else size for axis, size in enumerate(sizes)]
+            [f"{value.name}_axis{axis}" if size is None else size for axis, size in enumerate(merged)]
         )
 
 

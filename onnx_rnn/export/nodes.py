@@ -11,7 +11,8 @@ import onnx_ir as ir
 
 from onnx_rnn.export.builder import Builder, is_used, replace
 from onnx_rnn.export.directions import Site
-from onnx_rnn.export.masks import Packing
+from onnx_rnn.export.masks import LENGTHS, PACK, UNPACK, move
+from onnx_rnn.export.passes.rules import is_filled_with
 from onnx_rnn.recurrence import layouts
 from onnx_rnn.recurrence.value import DEFAULT_ACTIVATIONS, Recurrence
 
@@ -23,14 +24,17 @@ def write_node(graph: ir.Graph, sites: Sequence[Site]) -> None:
     recurrences = [site.recurrence for site in sites]
     first, cell, name = sites[0], recurrences[0].cell, _node_name(recurrences)
     builder, dtype = Builder(graph, name), first.x.dtype or _FLOAT
-    x, lengths, packing = builder.cast(first.x, _FLOAT), None, None
-    if first.padding is not None and first.recurrence.padding == "mask":
-        packing = Packing(builder, first.padding)
-        x, lengths = packing.pack(x, cell.input_size), packing.lengths
+    x, lengths = builder.cast(first.x, _FLOAT), None
+    if mask := first.padding if first.recurrence.padding == "mask" else None:
+        x, lengths = move(builder, PACK, x, mask, size=cell.input_size), move(builder, LENGTHS, mask)
     elif first.padding is not None:
         steps = builder.op("Cast", builder.size(x, 0), to=ir.DataType.INT32)
         lengths = builder.op("Min", builder.cast(first.padding, ir.DataType.INT32), steps)  # TensorFlow allows more
-    initial = [[state and builder.cast(state, _FLOAT) for state in site.initial] for site in sites]
+    # A node starts from zeros by itself, so the shape arithmetic that makes them can go.
+    initial = [
+        [None if state is None or is_filled_with(state, 0) else builder.cast(state, _FLOAT) for state in site.initial]
+        for site in sites
+    ]
     weights = layouts.to_onnx([recurrence.cell for recurrence in recurrences])
     w, r, b, p = (
         None if array is None else builder.constant(array.astype(np.float32, copy=False), label)
@@ -47,8 +51,10 @@ def write_node(graph: ir.Graph, sites: Sequence[Site]) -> None:
 
     for index, (site, starts) in enumerate(zip(sites, initial, strict=True)):
         y = direction_of(node.outputs[0], 1, index)
-        if packing:
-            y = packing.unpack(y, cell.width, site.recurrence.fill, site.recurrence.reverse, starts[0])
+        if mask:
+            fill, reverse = site.recurrence.fill, int(site.recurrence.reverse)
+            before = starts[0] if fill == "repeat_initial" else None
+            y = move(builder, UNPACK, y, mask, before, size=cell.width, repeat=int(fill != "zeros"), reverse=reverse)
         results = [y]
         for final, start in zip(node.outputs[1:], starts, strict=True):
             results.append(direction_of(final, 0, index))

@@ -1,0 +1,34 @@
+"""Apply a Dense layer to a sequence as it is. TensorFlow flattens batch and time first, and restores them after."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from onnx_rnn.export.builder import Builder
+from onnx_rnn.export.passes.rules import again, has_one_reader, is_along_features, is_parameter, operand
+from onnx_rnn.export.sizes import Sizes
+
+
+def skip_flattening(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value | None:
+    if node.op_type != "Reshape" or not (after := sizes.shape(node.outputs[0])):
+        return None
+    value, chain = operand(node), list[ir.Node]()
+    if not (flat := sizes.shape(value)) or len(flat) != 2 or flat[1] != after[-1]:
+        return None
+    while (step := value.producer()) and step.op_type != "Reshape":
+        if not has_one_reader(value) or not is_along_features(step, sizes) or step.op_type.startswith("Reduce"):
+            return None
+        if step.op_type == "Concat" or not all(is_parameter(step, i, sizes) for i in range(1, len(step.inputs))):
+            return None
+        chain.append(step)
+        value = operand(step)
+    before, flat = sizes.shape(step.inputs[0] if step else None), sizes.shape(value)
+    if not (step and chain and before and flat) or len(flat) != 2 or len(before) < 2:
+        return None
+    if before[:-1] != after[:-1] or before[-1] != flat[1]:
+        return None
+    value = operand(step)
+    for step in reversed(chain):
+        changes = {"axis": -1} if step.op_type.endswith("Softmax") else {}
+        value = again(builder, step, [value, *step.inputs[1:]], **changes)
+    return value

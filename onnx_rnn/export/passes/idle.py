@@ -1,0 +1,64 @@
+"""Drop nodes that give back what they read, and the parts of a Slice that cut nothing."""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx_ir as ir
+
+from onnx_rnn.export.builder import Builder, constant_of
+from onnx_rnn.export.passes.rules import axes_of, is_filled_with, made_by, operand, optional
+from onnx_rnn.export.sizes import Size, Sizes
+
+_TO_THE_END = 10**9
+"""How tf2onnx spells an open end."""
+_NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
+
+
+def drop_idle(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value | None:
+    op = node.op_type
+    if op == "Identity" or (op in ("Concat", "Sum", "Max", "Min") and len(node.inputs) == 1):
+        return node.inputs[0]
+    if op == "Cast":
+        return node.inputs[0] if sizes.facts(node.inputs[0]).dtype == node.attributes.get_int("to") else None
+    if op == "Not" and (inner := made_by(node.inputs[0], "Not")):
+        return inner.inputs[0]
+    kept = node.inputs[0] if op in ("Reshape", "Expand", "Tile") else None
+    if op in _NEUTRAL:
+        for position in (1, 0) if op in ("Add", "Mul") else (1,):
+            if is_filled_with(operand(node, position), _NEUTRAL[op]):
+                kept = node.inputs[1 - position]
+    shape = sizes.shape(kept)
+    return kept if shape is not None and shape == sizes.shape(node.outputs[0]) else None
+
+
+def trim_slice(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value | None:
+    cuts = _cuts(node, sizes) if node.op_type == "Slice" else None
+    if cuts is None or (sizes.shape(node.inputs[1]) or ()) == (Size(len(cuts)),):
+        return None
+    return builder.op("Slice", node.inputs[0], *map(list, zip(*cuts, strict=True))) if cuts else node.inputs[0]
+
+
+def slice_as_index(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value | None:
+    """`x[:, k]` arrives as a Slice and a Squeeze, and is one Gather."""
+    cut = made_by(node.inputs[0], "Slice") if node.op_type == "Squeeze" else None
+    if cut is None or not (cuts := _cuts(cut, sizes)) or len(cuts) > 1:
+        return None
+    ((start, end, axis, step),) = cuts
+    is_one = end >= _TO_THE_END if start == -1 else end == start + 1
+    if not is_one or step != 1 or axes_of(node, sizes.rank(cut.inputs[0]) or 0) != [axis]:
+        return None
+    return builder.op("Gather", operand(cut), np.asarray(start, np.int64), axis=axis)
+
+
+def _cuts(node: ir.Node, sizes: Sizes) -> list[tuple[int, int, int, int]] | None:
+    """The start, end, axis and step, for each axis that is not taken whole."""
+    shape, given = sizes.shape(node.inputs[0]), [optional(node, position) for position in range(1, 5)]
+    starts, ends, axes, steps = arrays = [constant_of(value) for value in given]
+    if not shape or starts is None or ends is None or any(v and a is None for v, a in zip(given, arrays, strict=True)):
+        return None
+    axes, steps = np.arange(len(starts)) if axes is None else axes, np.ones_like(starts) if steps is None else steps
+    return [
+        (start, end, axis % len(shape), step)
+        for start, end, axis, step in zip(*(array.tolist() for array in (starts, ends, axes, steps)), strict=True)
+        if (start, step) != (0, 1) or end < (shape[axis].fixed or _TO_THE_END)
+    ]

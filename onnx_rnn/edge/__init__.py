@@ -1,0 +1,1 @@
+"""Deployment: streaming, smaller weights and timing. Nothing here needs TensorFlow."""

@@ -1,0 +1,203 @@
+"""Show that a graph can be fed in chunks, by following time through it. An op that is not known to allow it refuses."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+from enum import Enum, auto
+
+import onnx_ir as ir
+
+from onnx_rnn.errors import RefusedError
+from onnx_rnn.export.builder import constant_of, subgraphs
+from onnx_rnn.export.masks import LENGTHS, MOVES
+from onnx_rnn.export.passes.reshapes import VIEWS
+from onnx_rnn.export.passes.rules import RECURRENT, axes_of, index_of, mixed_axes, operand, optional
+from onnx_rnn.export.sizes import ONE, Size, Sizes, convolution_windows, product
+
+TIME = "time"
+_T = Size(1, (TIME,))
+_WHOLE = "reads later steps, or the whole sequence at once"
+
+
+class Kind(Enum):
+    """How a value for a chunk relates to the same value for the whole sequence."""
+
+    FIXED = auto()
+    """It is the same."""
+    STEPS = auto()
+    """It is the chunk's share of it."""
+    FINAL = auto()
+    """It is that of the sequence so far."""
+    COUNT = auto()
+    """It holds the length of the chunk."""
+
+
+class Causality:
+    def __init__(self, graph: ir.Graph, sizes: Sizes) -> None:
+        self.sizes = sizes
+        self.kinds = {value: Kind.STEPS for value in graph.inputs if self.time_axis(value) is not None}
+        self._outer: dict[ir.Value, Size] = {}  # where time shares its axis: the factor that varies more slowly
+        graph.sort()
+        for node in graph:
+            kind = self._kind_of(node)
+            for value in node.outputs:
+                is_sequence = kind is Kind.STEPS and self.time_axis(value) is not None
+                if kind is Kind.STEPS and not is_sequence and not self.is_layer(node):
+                    raise refusal(node, "changes the number of steps, or hides which axis is time")
+                self.kinds[value] = Kind.FINAL if kind is Kind.STEPS and not is_sequence else kind
+                if is_sequence and value not in self._outer:
+                    self._outer[value] = next((self._outer[v] for v in node.inputs if v in self._outer), ONE)
+        for value in graph.outputs:
+            is_folded = self.kind(value) is Kind.STEPS and _T not in (sizes.shape(value) or ())
+            if (last := value.producer()) and (is_folded or self.kind(value) is Kind.COUNT):
+                raise refusal(last, "gives an output in which time has no axis of its own")
+
+    def kind(self, value: ir.Value | None) -> Kind:
+        return self.kinds.get(value, Kind.FIXED) if value else Kind.FIXED
+
+    def time_axis(self, value: ir.Value | None) -> int | None:
+        axes = [axis for axis, size in enumerate(self.sizes.shape(value) or ()) if TIME in size.symbols]
+        return axes[0] if len(axes) == 1 else None
+
+    def is_layer(self, node: ir.Node) -> bool:
+        """A recurrence that runs along the stream. One inside TimeDistributed runs along another axis."""
+        if "recurrences" not in node.meta:
+            return False
+        x = node.inputs[0 if node.op_type in RECURRENT else 2]
+        return self.kind(x) is Kind.STEPS and self.time_axis(x) == 0
+
+    def _kind_of(self, node: ir.Node) -> Kind:
+        kinds = {self.kind(value) for value in _reads(node)} - {Kind.FIXED}
+        if not kinds:
+            return Kind.FIXED
+        if (content := self.sizes.facts(node.outputs[0]).content) is not None:
+            return Kind.COUNT if TIME in product(content.flat).symbols else Kind.FIXED
+        if self.is_layer(node):
+            self._check_layer(node)
+            return Kind.STEPS
+        if kinds == {Kind.FINAL}:
+            return Kind.FINAL
+        if loop := node.meta.get("loop"):
+            raise refusal(node, f"stays a loop, whose state cannot be exposed ({loop.reason})")
+        if node.op_type == LENGTHS or (node.op_type == "Min" and Kind.STEPS not in kinds):
+            return Kind.FINAL  # a layer's lengths, which it takes chunk by chunk
+        if Kind.FINAL in kinds:
+            raise refusal(node, "combines each step with a summary of the whole sequence")
+        if Kind.COUNT in kinds and node.op_type not in ("Reshape", "Expand", "ConstantOfShape"):
+            raise refusal(node, "depends on the length of the sequence, or on the position in it")
+        if index_of(node, self.sizes) == (self.time_axis(node.inputs[0]), -1) and self._is_alone(operand(node)):
+            return Kind.FINAL
+        self._check_steps(node)
+        return Kind.STEPS
+
+    def _is_alone(self, value: ir.Value | None) -> bool:
+        return _T in (self.sizes.shape(value) or ())
+
+    def _check_layer(self, node: ir.Node) -> None:
+        if any(recurrence.reverse for recurrence in node.meta["recurrences"]):
+            raise refusal(node, "runs backwards in time, so each step needs all later ones")
+        x, starts = (
+            (node.inputs[0], node.inputs[5:7]) if node.op_type in RECURRENT else (node.inputs[2], node.inputs[:2])
+        )
+        if any(self.kind(start) is not Kind.FIXED for start in starts):
+            raise refusal(node, "starts from a state that needs the whole of a sequence")
+        if not self._is_alone(x):
+            raise refusal(node, "runs over an axis that time shares with another")
+
+    def _check_steps(self, node: ir.Node) -> None:
+        sequences = [value for value in node.inputs if value and self.kind(value) is Kind.STEPS]
+        if node.op_type in MOVES:
+            if self.time_axis(node.outputs[0]) not in (0, 1):
+                raise refusal(node, _WHOLE)
+        elif node.op_type in VIEWS:
+            self._follow_reshape(node)
+        elif node.op_type in ("Expand", "ConstantOfShape"):
+            self._check_broadcast(node, [operand(node)] if node.op_type == "Expand" else [])
+        elif (mixed := mixed_axes(node, self.sizes)) is not None:
+            if any(self.time_axis(value) is None for value in sequences) or self._axis_in_result(node) in mixed:
+                raise refusal(node, _WHOLE)
+            self._check_broadcast(node, [value for value in node.inputs[: 1 if mixed else None] if value])
+        elif node.op_type == "Gather" and sequences == [node.inputs[1]]:
+            return  # a lookup
+        elif node.op_type in RECURRENT and self.time_axis(node.inputs[0]) == 1:
+            return
+        elif sequences != [node.inputs[0]] or self.time_axis(sequences[0]) in self._touched_axes(node):
+            raise refusal(node, _WHOLE)
+
+    def _axis_in_result(self, node: ir.Node) -> int:
+        value = next(value for value in node.inputs if self.kind(value) is Kind.STEPS)
+        return (self.time_axis(value) or 0) + (self.sizes.rank(node.outputs[0]) or 0) - (self.sizes.rank(value) or 0)
+
+    def _check_broadcast(self, node: ir.Node, values: list[ir.Value]) -> None:
+        if (axis := self.time_axis(node.outputs[0])) is None:
+            raise refusal(node, "relates steps to each other, or treats each position differently")
+        from_end = axis - (self.sizes.rank(node.outputs[0]) or 0)
+        for value in values:
+            shape = self.sizes.shape(value) or ()
+            if self.kind(value) is Kind.FIXED and len(shape) >= -from_end and shape[from_end] != ONE:
+                raise refusal(node, "treats each position differently")
+
+    def _follow_reshape(self, node: ir.Node) -> None:
+        """Steps stay apart as long as what precedes time in memory does."""
+        source, result = operand(node), node.outputs[0]
+        before, after = self.sizes.shape(source), self.sizes.shape(result)
+        old, new = self.time_axis(source), self.time_axis(result)
+        if before and after and old is not None and new is not None:
+            outer = (product(before[:old]) * self._outer.get(source, ONE)).over(product(after[:new]))
+            if outer and after[new].over(outer * _T):
+                self._outer[result] = outer
+                return
+        raise refusal(node, "regroups the steps")
+
+    def _touched_axes(self, node: ir.Node) -> Collection[int]:
+        """The axes of the first input along which the op may move or mix positions. All, for an unknown op."""
+        op, rank = node.op_type, self.sizes.rank(node.inputs[0]) or 1
+        if op in ("Transpose", "OneHot", "BatchNormalization"):
+            return [1] if op == "BatchNormalization" else []
+        if op in ("Gather", "Split", "ArgMax", "ArgMin", "TopK"):
+            return [node.attributes.get_int("axis", -1 if op == "TopK" else 0) % rank]
+        if op.startswith("Reduce"):
+            return axes_of(node, rank) or range(rank)
+        if op == "Slice" and (axes := constant_of(optional(node, 3))) is not None:
+            return [axis % rank for axis in axes.tolist()]
+        if op == "Pad" and (pads := constant_of(node.inputs[1])) is not None and not optional(node, 3):
+            return [axis for axis in range(rank) if pads[axis] or pads[rank + axis]]
+        if op == "Gemm" and not node.attributes.get_int("transA"):
+            return [1]
+        if op == "Conv":
+            self._check_convolution(node)
+            return [1]
+        if op.endswith("Pool") and (self.time_axis(node.inputs[0]) == 0 or self._is_alone(node.outputs[0])):
+            widths = node.attributes.get_ints("kernel_shape", [0] * (rank - 2))
+            return [1, *(axis for axis, width in enumerate(widths, 2) if width != 1)]
+        return range(rank)
+
+    def _check_convolution(self, node: ir.Node) -> None:
+        axis, windows = self.time_axis(node.inputs[0]) or 0, convolution_windows(node, self.sizes.shape(node.inputs[1]))
+        if axis < 2:
+            return
+        before, after, reach, stride = windows[axis - 2] if windows else (0, 1, 0, 1)
+        if stride > 1:
+            raise refusal(node, "has a stride along time, so its steps depend on where a chunk starts")
+        if after or before != reach or not self._is_alone(node.inputs[0]):
+            raise refusal(node, "reads later steps, since its padding is not causal")
+
+
+def _reads(node: ir.Node) -> list[ir.Value | None]:
+    return [
+        *node.inputs,
+        *(value for graph in subgraphs(node) for inner in graph.all_nodes() for value in inner.inputs),
+    ]
+
+
+def layer_name(node: ir.Node) -> str:
+    name = re.sub(r"__\d+|:\d+$", "", node.name or node.op_type)
+    return name if "recurrences" in node.meta or "loop" in node.meta else name.rpartition("/")[0] or name
+
+
+def refusal(node: ir.Node, problem: str) -> RefusedError:
+    return RefusedError(
+        f"The model cannot stream: '{layer_name(node)}' ({node.op_type}) {problem}. "
+        "Convert it without --streaming, or end it before that layer with --outputs."
+    )

@@ -1,0 +1,100 @@
+"""Check on a reference's probes that chunks, with the state carried, give what the whole sequence gives."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import accumulate, cycle, pairwise, takewhile
+
+import numpy as np
+
+from onnx_rnn.edge.causality import TIME
+from onnx_rnn.notes import Notes
+from onnx_rnn.options import Tolerance
+from onnx_rnn.verification.drift import compare
+from onnx_rnn.verification.judge import NOISE_FACTOR
+from onnx_rnn.verification.matching import match_reference
+from onnx_rnn.verification.probes import Feed, InputSpec
+from onnx_rnn.verification.reference import Probe, Reference
+from onnx_rnn.verification.report import Comparison, ProbeResult, Report
+from onnx_rnn.verification.runtime import OnnxFile, RuntimeFailure, Session
+from onnx_rnn.verification.windows import WINDOW
+
+_CHUNK_SIZES = ((1,), (2,), (3, 1, 7, 2, 16))
+_MOST_CHUNKS = 256
+"""The rest of a very long probe goes in one chunk."""
+
+
+def with_chunks(report: Report, file: OnnxFile, reference: Reference, specs: Sequence[InputSpec]) -> Report:
+    """The report, with one more result for each probe."""
+    if not report.passed:
+        return report
+    runner = _Runner(file, specs, report.tolerance)
+    results = [runner.judge(probe) for probe in match_reference(file, reference, Notes()).probes]
+    return replace(report, results=[*report.results, *results])
+
+
+class _Runner:
+    def __init__(self, file: OnnxFile, specs: Sequence[InputSpec], tolerance: Tolerance) -> None:
+        self.session, self.tolerance = Session(file), tolerance
+        self.states = file.metadata.states if file.metadata else []
+        self.lengths = [spec.name for spec in specs if spec.role == "lengths"]
+        self.axes = {
+            value.name: axis
+            for value in (*file.proto.graph.input, *file.proto.graph.output)
+            for axis, size in enumerate(value.type.tensor_type.shape.dim)
+            if size.dim_param == TIME
+        }
+
+    def judge(self, probe: Probe) -> ProbeResult:
+        name = f"{probe.name}, in chunks"
+        steps = min(array.shape[self.axes[key]] for key, array in probe.inputs.items() if key in self.axes)
+        noise = max([0.0, *probe.layer_noise.values(), *probe.output_noise.values()])
+        try:
+            deciding = comparisons = _worst(self.compare(probe.inputs, [0, steps]))
+            failed = [comparison for comparison in comparisons if not comparison.agrees]
+            # Chunks round differently, and a model that amplifies rounding is judged over short windows.
+            if failed and all(comparison.max_error <= NOISE_FACTOR * noise for comparison in failed):
+                deciding = _worst(self.compare(probe.inputs, _cuts(0, steps, [WINDOW])))
+        except RuntimeFailure as failure:
+            return ProbeResult(name, "unverified", [], explanation=str(failure))
+        windowed = [] if deciding is comparisons else deciding
+        if wrong := next((comparison for comparison in deciding if not comparison.agrees), None):
+            problem = wrong.mismatch or f"is off by {wrong.max_error:.2g}"
+            return ProbeResult(name, "drift", comparisons, windowed, f"'{wrong.name}' {problem} against one whole run.")
+        return ProbeResult(name, "pass", comparisons, windowed)
+
+    def compare(self, feed: Feed, windows: Sequence[int]) -> Iterator[Comparison]:
+        for start, stop in pairwise(windows):
+            whole = self.run(feed, [start, stop])
+            for sizes in _CHUNK_SIZES:
+                pieces = self.run(feed, _cuts(start, stop, sizes))
+                yield from (compare(name, "output", pieces[name], whole[name], self.tolerance) for name in whole)
+            feed = feed | self.carried(whole)
+
+    def run(self, feed: Feed, cuts: Sequence[int]) -> Feed:
+        """Outputs with a time axis are joined. The others, states among them, are the last chunk's."""
+        results: list[Feed] = []
+        for start, stop in pairwise(cuts):
+            chunk = {
+                name: array.take(range(start, stop), self.axes[name])
+                for name, array in feed.items()
+                if name in self.axes
+            }
+            chunk |= {name: np.clip(feed[name] - start, 0, stop - start) for name in self.lengths}
+            results.append(self.session.run(feed | chunk | (self.carried(results[-1]) if results else {})))
+        return {
+            name: np.concatenate([result[name] for result in results], self.axes[name]) if name in self.axes else last
+            for name, last in results[-1].items()
+        }
+
+    def carried(self, outputs: Feed) -> Feed:
+        return {f"{state}_in": outputs[f"{state}_out"] for state in self.states}
+
+
+def _cuts(start: int, stop: int, sizes: Sequence[int]) -> list[int]:
+    return [*list(takewhile(lambda cut: cut < stop, accumulate(cycle(sizes), initial=start)))[:_MOST_CHUNKS], stop]
+
+
+def _worst(comparisons: Iterator[Comparison]) -> list[Comparison]:
+    return list({item.name: item for item in sorted(comparisons, key=lambda item: item.excess)}.values())

@@ -1,0 +1,76 @@
+"""Feed a model chunk by chunk. This file needs only ONNX Runtime and NumPy, so it can be copied to a device."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from numpy.typing import ArrayLike, NDArray
+
+_DTYPES = {"float": "float32", "double": "float64"}
+
+
+class Stream:
+    """Carries each output `NAME_out` to the input `NAME_in` of the next call, starting from zeros.
+
+    `model` is a path, or an InferenceSession, which many streams may share.
+    """
+
+    def __init__(self, model: str | os.PathLike[str] | Any) -> None:
+        self.session = _open(model) if isinstance(model, str | os.PathLike) else model
+        self._outputs = [item.name for item in self.session.get_outputs()]
+        inputs = {item.name: item for item in self.session.get_inputs()}
+        self._pairs = {
+            f"{name[:-3]}_out": name for name in inputs if name.endswith("_in") and f"{name[:-3]}_out" in self._outputs
+        }
+        if not self._pairs:
+            raise ValueError("The model has no NAME_in and NAME_out pair. Convert it with --streaming.")
+        self._shapes = {name: item.shape for name, item in inputs.items()}
+        types = {name: item.type.removeprefix("tensor(").removesuffix(")") for name, item in inputs.items()}
+        self._dtypes = {name: np.dtype(_DTYPES.get(dtype, dtype)) for name, dtype in types.items()}
+        self._fed = [name for name in inputs if name not in self._pairs.values()]
+        self.state: dict[str, NDArray[Any]] = {}
+        """By input name, and empty until the first chunk. Keep it and put it back to resume a stream."""
+
+    def __call__(self, chunk: ArrayLike | Mapping[str, ArrayLike]) -> dict[str, NDArray[Any]]:
+        """The model's own outputs for the next steps. A call that fails leaves the state as it was."""
+        given = chunk if isinstance(chunk, Mapping) else dict.fromkeys(self._fed[:1], chunk)
+        if set(given) != set(self._fed):
+            raise ValueError(f"The model takes {', '.join(self._fed)}. Give a dictionary of exactly those.")
+        feed = {name: np.asarray(value, self._dtypes[name]) for name, value in given.items()}
+        if not all(array.size for array in feed.values()):  # ONNX Runtime would abort the process
+            raise ValueError("The chunk is empty. Give at least one row and one step.")
+        results = dict(
+            zip(self._outputs, self.session.run(None, feed | (self.state or self._zeros(feed))), strict=True)
+        )
+        self.state = {name: results.pop(output) for output, name in self._pairs.items()}
+        return results
+
+    def reset(self, rows: Sequence[int] | None = None) -> None:
+        """Start again: altogether, which allows another batch size, or in some rows of the batch."""
+        state = {} if rows is None else {name: array.copy() for name, array in self.state.items()}
+        for name, array in state.items():
+            shape = self._shapes[name]
+            np.moveaxis(array, shape.index("batch") if "batch" in shape else 0, 0)[list(rows or ())] = 0
+        self.state = state
+
+    def _zeros(self, feed: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+        sizes: dict[object, int] = {}
+        for name, array in feed.items():
+            if array.ndim != len(self._shapes[name]):
+                raise ValueError(f"'{name}' has the shape {list(array.shape)}. The model takes {self._shapes[name]}.")
+            sizes |= dict(zip(self._shapes[name], array.shape, strict=True))
+        batch = len(np.atleast_1d(next(iter(feed.values()))))
+        return {
+            name: np.zeros(
+                [s if isinstance(s, int) else sizes.get(s, batch) for s in self._shapes[name]], self._dtypes[name]
+            )
+            for name in self._pairs.values()
+        }
+
+
+def _open(path: str | os.PathLike[str]) -> Any:
+    return onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])

@@ -6,19 +6,24 @@ import os
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Unpack, get_args
 
 from onnx_rnn import files
 from onnx_rnn.api.converter_side import require_tensorflow
-from onnx_rnn.api.outputs import output_path, protected_reference, publish, unverified_path
+from onnx_rnn.api.gating import Gating
+from onnx_rnn.api.outputs import output_path, protected_reference, publish, read_paths, unverified_path
 from onnx_rnn.api.results import Conversion
 from onnx_rnn.errors import DriftError, RefusedError, UnverifiedError
 from onnx_rnn.notes import Notes
 from onnx_rnn.options import PathLike, SourceOptions, Tolerance
 from onnx_rnn.verification.data import Data
+from onnx_rnn.verification.isolation import IsolatedRuntime
 from onnx_rnn.verification.judge import judge
-from onnx_rnn.verification.reference import reference_path, save_reference
+from onnx_rnn.verification.providers import cuda_obstacles
+from onnx_rnn.verification.reference import Evidence, Reference, load_reference, reference_path, save_reference
 from onnx_rnn.verification.report import Report
 from onnx_rnn.verification.runtime import OnnxFile
+from onnx_rnn.verification.settings import Gate, GateKeywords, make_gate
 
 OPSETS = range(14, 19)
 DEFAULT_OPSET = 17
@@ -35,11 +40,14 @@ def convert(
     seed: int = 0,
     atol: float | None = None,
     rtol: float | None = None,
+    reference: PathLike | None = None,
     progress: Callable[[str], None] | None = None,
+    **keywords: Unpack[GateKeywords],
 ) -> Conversion:
     """Convert a path, a live Keras model or a `tf.function`, and verify the result.
 
-    Writes `output` and, beside it, its reference. Raises RefusedError for a source that cannot be converted, and
+    Writes `output` and, beside it, its reference. It must match a given `reference` as well.
+    Raises RefusedError for a source that cannot be converted, and
     DriftError or UnverifiedError for a result that is not shown to match, which is kept as M.unverified.onnx.
     """
     options, announce = options or SourceOptions(), progress or (lambda step: None)
@@ -47,15 +55,14 @@ def convert(
         raise RefusedError(f"Opset {opset} is not supported. Choose one from {OPSETS[0]} to {OPSETS[-1]}.")
     if seed < 0:
         raise RefusedError("--seed must not be negative. The default is 0.")
-    tolerance = Tolerance().overridden(atol, rtol)
+    gate = make_gate(atol, rtol, keywords)
+    tolerance = Tolerance().overridden(gate.atol, gate.rtol)
     source = Path(source) if isinstance(source, str | os.PathLike) else source
-    read = [
-        Path(item)
-        for item in (source, options.weights, options.custom_objects, data)
-        if isinstance(item, str | os.PathLike)
-    ]
+    read = read_paths(source, options, data)
     target = output_path(source, None if output is None else Path(output), read)
+    gating = Gating(gate, [*read, target])
     protected = protected_reference(target)
+    given = [] if reference is None else [load_reference(Path(reference))]
     require_tensorflow()
     announce("Reading the source")
     from onnx_rnn.export.model import save_model
@@ -76,24 +83,30 @@ def convert(
             save_model(model, staged, target.name)
         outputs = [value.name or "" for value in model.graph.outputs]
         del model  # its weights are as large as the source's
-        report: Report | None = None
-        try:
-            announce("Running the original")
-            reference = make_reference(branches, data, seed, tolerance)
-        except UnverifiedError as error:
-            reference, failure = None, str(error)
-        announce("Verifying")
-        if reference:
-            report = judge(OnnxFile(staged), reference, tolerance)
-        if protected and (report is None or report.passed):
-            report = judge(OnnxFile(staged), protected, protected.tolerance.overridden(atol, rtol))
-            branches.notes.add("info", f"The reference '{reference_path(target).name}' was kept, and verified against.")
+        with IsolatedRuntime(gate.timeout) as cpu:  # it starts while the original runs
+            try:
+                announce("Running the original")
+                own = replace(make_reference(branches, data, seed, tolerance), tolerances=gate.named_limits({}))
+            except UnverifiedError as error:
+                own, failure = None, str(error)
+            announce("Verifying")
+            file = OnnxFile(staged)
+            report = _judge_all(file, [r for r in (own, protected, *given) if r], gate, cpu)
+        for node, reason in cuda_obstacles(file.proto.graph):
+            branches.notes.add(
+                "warning", f"ONNX Runtime's CUDA provider would leave '{node}' on the CPU, for {reason}."
+            )
+        report = report and gating.conclude(report)
         passed = report is not None and report.passed
+        if passed and protected:
+            branches.notes.add("info", f"The reference '{reference_path(target).name}' was kept, and verified against.")
         kept_as = target if passed else unverified_path(target)
-        if reference and not (protected and passed):
+        # An earlier conversion's reference must not stay beside a model that it is not of.
+        beside = own or (replace(given[0], origin="convert") if given else None)
+        if beside and not (protected and passed):
             staged_reference = folder / "reference.npz"
             with files.writing(target):
-                save_reference(reference, staged_reference)
+                save_reference(beside, staged_reference)
             if data is not None:
                 branches.notes.add("info", "The reference holds your --data. Keep that in mind before you share it.")
         publish(staged, staged_reference, kept_as)
@@ -109,9 +122,34 @@ def convert(
         outputs,
         metadata.layers,
         list(notes),
-        report and replace(report, notes=list(notes)),
+        report and replace(report, notes=list(notes), model=kept_as.name),
     )
+    if conversion.report:
+        gating.write(conversion.report)
     if not passed:
         error_class = DriftError if report and report.status == "drift" else UnverifiedError
         raise error_class(f"{report.failure if report else failure} The model is kept as '{kept_as}'.", conversion)
     return conversion
+
+
+def _judge_all(file: OnnxFile, references: list[Reference], gate: Gate, cpu: IsolatedRuntime) -> Report | None:
+    """The model must match each one. Returns the report of the first that it does not, or of the best evidence."""
+    reports: list[Report] = []
+    for reference in references:
+        # A name that --tolerance gives need not be in every reference, as long as it is in the first.
+        held = {name for probe in reference.probes for name in (*probe.outputs, *probe.layers)}
+        fitted = replace(gate, tolerances={k: v for k, v in gate.tolerances.items() if k in held or not reports})
+        reports.append(judge(file, reference, reference.tolerance.overridden(gate.atol, gate.rtol), fitted, cpu))
+        if reports[-1].status == "drift":
+            return reports[-1]
+    if not reports:
+        return None
+    strength = get_args(Evidence)
+    chosen = min(reversed(reports), key=lambda report: (report.passed, strength.index(report.evidence)))
+    notes = Notes(dict.fromkeys(note for report in reports for note in report.notes))
+    for report in reports:
+        if report is not chosen and report.passed:
+            notes.add(
+                "info", f"The model also agrees with a reference of the level {report.evidence}: {report.headline}."
+            )
+    return replace(chosen, notes=notes)

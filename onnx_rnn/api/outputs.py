@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 
 from onnx_rnn import files
 from onnx_rnn.errors import RefusedError
+from onnx_rnn.options import SourceOptions
 from onnx_rnn.verification.reference import Reference, load_reference, reference_path
 
 _KNOWN_ENDINGS = (
@@ -23,6 +25,12 @@ _KNOWN_ENDINGS = (
     ".tar",
     ".tgz",
 )
+
+
+def read_paths(source: object, options: SourceOptions, *others: object) -> list[Path]:
+    """The files that a command reads, and so must not write."""
+    given = (source, options.weights, options.custom_objects, *others)
+    return [Path(item) for item in given if isinstance(item, str | os.PathLike)]
 
 
 def output_path(source: object, output: Path | None, inputs: list[Path]) -> Path:

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Unpack
 
 from onnx_rnn.api.converter_side import require_tensorflow
+from onnx_rnn.api.gating import Gating
+from onnx_rnn.api.outputs import read_paths
 from onnx_rnn.errors import RefusedError
 from onnx_rnn.options import PathLike, SourceOptions, Tolerance
 from onnx_rnn.verification.data import Data
+from onnx_rnn.verification.isolation import IsolatedRuntime
 from onnx_rnn.verification.judge import judge
-from onnx_rnn.verification.reference import load_reference, reference_path
+from onnx_rnn.verification.reference import Reference, load_reference, reference_path
 from onnx_rnn.verification.report import Report
 from onnx_rnn.verification.runtime import OnnxFile
+from onnx_rnn.verification.settings import GateKeywords, make_gate
 
 
 def verify(
@@ -24,12 +29,28 @@ def verify(
     seed: int = 0,
     atol: float | None = None,
     rtol: float | None = None,
+    **keywords: Unpack[GateKeywords],
 ) -> Report:
     """Compare an ONNX file with a stored reference, by default the one beside it, or with a `source` run now.
 
+    Without `providers`, the CPU must agree and each installed GPU provider is tried.
     Drift is a result and not an error: look at `passed`.
     """
-    file = OnnxFile(Path(model))
+    gate = make_gate(atol, rtol, keywords, tries_installed=True)
+    options = options or SourceOptions()
+    gating = Gating(gate, [Path(model), *read_paths(source, options, reference, data)])
+    with IsolatedRuntime(gate.timeout) as cpu:  # it starts while the files are read
+        file = OnnxFile(Path(model))
+        expected = _expected(file, reference, source, options, data, seed)
+        report = judge(file, expected, expected.tolerance.overridden(gate.atol, gate.rtol), gate, cpu)
+    report = gating.conclude(report)
+    gating.write(report)
+    return report
+
+
+def _expected(
+    file: OnnxFile, reference: PathLike | None, source: object, options: SourceOptions, data: Data | None, seed: int
+) -> Reference:
     if source is not None:
         if reference is not None:
             raise RefusedError("--reference and --source are two ways to say what is right. Give one of them.")
@@ -37,16 +58,14 @@ def verify(
         from onnx_rnn.pipeline.branches import Branches
         from onnx_rnn.pipeline.references import make_reference
 
-        expected = make_reference(Branches(source, options or SourceOptions()), data, seed, Tolerance())
-    else:
-        if data is not None or options not in (None, SourceOptions()):
-            raise RefusedError(
-                "--data and the options for reading a model need --source, which computes the expected outputs."
-            )
-        path = reference_path(file.path) if reference is None else Path(reference)
-        if reference is None and not path.exists():
-            raise RefusedError(
-                f"There is no '{path.name}' beside the model. Give --reference, or the original with --source."
-            )
-        expected = load_reference(path)
-    return judge(file, expected, expected.tolerance.overridden(atol, rtol))
+        return make_reference(Branches(source, options), data, seed, Tolerance())
+    if data is not None or seed or options != SourceOptions():
+        raise RefusedError(
+            "--data, --seed and the options for reading a model need --source, which computes the expected outputs."
+        )
+    path = reference_path(file.path) if reference is None else Path(reference)
+    if reference is None and not path.exists():
+        raise RefusedError(
+            f"There is no '{path.name}' beside the model. Give --reference, or the original with --source."
+        )
+    return load_reference(path)

@@ -13,12 +13,14 @@ from onnx_rnn.cli.summaries import show_conversion
 from onnx_rnn.cli.terminal import Terminal
 from onnx_rnn.errors import VerificationError
 from onnx_rnn.options import SourceOptions
+from onnx_rnn.verification.settings import GateKeywords
 
 
 @flags.command
 def convert(
     terminal: Terminal,
     options: SourceOptions,
+    gate: GateKeywords,
     source: Annotated[Path, typer.Argument(help="A Keras file, SavedModel, checkpoint or frozen graph.")],
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="The ONNX file. By default, SOURCE.onnx here.")
@@ -27,6 +29,9 @@ def convert(
     require_canonical: Annotated[
         bool, typer.Option("--require-canonical", help="Refuse a model that needs a loop.")
     ] = False,
+    reference: Annotated[
+        Path | None, typer.Option(help="A recorded reference, or a folder of samples, that it must match as well.")
+    ] = None,
     data: flags.Data = None,
     seed: flags.Seed = 0,
     atol: flags.Atol = None,
@@ -44,7 +49,9 @@ def convert(
             seed=seed,
             atol=atol,
             rtol=rtol,
+            reference=reference,
             progress=terminal.progress,
+            **gate,
         )
     except VerificationError as error:
         if error.conversion:

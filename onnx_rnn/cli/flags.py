@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import json
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,6 +15,8 @@ import typer
 from onnx_rnn.cli.terminal import Terminal, guarded
 from onnx_rnn.errors import RefusedError
 from onnx_rnn.options import Dimension, SourceOptions
+from onnx_rnn.verification.isolation import DEFAULT_TIMEOUT
+from onnx_rnn.verification.settings import GateKeywords
 
 _SOURCE, _CHECKING = "Reading the source", "Verification"
 
@@ -23,6 +26,65 @@ Data = Annotated[
 Seed = Annotated[int, typer.Option("--seed", help="Seed of the generated probes.", rich_help_panel=_CHECKING)]
 Atol = Annotated[float | None, typer.Option("--atol", help="Absolute tolerance (1e-5).", rich_help_panel=_CHECKING)]
 Rtol = Annotated[float | None, typer.Option("--rtol", help="Relative tolerance (1e-4).", rich_help_panel=_CHECKING)]
+
+
+def _gate_flag(name: str, metavar: str | None, text: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=text, rich_help_panel=_CHECKING, show_default=False)
+
+
+def gate_keywords(
+    providers: Annotated[
+        list[str] | None, _gate_flag("--provider", "cpu,cuda,...", "The providers that must run the model and agree.")
+    ] = None,
+    provider_options: Annotated[
+        list[str] | None, _gate_flag("--provider-option", "cuda:KEY=VALUE", "An option of a provider.")
+    ] = None,
+    allow_fallback: Annotated[
+        bool, _gate_flag("--allow-fallback", None, "Accept a missing provider, or recurrent nodes left on the CPU.")
+    ] = False,
+    timeout: Annotated[
+        float, _gate_flag("--timeout", "SECONDS", "The longest that the runtime may take to load or run (600).")
+    ] = DEFAULT_TIMEOUT,
+    tolerances: Annotated[
+        list[str] | None, _gate_flag("--tolerance", "NAME=ATOL[,RTOL]", "The tolerance of one output or layer.")
+    ] = None,
+    require_gpu_reference: Annotated[
+        bool, _gate_flag("--require-gpu-reference", None, "Exit 3 unless the reference was recorded on a GPU.")
+    ] = False,
+    baseline: Annotated[
+        Path | None, _gate_flag("--baseline", "REPORT.json", "Exit 1 if an error has grown markedly since this run.")
+    ] = None,
+    reports: Annotated[
+        list[Path] | None, _gate_flag("--report", "FILE", "Write a report: .json, .xml (JUnit), .md or .html.")
+    ] = None,
+) -> GateKeywords:
+    options: dict[str, dict[str, object]] = {}
+    for text in provider_options or ():
+        if not (match := re.fullmatch(r"(\w+):([\w.]+)=(.*)", text)):
+            raise RefusedError(f"--provider-option got '{text}'. Write it as cuda:device_id=1.")
+        options.setdefault(match[1], {})[match[2]] = match[3]
+    if providers and not _names(providers):
+        raise RefusedError("--provider is empty. Name one, such as cpu, or leave it out.")
+    return GateKeywords(
+        providers=_names(providers),
+        provider_options=options,
+        allow_fallback=allow_fallback,
+        timeout=timeout,
+        tolerances={name: _limits(name, text) for name, text in _assignments("--tolerance", tolerances)},
+        require_gpu_reference=require_gpu_reference,
+        baseline=baseline,
+        reports=reports or [],
+    )
+
+
+def _limits(name: str, text: str) -> dict[str, float]:
+    try:
+        numbers = [float(word) for word in text.split(",")]
+        return dict(zip(("atol", "rtol")[: len(numbers)], numbers, strict=True))
+    except ValueError:
+        raise RefusedError(
+            f"--tolerance {name}={text} is not one or two numbers. Write it as {name}=1e-4,1e-3."
+        ) from None
 
 
 def _source_flag(name: str, metavar: str | None, text: str) -> Any:
@@ -103,7 +165,8 @@ def _output_flags(
 def command(function: Callable[..., int]) -> Callable[..., None]:
     """Make a function that returns an exit status into a command.
 
-    Its parameter `terminal` gets a Terminal, and `options`, if it has one, the SourceOptions. Their flags are added.
+    Its parameter `terminal` gets a Terminal. If it has them, `options` gets the SourceOptions and `gate` the
+    GateKeywords. Their flags are added.
     """
 
     def parameters(of: Callable[..., Any]) -> dict[str, inspect.Parameter]:
@@ -112,6 +175,7 @@ def command(function: Callable[..., int]) -> Callable[..., None]:
 
     own = parameters(function)
     for_source = parameters(source_options) if own.pop("options", None) else {}
+    for_gate = parameters(gate_keywords) if own.pop("gate", None) else {}
     del own["terminal"]
 
     @functools.wraps(function)
@@ -119,11 +183,13 @@ def command(function: Callable[..., int]) -> Callable[..., None]:
         def work(terminal: Terminal) -> int:
             if for_source:
                 values["options"] = source_options(**{name: values.pop(name) for name in for_source})
+            if for_gate:
+                values["gate"] = gate_keywords(**{name: values.pop(name) for name in for_gate})
             return function(terminal=terminal, **values)
 
         raise typer.Exit(guarded(work, as_json=as_json, verbose=verbose))
 
-    flags = own | for_source | parameters(_output_flags)
+    flags = own | for_gate | for_source | parameters(_output_flags)
     run.__signature__ = inspect.Signature(list(flags.values()))  # type: ignore[attr-defined]
     run.__annotations__ = {name: parameter.annotation for name, parameter in flags.items()}
     return run

@@ -9,20 +9,10 @@ from rich.table import Table
 from onnx_rnn.api.results import Conversion
 from onnx_rnn.cli.terminal import Terminal, plain
 from onnx_rnn.notes import Note
-from onnx_rnn.verification.reference import Evidence
-from onnx_rnn.verification.report import Report
+from onnx_rnn.verification.report import EVIDENCE, VERDICTS, Report
+from onnx_rnn.verification.reports.tables import COLUMNS, worst_rows
 
-_EVIDENCE: dict[Evidence, str] = {
-    "gpu-original": "the unchanged model, run by TensorFlow on a GPU",
-    "cpu-original": "the unchanged model, run by TensorFlow on a CPU",
-    "cpu-rewritten": "the model rewritten to run on today's TensorFlow, on a CPU",
-    "supplied": "the arrays that you supplied",
-}
-_VERDICTS = {
-    "pass": ("Verified", "bold green"),
-    "drift": ("Drift", "bold red"),
-    "unverified": ("Not verified", "bold yellow"),
-}
+_STYLES = {"pass": "bold green", "drift": "bold red", "unverified": "bold yellow"}
 _NOTE_LABELS = {"warning": "Warning", "assumption": "Assumed", "precondition": "Requires", "info": "Note"}
 
 
@@ -60,9 +50,21 @@ def show_notes(terminal: Terminal, notes: Iterable[Note]) -> None:
         terminal.line(plain(label, "yellow" if note.kind == "warning" else "dim"), plain(note.text))
 
 
+def show_comparisons(terminal: Terminal, report: Report) -> None:
+    """Each layer and output on its worst probe."""
+    if rows := worst_rows(report):
+        table = Table(box=None, padding=(0, 2, 0, 0))
+        for title in COLUMNS:
+            table.add_column(title.replace("Probe", "Worst probe"), overflow="fold")
+        for agrees, cells in rows:
+            table.add_row(*(plain(cell, "" if agrees else "red") for cell in cells))
+        terminal.results.print(table)
+
+
 def show_verdict(terminal: Terminal, report: Report) -> None:
-    word, style = _VERDICTS[report.status]
-    passed = sum(result.status == "pass" for result in report.results)
-    detail = f"{passed} of {len(report.results)} probes agree; the largest error of an output is {report.max_error:.1e}"
-    terminal.line(plain(f"{word}:".ljust(9), style), plain(detail))
-    terminal.line(plain("Evidence:", "bold"), plain(f"{report.evidence} ({_EVIDENCE[report.evidence]})"))
+    if [run.name for run in report.providers] != ["cpu"]:
+        for run in report.providers:
+            terminal.line(plain("Provider:", "bold"), plain(f"{run.name} {run.summary}"))
+    terminal.line(plain(f"{VERDICTS[report.status]}:".ljust(9), _STYLES[report.status]), plain(report.headline))
+    device = f", {report.reference_device}" if report.evidence == "gpu-original" and report.reference_device else ""
+    terminal.line(plain("Evidence:", "bold"), plain(f"{report.evidence} ({EVIDENCE[report.evidence]}{device})"))

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import json
-import math
 import os
 import sys
 import traceback
-import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
-from dataclasses import fields, is_dataclass
-from pathlib import PurePath
 from typing import Any, TextIO
 
 from rich.console import Console
 from rich.text import Text
 
 from onnx_rnn.errors import OnnxRnnError, RefusedError, brief
+from onnx_rnn.jsonable import jsonable as jsonable
+from onnx_rnn.verification.reports.tables import printable
 
 JSON_VERSION = 1
 INTERRUPTED = 130
@@ -25,23 +23,7 @@ INTERRUPTED = 130
 
 def plain(text: object, style: str = "") -> Text:
     """Users' text as text: neither markup nor terminal escapes get through."""
-    shown = (ascii(char)[1:-1] if unicodedata.category(char) in ("Cc", "Cs", "Cf") else char for char in str(text))
-    return Text("".join(shown), style)
-
-
-def jsonable(value: Any) -> Any:
-    """Dataclasses with their properties. JSON has no infinity, so that becomes null."""
-    if is_dataclass(value) and not isinstance(value, type):
-        names = [field.name for field in fields(value)]
-        names += getattr(value, "JSON_PROPERTIES", ())
-        return {name: jsonable(getattr(value, name)) for name in names}
-    if isinstance(value, dict):
-        return {key: jsonable(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [jsonable(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return None
-    return str(value) if isinstance(value, PurePath) else value
+    return Text(printable(text), style)
 
 
 class Terminal:

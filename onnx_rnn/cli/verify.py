@@ -9,16 +9,18 @@ import typer
 
 from onnx_rnn.api import verification as api
 from onnx_rnn.cli import flags
-from onnx_rnn.cli.summaries import show_notes, show_verdict
+from onnx_rnn.cli.summaries import show_comparisons, show_notes, show_verdict
 from onnx_rnn.cli.terminal import Terminal
 from onnx_rnn.options import SourceOptions
 from onnx_rnn.verification.report import EXIT_STATUSES
+from onnx_rnn.verification.settings import GateKeywords
 
 
 @flags.command
 def verify(
     terminal: Terminal,
     options: SourceOptions,
+    gate: GateKeywords,
     model: Annotated[Path, typer.Argument(help="The ONNX file.")],
     reference: Annotated[
         Path | None, typer.Option(help="A reference, or a folder of samples. By default, the one beside it.")
@@ -30,7 +32,10 @@ def verify(
     rtol: flags.Rtol = None,
 ) -> int:
     """Check an ONNX file against a reference. Exits 1 on drift."""
-    report = api.verify(model, reference, source=source, options=options, data=data, seed=seed, atol=atol, rtol=rtol)
+    report = api.verify(
+        model, reference, source=source, options=options, data=data, seed=seed, atol=atol, rtol=rtol, **gate
+    )
+    show_comparisons(terminal, report)
     show_notes(terminal, report.notes)
     show_verdict(terminal, report)
     terminal.document(report=report)

@@ -20,6 +20,8 @@ from onnx_rnn.version import __version__
 
 
 def make_reference(branches: Branches, data: Data | None, seed: int, tolerance: Tolerance) -> Reference:
+    if seed < 0:
+        raise RefusedError("--seed must not be negative. The default is 0.")
     original, notes = branches.original, branches.notes
     feeds = [] if data is None else load_data(data, original.specs, original.states)
     with _session(original.graph) as session:

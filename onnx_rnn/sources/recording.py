@@ -16,12 +16,10 @@ from onnx_rnn.graphs.taps import HIDDEN, REAL
 from onnx_rnn.notes import Notes
 from onnx_rnn.verification import probes
 from onnx_rnn.verification.layers import pack
+from onnx_rnn.verification.noise import PERTURBED_RUNS, is_weight, perturbed, with_distance
 from onnx_rnn.verification.probes import Feed, InputSpec, Plan
 from onnx_rnn.verification.reference import Probe
 
-_PERTURBATION = 2.0**-22
-"""Two units in the last place of a float32: the size of the differences between two correct implementations."""
-_PERTURBED_RUNS = 2
 _REFERENCE_BYTES = 48 << 20
 _LARGEST_PROBE = 1 << 26
 
@@ -112,43 +110,19 @@ class Recorder:
         """Add how far each result moves when the weights are off by a rounding error."""
         random = np.random.default_rng([seed, len(recorded)])
         result = list(recorded)
-        for _ in range(_PERTURBED_RUNS):
+        for _ in range(PERTURBED_RUNS):
             weights = {
-                node.output(): _perturbed(node.value, random)
+                node.output(): perturbed(node.value, random)
                 for node in self.graph.with_op("Const")
-                if node.value.dtype.kind == "f" and node.value.size > 1 and not node.controls and np.ptp(node.value) > 0
+                if is_weight(node.value) and not node.controls
             }
             for index, probe in enumerate(result):
                 try:
                     moved = self.run(probe.name, probe.inputs, weights)
                 except Rejected:
                     continue
-                output_noise = _distances(probe.outputs, moved.outputs, probe.output_noise)
-                result[index] = replace(
-                    probe,
-                    output_noise=output_noise,
-                    layer_noise=_distances(probe.layers, moved.layers, probe.layer_noise),
-                )
+                result[index] = with_distance(probe, probe, moved)
         return result
-
-
-def _perturbed(weights: Array, random: np.random.Generator) -> Array:
-    signs = random.integers(0, 2, weights.shape, dtype=np.bool_)
-    factors = np.where(signs, weights.dtype.type(1 + _PERTURBATION), weights.dtype.type(1 - _PERTURBATION))
-    return np.asarray(factors * weights)
-
-
-def _distances(before: dict[str, Array], after: dict[str, Array], at_least: dict[str, float]) -> dict[str, float]:
-    distances = {}
-    for name, array in before.items():
-        with np.errstate(invalid="ignore"):
-            moved = (
-                np.abs(array.astype(np.float64) - after[name]).ravel()
-                if array.shape == after[name].shape
-                else np.zeros(1)
-            )
-        distances[name] = float(moved[np.isfinite(moved)].max(initial=at_least.get(name, 0.0)))
-    return distances
 
 
 def _meaningful(probe: Probe) -> Probe:

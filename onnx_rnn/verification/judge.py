@@ -1,126 +1,124 @@
-"""Decide whether an ONNX file matches a reference, telling amplified rounding from a defect."""
+"""Decide whether an ONNX file matches a reference, on each provider."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from functools import cached_property
+from contextlib import ExitStack
+from dataclasses import replace
 
-from onnx_rnn.array import Array
+import numpy as np
+
 from onnx_rnn.errors import RefusedError
 from onnx_rnn.notes import Notes
 from onnx_rnn.options import Tolerance
-from onnx_rnn.verification.drift import compare
-from onnx_rnn.verification.layers import LayerReader
+from onnx_rnn.verification.isolation import IsolatedRuntime, RuntimeFailure
+from onnx_rnn.verification.masking import MASKED_STEPS, only_padding_drifts
 from onnx_rnn.verification.matching import match_reference
-from onnx_rnn.verification.reference import Probe, Reference
-from onnx_rnn.verification.report import Comparison, ProbeResult, Report
-from onnx_rnn.verification.runtime import OnnxFile, RuntimeFailure, Session
-from onnx_rnn.verification.windows import WINDOW, WindowedModel
-
-NOISE_FACTOR = 32
-"""An error may be rounding if it is within this multiple of how far rounding moved the original itself."""
-_CLEAR_EXCESS = 20
-"""Over a short window, rounding may just miss the tolerance. It does not miss it by this multiple."""
-
-
-def judge(file: OnnxFile, reference: Reference, tolerance: Tolerance) -> Report:
-    notes = Notes(reference.notes)
-    if file.metadata and reference.source_sha256 not in (None, file.metadata.source_sha256):
-        notes.add("warning", "The reference was made from another source than the ONNX file was.")
-    if tolerance != Tolerance():
-        notes.add("info", f"The tolerance is not the default: {tolerance.atol:g} + {tolerance.rtol:g} * abs(expected).")
-    reference = match_reference(file, reference, notes)
-    if not any(output.size for probe in reference.probes for output in probe.outputs.values()):
-        raise RefusedError(
-            "The reference's outputs are all empty, so they prove nothing. Make it again with real inputs."
-        )
-    judge = _Judge(file, reference, tolerance, notes)
-    return Report(reference.evidence, tolerance, [judge.probe(probe) for probe in reference.probes], notes)
+from onnx_rnn.verification.pairing import pair_layers
+from onnx_rnn.verification.providers import Provider, choose_providers, place
+from onnx_rnn.verification.reference import Reference
+from onnx_rnn.verification.report import ProbeResult, ProviderRun, Report
+from onnx_rnn.verification.runtime import OnnxFile
+from onnx_rnn.verification.settings import Gate
+from onnx_rnn.verification.verdicts import NOISE_FACTOR as NOISE_FACTOR
+from onnx_rnn.verification.verdicts import Case, ProviderJudge
+from onnx_rnn.version import __version__
 
 
-class _Judge:
-    def __init__(self, file: OnnxFile, reference: Reference, tolerance: Tolerance, notes: Notes) -> None:
-        self.file, self.reference, self.tolerance, self.notes = file, reference, tolerance, notes
-        self.layers = reference.probes[0].layers
+def judge(
+    file: OnnxFile,
+    reference: Reference,
+    tolerance: Tolerance,
+    gate: Gate | None = None,
+    cpu: IsolatedRuntime | None = None,
+) -> Report:
+    """`cpu` is a runtime that the caller started early, so as not to wait for it."""
+    gate, notes = gate or Gate(), Notes(reference.notes)
+    with ExitStack() as stack:
+        cpu = cpu or stack.enter_context(IsolatedRuntime(gate.timeout))
+        if file.metadata and reference.source_sha256 not in (None, file.metadata.source_sha256):
+            notes.add("warning", "The reference was made from another source than the ONNX file was.")
+        reference = match_reference(file, reference, notes)
+        if not any(np.isfinite(output).any() for probe in reference.probes for output in probe.outputs.values()):
+            raise RefusedError(
+                "The reference's outputs are all empty or NaN, so they prove nothing. Make it again with real inputs."
+            )
+        tolerances = _tolerances(reference, tolerance, gate, notes)
+        version, installed, known = cpu.call("start", "describe")
+        providers = choose_providers(gate, installed, known)
+        file = pair_layers(file, reference, cpu, notes)
+        case = Case(file, reference, lambda name: tolerances.get(name, tolerance), cpu)
+        outcomes = [_run(case, provider, gate, notes) for provider in providers]
+        if gate.allow_fallback and not any(run.ran for run, _ in outcomes) and providers[0].name != "cpu":
+            outcomes += [_run(case, provider, gate, notes) for provider in choose_providers(Gate(), installed, known)]
+    runs, results = [run for run, _ in outcomes], [result for _, own in outcomes for result in own]
+    if only_padding_drifts(file, reference, results):
+        notes.add("info", f"Only probes with padding drift. {MASKED_STEPS}")
+    return Report(
+        reference.evidence,
+        tolerance,
+        results,
+        notes,
+        runs,
+        tolerances,
+        _unmet(runs, gate, notes),
+        model=file.path.name,
+        reference_device=reference.device,
+        reference_versions=reference.versions,
+        versions={"onnx-rnn": __version__, "onnxruntime": version},
+    )
 
-    @cached_property
-    def session(self) -> Session:
-        return Session(self.file)
 
-    @cached_property
-    def layer_reader(self) -> LayerReader:
-        return LayerReader(self.file, self.layers)
+def _tolerances(reference: Reference, tolerance: Tolerance, gate: Gate, notes: Notes) -> dict[str, Tolerance]:
+    """Those of single outputs and layers. Every departure from the default is noted."""
+    names = list(dict.fromkeys(name for probe in reference.probes for name in (*probe.outputs, *probe.layers)))
+    if unknown := [name for name in gate.tolerances if name not in names]:
+        raise RefusedError(f"--tolerance names '{unknown[0]}'. The outputs and layers are: {', '.join(names)}.")
+    limits = gate.named_limits(reference.tolerances)
+    own = {name: replace(tolerance, **limits[name]) for name in names if name in limits}
+    for whose, used in {"": tolerance, **{f" of '{name}'": used for name, used in own.items()}}.items():
+        if used != Tolerance() or whose:
+            notes.add(
+                "info", f"The tolerance{whose} is not the default: {used.atol:g} + {used.rtol:g} * abs(expected)."
+            )
+    if gate.uses_project:
+        notes.add("info", "Tolerances were read from [tool.onnx-rnn] of pyproject.toml.")
+    return own
 
-    @cached_property
-    def windowed_model(self) -> WindowedModel:
-        return WindowedModel(self.file, self.layers)
 
-    def compare_all(self, probe: Probe, outputs: Mapping[str, Array], layers: Mapping[str, Array]) -> list[Comparison]:
-        """Layers come first, in the order of the graph, so that the first failure is the nearest to its cause."""
-        comparisons = [
-            compare(name, "layer", layers[name], probe.layers[name], self.tolerance)
-            for name in self.file.layer_nodes()
-            if name in layers and name in probe.layers
-        ]
-        for name, expected in probe.outputs.items():
-            is_typed = self.reference.evidence != "supplied"
-            dtype = self.reference.output_dtypes.get(name, str(expected.dtype)) if is_typed else None
-            comparisons.append(compare(name, "output", outputs[name], expected, self.tolerance, dtype))
-        return comparisons
-
-    def probe(self, probe: Probe) -> ProbeResult:
+def _run(case: Case, provider: Provider, gate: Gate, notes: Notes) -> tuple[ProviderRun, list[ProbeResult]]:
+    not_run = ProviderRun(provider.name, provider.is_requested, False, options=provider.options)
+    if provider.full_name is None:
+        return replace(not_run, reason=provider.how_to_install), []
+    with ExitStack() as stack:
+        is_plain_cpu = provider.name == "cpu" and not provider.options
+        runtime = case.cpu if is_plain_cpu else stack.enter_context(IsolatedRuntime(gate.timeout))
         try:
-            comparisons = self.compare_all(probe, self.session.run(probe.inputs), self.layer_reader.read(probe.inputs))
-            failed = [comparison for comparison in comparisons if not comparison.agrees]
-            if not failed:
-                return ProbeResult(probe.name, "pass", comparisons)
-            if not all(_may_be_rounding(probe, comparison) for comparison in failed):
-                culprit = next((c for c in failed if not _may_be_rounding(probe, c)), failed[0])
-                return ProbeResult(probe.name, "drift", comparisons, explanation=f"{_describe(culprit)}.")
-            return self.over_windows(probe, comparisons)
+            is_software = runtime.call(f"start {provider.name}", "use", provider.full_name, provider.options)
+            own = ProviderJudge(case, provider.name, runtime)
+            placements, fallback = place(provider.name, own.session.placements())
         except RuntimeFailure as failure:
-            return ProbeResult(probe.name, "unverified", [], explanation=str(failure))
-
-    def over_windows(self, probe: Probe, comparisons: list[Comparison]) -> ProbeResult:
-        windowed = self.compare_all(probe, *self.windowed_model.run(probe.inputs, probe.layers))
-        failed = [comparison for comparison in windowed if not comparison.agrees]
-        if not failed:
-            worst = max(comparison.max_error for comparison in comparisons)
-            self.notes.add(
-                "info",
-                f"On the probe '{probe.name}' the model amplifies rounding, to {worst:.1e}, and the original moves as "
-                "much "
-                "when its weights are rounded differently. "
-                f"It was judged over windows of {WINDOW} steps, at the same tolerance.",
-            )
-            return ProbeResult(probe.name, "pass", comparisons, windowed)
-        if clear := [c for c in failed if c.kind == "layer" and c.excess > _CLEAR_EXCESS]:
-            return ProbeResult(
-                probe.name, "drift", comparisons, windowed, f"{_describe(clear[0])}, even over {WINDOW} steps."
-            )
-        if all(comparison.agrees for comparison in comparisons if comparison.kind == "output"):
-            self.notes.add(
-                "info",
-                f"On the probe '{probe.name}' the outputs agree, and {_describe(failed[0])}, "
-                "which is no more than rounding moves it in the original.",
-            )
-            return ProbeResult(probe.name, "pass", comparisons)
-        explanation = (
-            f"{_describe(failed[0])}. Rounding moves the original as much, so this may be no defect, but that cannot "
-            "be "
-            "shown. If such errors are acceptable, say so with --atol."
-        )
-        return ProbeResult(probe.name, "unverified", comparisons, windowed, explanation)
+            if provider.is_requested:
+                case.file.refuse_if_invalid()
+            return replace(not_run, reason=str(failure)), []
+        results = [own.judge(probe) for probe in case.reference.probes]
+    statuses = {result.status for result in results}
+    could_not_run = not any(result.comparisons for result in results) and provider.name != "cpu"
+    if could_not_run or (not provider.is_requested and "unverified" in statuses and "drift" not in statuses):
+        return replace(not_run, reason=next(r.explanation for r in results if r.status == "unverified")), []
+    for note in own.notes:
+        notes.add(note.kind, note.text)
+    return replace(not_run, ran=True, is_software=is_software, placements=placements, fallback=fallback), results
 
 
-def _may_be_rounding(probe: Probe, comparison: Comparison) -> bool:
-    noise = probe.layer_noise.get(comparison.name, 0.0)
-    if comparison.kind == "output":  # a few perturbed runs may happen to miss an output that a layer's noise reaches
-        noise = max([probe.output_noise.get(comparison.name, 0.0), *probe.layer_noise.values()])
-    return comparison.mismatch is None and comparison.max_error <= NOISE_FACTOR * noise
-
-
-def _describe(comparison: Comparison) -> str:
-    problem = comparison.mismatch or f"is off by {comparison.max_error:.2g}"
-    since = "" if comparison.first_step is None else f", from step {comparison.first_step} on"
-    return f"the {comparison.kind} '{comparison.name}' {problem}{since}"
+def _unmet(runs: list[ProviderRun], gate: Gate, notes: Notes) -> list[str]:
+    unmet = []
+    for run in runs:
+        if run.is_requested and (run.fallback or not run.ran):
+            problem = f"With {run.name}, {run.fallback}." if run.ran else f"{run.name} did not run: {run.reason}"
+            if run.name == "cpu":
+                unmet.append(problem)
+            elif gate.allow_fallback:
+                notes.add("warning", f"{problem.rstrip('.')}. --allow-fallback accepts that.")
+            else:
+                unmet.append(f"{problem.rstrip('.')}. To accept that, give --allow-fallback.")
+    return unmet

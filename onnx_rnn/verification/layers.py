@@ -9,7 +9,8 @@ import numpy as np
 import onnx
 
 from onnx_rnn.array import Array
-from onnx_rnn.verification.runtime import OnnxFile, Session, is_reverse, optional
+from onnx_rnn.verification.isolation import Runtime
+from onnx_rnn.verification.runtime import RECURRENT_OPS, OnnxFile, Session, is_reverse, optional
 
 
 def reorder(sequence: Array, lengths: Array, reverse: bool) -> Array:
@@ -34,21 +35,37 @@ def expose(model: Any, names: Iterable[str]) -> None:
 
 
 class LayerReader:
-    def __init__(self, file: OnnxFile, names: Iterable[str]) -> None:
-        model, found = file.edited(), file.layer_nodes()
-        nodes = {node.name: node for node in model.graph.node}
-        self._layers = {name: (nodes[found[name][0].name], found[name][1]) for name in names if name in found}
-        for node, _ in self._layers.values():
-            node.output[0] = node.output[0] or f"{node.name}/sequence"
-            expose(model, [node.output[0], optional(node.input, 4)])
-        self._session = Session(file, model) if self._layers else None
+    def __init__(self, file: OnnxFile, names: Iterable[str], runtime: Runtime | None = None, model: Any = None) -> None:
+        """`model` is an edited copy of the file's, to run in its place."""
+        found = file.layer_nodes()
+        names = [name for name in names if name in found]
+        self._outputs = [output.name for output in file.proto.graph.output]
+        self._layers: dict[str, tuple[Any, int]] = {}
+        self._session: Session | None = None
+        if names or model is not None:
+            model = file.edited() if model is None else model
+            nodes = {node.name: node for node in model.graph.node if node.op_type in RECURRENT_OPS}
+            self._layers = {name: (nodes[found[name][0].name], found[name][1]) for name in names}
+            for node, _ in self._layers.values():
+                node.output[:1] = [optional(node.output, 0) or f"{node.name}/sequence"]
+                expose(model, [node.output[0], optional(node.input, 4)])
+            self._session = Session(file, model, runtime)
 
     def read(self, feed: Mapping[str, Array]) -> dict[str, Array]:
-        """The outputs in the form in which a reference holds them."""
+        """The layers' outputs, in the form in which a reference holds them."""
+        return self.run(feed)[1]
+
+    def run(self, feed: Mapping[str, Array]) -> tuple[dict[str, Array], dict[str, Array]]:
+        """The model's outputs and the layers'."""
         values = self._session.run(feed) if self._session else {}
         layers = {}
         for name, (node, direction) in self._layers.items():
             sequence = values[node.output[0]][:, direction]
             lengths = values.get(optional(node.input, 4), np.full(sequence.shape[1], len(sequence)))
             layers[name] = reorder(sequence, lengths, is_reverse(node, direction))
-        return layers
+        return {name: values[name] for name in self._outputs if name in values}, layers
+
+
+def padded(sequence: Array, steps: int) -> Array:
+    """A loop that stops at the longest row's end leaves out steps that the ONNX node gives as zeros."""
+    return np.pad(sequence, [(0, steps - len(sequence)), (0, 0), (0, 0)]) if steps > len(sequence) else sequence

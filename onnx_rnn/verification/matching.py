@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +14,8 @@ from onnx_rnn.errors import RefusedError
 from onnx_rnn.notes import Notes
 from onnx_rnn.verification.reference import Probe, Reference
 from onnx_rnn.verification.runtime import OnnxFile
+
+_LARGEST_STATE = 1 << 30
 
 
 def match_reference(file: OnnxFile, reference: Reference, notes: Notes) -> Reference:
@@ -33,8 +36,14 @@ def match_reference(file: OnnxFile, reference: Reference, notes: Notes) -> Refer
             raise RefusedError(
                 f"The reference has no values for the input '{missing[0]}'. Check that it is of this model."
             )
-        batch = len(np.atleast_1d(next(iter(feed.values()))))
-        feed |= {name: _zeros(inputs[name], batch) for name in states - set(feed)}
+        sizes = {
+            dimension.dim_param: size
+            for name, array in reversed(feed.items())
+            for dimension, size in zip(inputs[name].type.tensor_type.shape.dim, array.shape, strict=False)
+            if dimension.dim_param
+        }
+        batch = sizes.get("batch") or len(np.atleast_1d(next(iter(feed.values()), 0)))
+        feed |= {name: _zeros(inputs[name], sizes, batch) for name in states - set(feed)}
         own = [name for name in outputs if name in probe.outputs or f"{name.removesuffix('_out')}_in" not in states]
         names = _pair("output", probe.outputs, own, notes)
         if unchecked := [name for name in own if name not in names.values()]:
@@ -43,7 +52,7 @@ def match_reference(file: OnnxFile, reference: Reference, notes: Notes) -> Refer
             probe,
             inputs=feed,
             outputs={ours: probe.outputs[theirs] for theirs, ours in names.items()},
-            output_noise={ours: probe.output_noise.get(theirs, 0.0) for theirs, ours in names.items()},
+            output_noise={names[name]: noise for name, noise in probe.output_noise.items() if name in names},
         )
 
     return replace(reference, probes=[matched(probe) for probe in reference.probes])
@@ -51,7 +60,7 @@ def match_reference(file: OnnxFile, reference: Reference, notes: Notes) -> Refer
 
 def _pair(kind: str, theirs: dict[str, Array], ours: list[str], notes: Notes) -> dict[str, str]:
     plain = {name.removesuffix(":0"): name for name in ours} | {name: name for name in ours}
-    if all(name in plain for name in theirs):
+    if all(name in plain for name in theirs) and len({plain[name] for name in theirs}) == len(theirs):
         return {name: plain[name] for name in theirs}
     if len(theirs) != len(ours) or any(name in plain for name in theirs):
         raise RefusedError(
@@ -64,7 +73,12 @@ def _pair(kind: str, theirs: dict[str, Array], ours: list[str], notes: Notes) ->
 
 
 def _dtype(value: Any) -> np.dtype[Any]:
-    return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type))
+    try:
+        return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type))
+    except KeyError:
+        raise RefusedError(
+            f"The model's input '{value.name}' is not a tensor of a known type. Convert the source again."
+        ) from None
 
 
 def _as_input(value: Any, array: Array) -> Array:
@@ -80,5 +94,8 @@ def _as_input(value: Any, array: Array) -> Array:
     return cast
 
 
-def _zeros(value: Any, batch: int) -> Array:
-    return np.zeros([dimension.dim_value or batch for dimension in value.type.tensor_type.shape.dim], _dtype(value))
+def _zeros(value: Any, sizes: dict[str, int], batch: int) -> Array:
+    shape = [size.dim_value or sizes.get(size.dim_param, batch) for size in value.type.tensor_type.shape.dim]
+    if min(shape, default=1) < 0 or math.prod(shape) > _LARGEST_STATE:
+        raise RefusedError(f"The model's input '{value.name}' has the shape {shape}. Convert the source again.")
+    return np.zeros(shape, _dtype(value))

@@ -50,6 +50,11 @@ def read_metadata(model: Any) -> Metadata | None:
         fields = json.loads(text)
         if (version := fields.pop("version")) > FORMAT_VERSION:
             raise RefusedError(f"The model's metadata is of format version {version}. Upgrade onnx-rnn to read it.")
-        return Metadata(**fields | {"layers": [Layer(**layer) for layer in fields["layers"]]})
+        metadata = Metadata(**fields | {"layers": [Layer(**layer) for layer in fields["layers"]]})
+        for layer in metadata.layers:
+            texts = (layer.name, layer.node, layer.op_type, layer.description)
+            if not all(isinstance(text, str) for text in texts) or repr(layer.direction) not in ("0", "1"):
+                raise ValueError("a layer's entry has a field of the wrong type")
+        return metadata
     except (KeyError, TypeError, ValueError, AttributeError, RecursionError) as error:
         raise RefusedError(f"The model's metadata is damaged ({brief(error)}). Convert the source again.") from error

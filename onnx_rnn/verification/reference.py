@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import zipfile
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -48,6 +49,8 @@ class Reference:
     output_dtypes: dict[str, str] = field(default_factory=dict)
     """The type of each output that is stored more precisely than the model gives it."""
     notes: list[Note] = field(default_factory=list)
+    tolerances: dict[str, dict[str, float]] = field(default_factory=dict)
+    """For single outputs or layers, an `atol` or `rtol` that replaces that of `tolerance`."""
 
 
 def reference_path(model: Path) -> Path:
@@ -75,6 +78,7 @@ def save_reference(reference: Reference, path: Path) -> None:
     }
     manifest |= {
         "tolerance": asdict(reference.tolerance),
+        "tolerances": reference.tolerances,
         "notes": [asdict(n) for n in reference.notes],
         "probes": probes,
     }
@@ -87,7 +91,7 @@ def save_reference(reference: Reference, path: Path) -> None:
 def load_reference(path: Path) -> Reference:
     """A file of ours, an .npz of `in/NAME` and `out/NAME`, or a folder of those."""
     if path.is_dir():
-        files = sorted(path.glob("*.npz"))
+        files = sorted(file for file in path.iterdir() if file.suffix.lower() == ".npz" and file.name[0] != ".")
         if not files:
             raise RefusedError(f"There is no .npz file in '{path}'. Give a reference, or a folder of samples.")
         return Reference([_supplied_probe(file, read_arrays(file)) for file in files], "supplied", "user")
@@ -96,7 +100,7 @@ def load_reference(path: Path) -> Reference:
         return Reference([_supplied_probe(path, arrays)], "supplied", "user")
     try:
         return _from_manifest(json.loads(arrays["manifest"].tobytes()), arrays, path)
-    except (KeyError, TypeError, ValueError, AttributeError, RecursionError) as error:
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
         raise RefusedError(
             f"The reference '{path}' is damaged ({type(error).__name__}: {brief(error)}). Make it again."
         ) from error
@@ -121,10 +125,34 @@ def _from_manifest(manifest: dict[str, Any], arrays: dict[str, Array], path: Pat
         )
     if not probes or not all(probe.outputs for probe in probes):
         raise ValueError("it holds no outputs")
-    notes = [Note(**note) for note in manifest["notes"]]
-    return Reference(
-        probes, tolerance=Tolerance(**manifest["tolerance"]), notes=notes, **{k: manifest[k] for k in _PLAIN_FIELDS}
+    for probe in probes:
+        _check_arrays(probe, path)
+    reference = Reference(
+        probes,
+        tolerance=Tolerance(**manifest["tolerance"]),
+        notes=[Note(**note) for note in manifest["notes"]],
+        tolerances=manifest.get("tolerances", {}),
+        **{name: manifest[name] for name in _PLAIN_FIELDS},
     )
+    for limits in reference.tolerances.values():
+        Tolerance(**limits)
+    texts = [reference.source_sha256 or "", reference.device or "", *reference.versions.values()]
+    texts += [*reference.output_dtypes.values(), *(text for n in reference.notes for text in (n.kind, n.text))]
+    if reference.origin not in get_args(Origin) or not all(isinstance(text, str) for text in texts):
+        raise ValueError("its manifest has a field of the wrong type")
+    for dtype in reference.output_dtypes.values():
+        np.dtype(dtype)
+    return reference
+
+
+def _check_arrays(probe: Probe, path: Path) -> None:
+    arrays = [item for group in _GROUPS for item in getattr(probe, group).items()]
+    problems = [f"'{name}' is not an array of real numbers" for name, array in arrays if array.dtype.kind not in "biuf"]
+    problems += [f"'{name}' is not a sequence" for name, a in probe.layers.items() if a.ndim != 3 or not a.size]
+    if not all(0 <= noise < math.inf for noise in (*probe.output_noise.values(), *probe.layer_noise.values())):
+        problems.append("a figure for noise is negative or not finite")
+    if problems:
+        raise RefusedError(f"In the reference '{path}', {problems[0]}. Make it again.")
 
 
 def _supplied_probe(path: Path, arrays: dict[str, Array]) -> Probe:
@@ -140,4 +168,6 @@ def _supplied_probe(path: Path, arrays: dict[str, Array]) -> Probe:
         raise RefusedError(
             f"'{path}' is not a reference. It needs arrays named in/NAME and out/NAME, for each input and output."
         )
-    return Probe(path.stem, inputs, outputs, is_user_data=True)
+    probe = Probe(path.stem, inputs, outputs, is_user_data=True)
+    _check_arrays(probe, path)
+    return probe

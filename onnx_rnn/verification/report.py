@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -9,8 +10,17 @@ from onnx_rnn.notes import Note
 from onnx_rnn.options import Tolerance
 from onnx_rnn.verification.reference import Evidence
 
+FORMAT_VERSION = 1
+
 Status = Literal["pass", "drift", "unverified"]
 EXIT_STATUSES: dict[Status, int] = {"pass": 0, "drift": 1, "unverified": 3}
+VERDICTS: dict[Status, str] = {"pass": "Verified", "drift": "Drift", "unverified": "Not verified"}
+EVIDENCE: dict[Evidence, str] = {
+    "gpu-original": "the unchanged model, run by TensorFlow on a GPU",
+    "cpu-original": "the unchanged model, run by TensorFlow on a CPU",
+    "cpu-rewritten": "the model rewritten to run on today's TensorFlow, on a CPU",
+    "supplied": "the arrays that you supplied",
+}
 
 
 @dataclass(frozen=True)
@@ -26,10 +36,60 @@ class Comparison:
     """A difference of shape, type or finiteness, which no tolerance covers."""
     first_step: int | None = None
     """For a layer, the first step that is out of tolerance, counted in the order of running."""
+    max_relative_error: float | None = None
+    cosine: float | None = None
+    top1_agreement: float | None = None
+    """For an output with classes along its last axis, the share of positions at which the largest is the same."""
+    step_errors: list[float] = field(default_factory=list)
+    """For a layer, the largest error in each run of `step_stride` steps."""
+    step_stride: int = 1
+
+    JSON_PROPERTIES = ("agrees",)
 
     @property
     def agrees(self) -> bool:
         return self.mismatch is None and self.excess <= 1
+
+
+@dataclass(frozen=True)
+class Exact:
+    """How far each side is from the float64 evaluation of the node in which the drift starts."""
+
+    provider_error: float
+    reference_error: float
+
+
+@dataclass(frozen=True)
+class Placement:
+    node: str
+    op_type: str
+    provider: str
+
+
+@dataclass(frozen=True)
+class ProviderRun:
+    name: str
+    is_requested: bool
+    ran: bool
+    reason: str | None = None
+    """Why it did not run."""
+    is_software: bool = False
+    options: dict[str, str] = field(default_factory=dict)
+    placements: list[Placement] = field(default_factory=list)
+    """Where each recurrent node or loop really ran."""
+    fallback: str | None = None
+    """What it left to the CPU that it was meant to run."""
+
+    @property
+    def summary(self) -> str:
+        if not self.ran:
+            return f"not run: {self.reason}"
+        places: dict[str, list[str]] = {}
+        for placement in self.placements:
+            places.setdefault(placement.provider, []).append(placement.node)
+        parts = [f"{', '.join(nodes)} on {provider}" for provider, nodes in places.items()] or [self.fallback or ""]
+        adapter = " on a software adapter, not a GPU" if self.is_software else ""
+        return f"ran{adapter}{': ' if parts[0] else ''}{'; '.join(parts)}"
 
 
 @dataclass(frozen=True)
@@ -40,6 +100,10 @@ class ProbeResult:
     windowed: list[Comparison] = field(default_factory=list)
     """Where the original amplifies rounding on this probe: the comparisons over short windows, which decide."""
     explanation: str | None = None
+    provider: str = "cpu"
+    culprit: Comparison | None = None
+    """Where the drift starts."""
+    exact: Exact | None = None
 
     @property
     def deciding(self) -> list[Comparison]:
@@ -52,13 +116,26 @@ class Report:
     tolerance: Tolerance
     results: list[ProbeResult]
     notes: list[Note]
+    providers: list[ProviderRun] = field(default_factory=list)
+    tolerances: dict[str, Tolerance] = field(default_factory=dict)
+    """Those of the outputs and layers that have one of their own."""
+    unmet: list[str] = field(default_factory=list)
+    """What was asked for and could not be had, such as a provider or a GPU's evidence."""
+    regressions: list[str] = field(default_factory=list)
+    """Errors that have grown markedly since the baseline."""
+    model: str = ""
+    reference_device: str | None = None
+    reference_versions: dict[str, str] = field(default_factory=dict)
+    versions: dict[str, str] = field(default_factory=dict)
 
-    JSON_PROPERTIES = ("status", "max_error", "failure")
+    JSON_PROPERTIES = ("status", "max_error", "failure", "layer")
 
     @property
     def status(self) -> Status:
         statuses = {result.status for result in self.results}
-        return "drift" if "drift" in statuses else "pass" if statuses == {"pass"} else "unverified"
+        if "drift" in statuses or self.regressions:
+            return "drift"
+        return "pass" if statuses == {"pass"} and not self.unmet else "unverified"
 
     @property
     def passed(self) -> bool:
@@ -70,7 +147,36 @@ class Report:
         return max((c.max_error for result in self.results for c in result.deciding if c.kind == "output"), default=0.0)
 
     @property
+    def decisive(self) -> ProbeResult | None:
+        """Of the results that set the status, the one whose trouble starts earliest in the model."""
+
+        def depth(result: ProbeResult) -> float:
+            names = [(c.kind, c.name) for c in result.comparisons]
+            return names.index((result.culprit.kind, result.culprit.name)) if result.culprit else math.inf
+
+        return min((r for r in self.results if r.status == self.status != "pass"), key=depth, default=None)
+
+    @property
+    def layer(self) -> str | None:
+        """The first layer that parts from the reference, if one does."""
+        culprit = self.decisive and self.decisive.culprit
+        return culprit.name if culprit and culprit.kind == "layer" else None
+
+    @property
     def failure(self) -> str | None:
         """What went wrong first, if anything did."""
-        failed = (result for result in self.results if result.status == self.status != "pass")
-        return next((f"On the probe '{result.probe}', {result.explanation}" for result in failed), None)
+        if result := self.decisive:
+            provider = "" if result.provider == "cpu" else f" with {result.provider}"
+            return f"On the probe '{result.probe}'{provider}, {result.explanation}"
+        return next(iter([*self.regressions, *self.unmet]), None)
+
+    @property
+    def headline(self) -> str:
+        passed = sum(result.status == "pass" for result in self.results)
+        if not any(result.comparisons for result in self.results):
+            return "nothing was compared"
+        providers = dict.fromkeys(result.provider for result in self.results)
+        counted = "probes" if len(providers) == 1 else f"runs of a probe on {' or '.join(providers)}"
+        return (
+            f"{passed} of {len(self.results)} {counted} agree; the largest error of an output is {self.max_error:.1e}"
+        )

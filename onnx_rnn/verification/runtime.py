@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
+import itertools
+import weakref
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 from google.protobuf.message import DecodeError
 
 from onnx_rnn.array import Array
-from onnx_rnn.errors import RefusedError, UnverifiedError, brief
+from onnx_rnn.errors import RefusedError, brief
+from onnx_rnn.verification.isolation import Runtime
+from onnx_rnn.verification.isolation import RuntimeFailure as RuntimeFailure
 from onnx_rnn.verification.metadata import read_metadata
+from onnx_rnn.verification.vetting import vet_model
 
 RECURRENT_OPS = ("LSTM", "GRU", "RNN")
-
-
-class RuntimeFailure(UnverifiedError):
-    """ONNX Runtime would not load the model, or not run it on a probe."""
+_SESSION_NUMBERS = itertools.count()
 
 
 class OnnxFile:
@@ -35,13 +36,31 @@ class OnnxFile:
             raise RefusedError(f"'{path}' is not an ONNX model, or is truncated. Convert the source again.") from error
         if not self.proto.graph.output:
             raise RefusedError(f"'{path}' is empty or not an ONNX model. Give the file that `onnx-rnn convert` wrote.")
+        vet_model(self.proto, path)
         self.metadata = read_metadata(self.proto)
+        self.paired: dict[str, tuple[str, int]] = {}
+        """Layers that the metadata does not place, with the node and direction that were found for them."""
+
+    def refuse_if_invalid(self) -> None:
+        """For a model that would not load. The checker is too strict to ask it about one that does."""
+        try:
+            onnx.checker.check_model(self.path, full_check=True)
+        except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
+            raise RefusedError(
+                f"'{self.path}' is damaged or not valid ONNX: {brief(error)} Convert the source again."
+            ) from error
 
     def layer_nodes(self) -> dict[str, tuple[Any, int]]:
         """For each source layer that is a recurrent node of the main graph: that node, and which direction of it."""
         nodes = {node.name: node for node in self.proto.graph.node if node.op_type in RECURRENT_OPS}
         layers = self.metadata.layers if self.metadata else []
-        return {layer.name: (nodes[layer.node], layer.direction) for layer in layers if layer.node in nodes}
+        places = {layer.name: (layer.node, layer.direction) for layer in layers} | self.paired
+        return {
+            name: (node, direction)
+            for node in nodes.values()
+            for name, (node_name, direction) in places.items()
+            if node_name == node.name and direction < directions(node)
+        }
 
     def edited(self) -> Any:
         copy = onnx.ModelProto()
@@ -53,6 +72,10 @@ def attribute(node: Any, name: str, default: Any = None) -> Any:
     return next((onnx.helper.get_attribute_value(item) for item in node.attribute if item.name == name), default)
 
 
+def directions(node: Any) -> int:
+    return 2 if attribute(node, "direction") == b"bidirectional" else 1
+
+
 def is_reverse(node: Any, direction: int) -> bool:
     return direction == 1 or bool(attribute(node, "direction") == b"reverse")
 
@@ -62,26 +85,29 @@ def optional(names: Sequence[str], position: int) -> str:
 
 
 class Session:
-    """Runs the file itself or, for a look inside, an edited copy of it."""
+    """Runs the file itself or, for a look inside, an edited copy of it. By default, in this process on the CPU."""
 
-    def __init__(self, file: OnnxFile, edited: Any = None) -> None:
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 4
-        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(file.path.parent))
+    def __init__(self, file: OnnxFile, edited: Any = None, runtime: Runtime | None = None) -> None:
+        self._runtime, self._number = runtime or Runtime(), next(_SESSION_NUMBERS)
         model = str(file.path) if edited is None else edited.SerializeToString()
-        try:
-            self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-        except Exception as error:  # its error classes share no base
-            raise RuntimeFailure(f"ONNX Runtime cannot load the model: {brief(error)}") from error
-        self._session.disable_fallback()
+        self._inputs = self._runtime.call("load the model", "open", self._number, model, str(file.path.parent))
+        weakref.finalize(self, self._runtime.released.append, self._number)
 
     def inputs(self) -> list[Any]:
-        return list(self._session.get_inputs())
+        """Each has a `name`, a `shape` and a `type`."""
+        return list(self._inputs)
+
+    def placements(self) -> list[tuple[str, str, str]] | None:
+        """Each node's name, op and provider, if ONNX Runtime tells."""
+        found: list[tuple[str, str, str]] | None = self._runtime.call("list its nodes", "placements", self._number)
+        return found
 
     def run(self, feed: Mapping[str, Array], outputs: Sequence[str] | None = None) -> dict[str, Array]:
-        names = [output.name for output in self._session.get_outputs()] if outputs is None else list(outputs)
-        try:
-            results = self._session.run(names, {item.name: feed[item.name] for item in self.inputs()})
-        except Exception as error:
-            raise RuntimeFailure(f"ONNX Runtime cannot run the model: {brief(error)}") from error
-        return {name: np.asarray(result) for name, result in zip(names, results, strict=True)}
+        given = {item.name: feed[item.name] for item in self._inputs if item.name in feed}
+        results = self._runtime.call("run the model", "run", self._number, given, outputs)
+        return {name: _as_array(result) for name, result in results.items()}
+
+
+def _as_array(result: Any) -> Array:
+    """A sequence or a map becomes one object, which agrees with nothing."""
+    return result if isinstance(result, np.ndarray) else np.asarray(None)

@@ -7,15 +7,16 @@ and no part inherits another's rounding.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 import onnx
 
 from onnx_rnn.array import Array
+from onnx_rnn.verification.isolation import Runtime
 from onnx_rnn.verification.layers import expose, reorder
-from onnx_rnn.verification.runtime import RECURRENT_OPS, OnnxFile, Session, attribute, is_reverse, optional
+from onnx_rnn.verification.runtime import RECURRENT_OPS, OnnxFile, Session, directions, is_reverse, optional
 
 WINDOW = 4
 _FLOAT, _INT = onnx.TensorProto.FLOAT, onnx.TensorProto.INT32
@@ -23,9 +24,9 @@ _X, _LENGTHS, _H, _C = 0, 4, 5, 6
 
 
 class WindowedModel:
-    def __init__(self, file: OnnxFile, layers: Mapping[str, Array]) -> None:
+    def __init__(self, file: OnnxFile, layers: Collection[str], runtime: Runtime | None = None) -> None:
         """Only nodes for which `layers` has every direction are restarted; others run as they are."""
-        self._file = file
+        self._file, self._runtime = file, runtime
         names: dict[str, dict[int, str]] = {}
         for name, (node, direction) in file.layer_nodes().items():
             if name in layers:
@@ -33,7 +34,7 @@ class WindowedModel:
         self._nodes = [
             (node, [name for _, name in sorted(names[node.name].items())])
             for node in file.proto.graph.node
-            if node.op_type in RECURRENT_OPS and len(names.get(node.name, ())) == _directions(node)
+            if node.op_type in RECURRENT_OPS and len(names.get(node.name, ())) == directions(node)
         ]
         rest = file.edited()
         for node, _ in self._nodes:
@@ -42,7 +43,10 @@ class WindowedModel:
                 onnx.helper.make_tensor_value_info(name, _FLOAT, None) for name in node.output if name
             )
             expose(rest, node.input)
-        self._rest = Session(file, rest)
+        self._rest = Session(file, rest, runtime)
+        recurrent = sum(node.op_type in (*RECURRENT_OPS, "Loop", "Scan") for node in file.proto.graph.node)
+        self.restarts_any = bool(self._nodes)
+        self.restarts_all = 0 < len(self._nodes) == recurrent
 
     def run(self, feed: Mapping[str, Array], layers: Mapping[str, Array]) -> tuple[dict[str, Array], dict[str, Array]]:
         """The outputs and the layers' outputs."""
@@ -73,7 +77,7 @@ class WindowedModel:
         h, c = (
             np.zeros((batch, size), np.float32) if state is None else state[direction] for state in inputs[_H : _C + 1]
         )
-        session = Session(self._file, _forward_model(self._file.proto, node, direction, inputs))
+        session = Session(self._file, _forward_model(self._file.proto, node, direction, inputs), self._runtime)
         windows = []
         for start in range(0, steps, WINDOW):
             left = np.clip(lengths - start, 0, WINDOW).astype(np.int32)
@@ -87,20 +91,16 @@ class WindowedModel:
         return np.concatenate(windows), [reorder(expected, lengths, reverse), *finals]
 
 
-def _directions(node: Any) -> int:
-    return 2 if attribute(node, "direction") == b"bidirectional" else 1
-
-
 def _forward_model(model: Any, node: Any, direction: int, inputs: list[Any]) -> Any:
     """One direction of the node, running forwards from a given state."""
     attributes = {
         item.name: onnx.helper.get_attribute_value(item) for item in node.attribute if item.name != "direction"
     }
-    if _directions(node) == 2 and "activations" in attributes:
+    if directions(node) == 2 and "activations" in attributes:
         count = len(attributes["activations"]) // 2
         first, second = attributes["activations"][:count], attributes["activations"][count:]
         attributes["activations"] = (first, second)[direction]
-        for name, users in (("activation_alpha", _TAKE_ALPHA), ("activation_beta", _TAKE_BETA)):
+        for name, users in (("activation_alpha", TAKE_ALPHA), ("activation_beta", TAKE_BETA)):
             if values := attributes.pop(name, [])[sum(a in users for a in first) * direction :]:
                 attributes[name] = values
     weights = {
@@ -133,5 +133,5 @@ def _forward_model(model: Any, node: Any, direction: int, inputs: list[Any]) -> 
     return onnx.helper.make_model(graph, opset_imports=model.opset_import, ir_version=model.ir_version)
 
 
-_TAKE_BETA = {b"Affine", b"ScaledTanh", b"HardSigmoid"}
-_TAKE_ALPHA = _TAKE_BETA | {b"LeakyRelu", b"ThresholdedRelu", b"Elu"}
+TAKE_BETA = {b"Affine", b"ScaledTanh", b"HardSigmoid"}
+TAKE_ALPHA = TAKE_BETA | {b"LeakyRelu", b"ThresholdedRelu", b"Elu"}

@@ -1,0 +1,86 @@
+"""Does the gate catch every planted fault, name its layer, and raise no false alarm?
+
+    python benchmarks/fault_sweep.py FOLDER [WORD...]
+
+FOLDER holds cases at any depth, as tests/cases does: each is a folder with a model and a case.json. With words, only
+cases whose path contains one are run. Each case is converted under three seeds, and must pass under each. Then each
+kind of fault is planted in each of its recurrent nodes in turn, and must give drift in a layer of that node.
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+from typer.testing import CliRunner
+
+import onnx_rnn
+from onnx_rnn.cli.app import app
+from onnx_rnn.verification.runtime import OnnxFile
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+from gate_faults import FAULTS, plant
+
+SEEDS = (2, 1, 0)
+
+
+def untouched(folder: Path, case: dict, model: Path):
+    for seed in SEEDS:
+        words = ["convert", case["source"], *case.get("args", []), "-o", str(model), "--seed", str(seed), "--json"]
+        with contextlib.chdir(folder):
+            result = CliRunner().invoke(app, words)
+        if result.exit_code:
+            outcome = "false alarm" if result.exit_code in (1, 3) else "not converted"
+            yield outcome, f"seed {seed}: {json.loads(result.stdout)['error']}"
+        else:
+            yield "untouched and passed", None
+
+
+def planted(model: Path):
+    layers: dict[str, list[str]] = {}
+    for layer, (node, _) in OnnxFile(model).layer_nodes().items():
+        layers.setdefault(node.name, []).append(layer)
+    faulty = model.with_name("faulty.onnx")
+    for node, names in layers.items():
+        for fault in FAULTS:
+            if plant(fault, model, node, faulty):
+                report = onnx_rnn.verify(faulty, model.with_name("model.reference.npz"), providers=["cpu"])
+                if report.status != "drift":
+                    yield "missed", f"{fault.__name__} in {node}: {report.status}, {report.headline}"
+                elif report.layer not in names:
+                    yield "caught but misnamed", f"{fault.__name__} in {node}: {report.failure[:200]}"
+                else:
+                    yield "caught and named", None
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("words", nargs="*")
+    arguments = parser.parse_args()
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    counts, failed = Counter(), False
+    for path in sorted(arguments.folder.resolve().rglob("case.json")):
+        case = json.loads(path.read_text(encoding="utf-8"))
+        if case["expect"] == "refuse" or not any(word in str(path) for word in arguments.words or [""]):
+            continue
+        counts["cases"] += 1
+        with tempfile.TemporaryDirectory() as scratch:
+            model = Path(scratch, "model.onnx")
+            outcomes = list(untouched(path.parent, case, model))
+            outcomes += planted(model) if model.exists() else []
+        for outcome, problem in outcomes:
+            counts[outcome] += 1
+            if problem:
+                failed = True
+                print(f"{path.parent.name}: {outcome}: {problem}", flush=True)
+    print(", ".join(f"{count} {outcome}" for outcome, count in counts.items()) or "No case was found.")
+    return int(failed or not counts)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

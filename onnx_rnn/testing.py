@@ -1,0 +1,22 @@
+"""The gate as an assertion, for pytest or any other test runner."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from onnx_rnn.api.verification import verify
+from onnx_rnn.options import PathLike
+from onnx_rnn.verification.report import VERDICTS, Report
+from onnx_rnn.verification.reports.tables import printable, problems, worst_rows
+
+
+def assert_verified(model: PathLike, reference: PathLike | None = None, **keywords: Any) -> Report:
+    """Takes what `onnx_rnn.verify` takes. Fails on drift, and also where the model could not be verified as asked."""
+    __tracebackhide__ = True  # pytest then points at the caller
+    report = verify(model, reference, **keywords)
+    if not report.passed:
+        lines = [f"{VERDICTS[report.status]}: {report.model}", *problems(report)]
+        lines += ["  ".join(filter(None, row)) for agrees, row in worst_rows(report) if not agrees]
+        lines += [f"Warning: {note.text}" for note in report.notes if note.kind == "warning"]
+        raise AssertionError("\n".join(map(printable, lines)))
+    return report

@@ -1,0 +1,73 @@
+"""How far rounding alone moves a model's results."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+import numpy as np
+import onnx
+
+from onnx_rnn.array import Array
+from onnx_rnn.verification.isolation import Runtime
+from onnx_rnn.verification.layers import LayerReader
+from onnx_rnn.verification.reference import Probe
+from onnx_rnn.verification.runtime import OnnxFile
+
+_PERTURBATION = 2.0**-22
+"""Two units in the last place of a float32: the size of the differences between two correct implementations."""
+PERTURBED_RUNS = 2
+
+
+def is_weight(array: Array) -> bool:
+    """Scalars and constant fills are left alone, since a model may test them for equality."""
+    return bool(array.dtype.kind == "f" and array.size > 1 and np.ptp(array) > 0)
+
+
+def perturbed(weights: Array, random: np.random.Generator) -> Array:
+    signs = random.integers(0, 2, weights.shape, dtype=np.bool_)
+    factors = np.where(signs, weights.dtype.type(1 + _PERTURBATION), weights.dtype.type(1 - _PERTURBATION))
+    return np.asarray(factors * weights)
+
+
+def with_distance(probe: Probe, before: Probe, after: Probe) -> Probe:
+    """`probe`, with its noise raised to the distance between two runs."""
+    return replace(
+        probe,
+        output_noise=_distances(before.outputs, after.outputs, probe.output_noise),
+        layer_noise=_distances(before.layers, after.layers, probe.layer_noise),
+    )
+
+
+def _distances(before: Mapping[str, Array], after: Mapping[str, Array], least: Mapping[str, float]) -> dict[str, float]:
+    distances = {}
+    for name, array in before.items():
+        is_comparable = array.shape == after[name].shape and array.dtype.kind in "biuf"
+        with np.errstate(invalid="ignore"):
+            moved = np.abs(array.astype(np.float64) - after[name]).ravel() if is_comparable else np.zeros(1)
+        distances[name] = float(moved[np.isfinite(moved)].max(initial=least.get(name, 0.0)))
+    return distances
+
+
+class FileNoise:
+    """Measures noise on the ONNX file, for a reference that holds no figures of the original's.
+
+    A faulty file may be noisier than the original. That only earns it the judgement over windows, which it fails.
+    """
+
+    def __init__(self, file: OnnxFile, layers: Collection[str], runtime: Runtime) -> None:
+        random = np.random.default_rng(0)
+        self._readers = [LayerReader(file, layers, runtime, file.edited())]
+        for _ in range(PERTURBED_RUNS):
+            model = file.edited()
+            for tensor in model.graph.initializer:
+                is_at_hand = tensor.data_type == onnx.TensorProto.FLOAT and not tensor.external_data
+                if is_at_hand and is_weight(array := onnx.numpy_helper.to_array(tensor)):
+                    tensor.CopyFrom(onnx.numpy_helper.from_array(perturbed(array, random), tensor.name))
+            self._readers.append(LayerReader(file, layers, runtime, model))
+
+    def added_to(self, probe: Probe) -> Probe:
+        plain, *others = (Probe(probe.name, {}, *reader.run(probe.inputs)) for reader in self._readers)
+        for moved in others:
+            probe = with_distance(probe, plain, moved)
+        return probe

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import hashlib
 import os
+import stat
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from onnx_rnn.errors import RefusedError
+
+STAGING_PREFIX = ".onnx-rnn-"
 
 
 def digest(paths: Iterable[Path]) -> str:
@@ -21,12 +24,27 @@ def digest(paths: Iterable[Path]) -> str:
     return parts[0] if len(parts) == 1 else hashlib.sha256("".join(parts).encode()).hexdigest()
 
 
+def read_bounded(path: Path, limit: int) -> bytes:
+    """The whole of a regular file. A pipe or a device could keep us waiting, or never end."""
+    try:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise RefusedError(f"'{path}' is not a regular file. Check the path.")
+        if status.st_size > limit:
+            raise RefusedError(
+                f"'{path}' is larger than the limit of {limit:,} bytes. Check that it is the right file."
+            )
+        return path.read_bytes()
+    except OSError as error:
+        raise RefusedError(f"Cannot read '{path}': {error.strerror}. Check the path and its permissions.") from error
+
+
 @contextmanager
 def staging_folder(target: Path) -> Iterator[Path]:
     """A scratch folder beside `target`, from which finished files can be renamed into place."""
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        scratch = tempfile.TemporaryDirectory(prefix=".onnx-rnn-", dir=target.parent)
+        scratch = tempfile.TemporaryDirectory(prefix=STAGING_PREFIX, dir=target.parent)
     except OSError as error:
         raise _cannot_write(target, error) from error
     with scratch as folder:

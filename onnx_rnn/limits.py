@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import zipfile
+from pathlib import Path
+
 from onnx_rnn.errors import RefusedError
 
 CONFIG_BYTES = 64 << 20
 CONFIG_DEPTH = 200
+MANIFEST_BYTES = 16 << 20
+CSV_BYTES = 32 << 20
 CALL_DEPTH = 64
 GRAPH_NODES = 2_000_000
 ARCHIVE_MEMBERS = 10_000
+ARCHIVE_DEPTH = 64
 EXPANSION_FACTOR = 1000
 """How many times larger than its stored form something may be ..."""
 EXPANSION_FREE_BYTES = 256 << 20
@@ -21,4 +27,13 @@ def check_array(what: str, declared_bytes: int, stored_bytes: int) -> None:
         raise RefusedError(
             f"{what} declares {declared_bytes:,} bytes but stores {stored_bytes:,}, which exceeds the limit on "
             "expansion. The file is damaged or hostile; get a fresh copy from its author."
+        )
+
+
+def check_zip_member(archive: Path, member: zipfile.ZipInfo) -> None:
+    """Python expands a bzip2 or LZMA member in one piece, whatever size it declares, so no limit could hold."""
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) or member.flag_bits & 1:
+        raise RefusedError(
+            f"'{member.filename}' in '{archive}' is encrypted, damaged or compressed by an unusual method. "
+            "Pack it again as an ordinary zip archive."
         )

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import bz2
+import gzip
+import lzma
+import os
 import re
-import tarfile
-import zipfile
+from collections.abc import Callable
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from onnx_rnn.errors import RefusedError
+from onnx_rnn.sources.checkpoint_names import checkpoint_prefix as checkpoint_prefix
 
 Format = Literal["hdf5", "json", "zip", "tar", "folder", "checkpoint", "protobuf", "text protobuf"]
+"""A "tar" may be compressed, and may then turn out to hold a bare file."""
 
+COMPRESSORS: dict[bytes, Callable[[Path], Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
 _HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 _TABLE_MAGIC = bytes.fromhex("57fb808b247547db")  # ends a checkpoint's index, and a V1 checkpoint
 _NOT_MODELS = (
@@ -23,17 +29,29 @@ _NOT_MODELS = (
     (rb"\x80[\x02-\x05]", "a Python pickle, as PyTorch writes. onnx-rnn reads TensorFlow and Keras models only"),
     (rb"(?s)....TFL3", "a LiteRT (TFLite) model. Give the TensorFlow model that it was made from"),
     (rb"(?s)\x08[\x03-\x0f]\x12", "already an ONNX model. To check it, use `onnx-rnn verify`"),
+    (rb"7z\xbc\xaf|Rar!|\x28\xb5\x2f\xfd", "a 7z, RAR or Zstandard archive. Unpack it, and give the model inside"),
     (rb"\x93NUMPY", "a NumPy array, not a model. Data goes with --data"),
 )
 
 
-def checkpoint_prefix(path: Path) -> Path:
-    """The common start of the names of a checkpoint's files, given any of them."""
-    return path.with_name(re.sub(r"\.(meta|index|data-\d{5}-of-\d{5})$", "", path.name))
-
-
 def detect(path: Path) -> Format:
+    try:
+        return _detect(path)
+    except OSError as error:
+        raise RefusedError(f"Cannot read '{path}': {error.strerror}. Check the path and its permissions.") from error
+
+
+def hdf5_is_cut_short(head: bytes, size: int) -> bool:
+    """The superblock records where the file ends."""
+    if not head.startswith(_HDF5_MAGIC):
+        return False
+    start = {b"\0": 40, b"\1": 44}.get(head[8:9], 28)
+    return size < max(64, int.from_bytes(head[start : start + 8], "little"))
+
+
+def _detect(path: Path) -> Format:
     if path.is_dir():
+        os.scandir(path).close()
         return "folder"
     prefix = checkpoint_prefix(path)
     is_member = prefix != path and (not path.name.endswith(".meta") or path.is_file())
@@ -43,13 +61,10 @@ def detect(path: Path) -> Format:
         raise RefusedError(
             f"'{path}' {'is not a regular file' if path.exists() else 'does not exist'}. Check the path."
         )
-    try:
-        with path.open("rb") as file:
-            head = file.read(4096)
-            file.seek(max(0, path.stat().st_size - 8))
-            tail = file.read()
-    except OSError as error:
-        raise RefusedError(f"Cannot read '{path}': {error.strerror}. Check its permissions.") from error
+    with path.open("rb") as file:
+        head = file.read(4096)
+        file.seek(max(0, path.stat().st_size - 8))
+        tail = file.read(8)
     return _by_content(path, head, tail)
 
 
@@ -58,21 +73,19 @@ def _by_content(path: Path, head: bytes, tail: bytes) -> Format:
         raise RefusedError(f"'{path}' is empty. Copy or download it again.")
     if any(head[offset:].startswith(_HDF5_MAGIC) for offset in (0, 512, 1024, 2048)):
         return "hdf5"
-    if tail == _TABLE_MAGIC or head.startswith(b"model_checkpoint_path:"):
+    if tail == _TABLE_MAGIC or head.removeprefix(b"\xef\xbb\xbf").startswith(b"model_checkpoint_path:"):
         return "checkpoint"
-    if head.startswith(b"PK"):
-        if not zipfile.is_zipfile(path):
-            raise RefusedError(f"'{path}' is a truncated or damaged zip archive. Copy or download it again.")
+    if head[257:262] == b"ustar" or head.startswith(tuple(COMPRESSORS)):
+        return "tar"
+    if head.startswith((b"PK\3\4", b"PK\5\6")):
         return "zip"
     for pattern, what in _NOT_MODELS:
         if re.match(pattern, head.removeprefix(b"\xef\xbb\xbf")):
             raise RefusedError(f"'{path}' is {what}.")
-    if head.startswith((b"\x1f\x8b", b"BZh", b"\xfd7zXZ")) or (head[257:262] == b"ustar" and tarfile.is_tarfile(path)):
-        return "tar"
     if re.match(rb'(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[ \t\r\n\0]*(\{[\s\0]*"|"[\0]*\{)', head):
         return "json"
     if re.match(
-        rb"(\xef\xbb\xbf)?(\s*#[^\n]*\n)*\s*(node|meta_info_def|graph_def|saved_model_schema_version|meta_graphs)\s*[{:]",
+        rb"(\xef\xbb\xbf)?(?:\s*+#[^\n]*+\n)*+\s*(node|meta_info_def|graph_def|saved_model_schema_version|meta_graphs)\s*[{:]",
         head,
     ):
         return "text protobuf"

@@ -7,42 +7,33 @@ from pathlib import Path
 from onnx_rnn.errors import RefusedError
 from onnx_rnn.notes import Notes
 from onnx_rnn.sources.checkpoints import latest_prefix
-from onnx_rnn.sources.detect import detect
-
-_SAVED_MODEL_NAMES = ("saved_model.pb", "saved_model.pbtxt")
-
-
-def _saved_model(folder: Path) -> Path | None:
-    return next((folder / name for name in _SAVED_MODEL_NAMES if (folder / name).is_file()), None)
+from onnx_rnn.sources.finding import Found, NoModelError, find_models, saved_model_file
 
 
 def model_in_folder(folder: Path, shown_as: Path, notes: Notes) -> Path:
+    """Of an architecture and its weights, the architecture."""
+    return sole_model(folder, shown_as, notes).source
+
+
+def sole_model(folder: Path, shown_as: Path, notes: Notes) -> Found:
     """A SavedModel, the latest checkpoint or served version, or the only model below the folder."""
-    if found := _saved_model(folder) or latest_prefix(folder):
-        return found
-    members = sorted(
-        path for path in folder.iterdir() if not path.name.startswith(".") and not (path.is_dir() and path.is_symlink())
-    )
-    if versions := [path for path in members if path.name.isdecimal() and _saved_model(path)]:
-        latest = max(versions, key=lambda path: int(path.name))
-        notes.add("info", f"The folder holds numbered versions, of which the latest is {latest.name}.")
-        return latest
-    models = [path for path in members if _may_be_model(path)]
-    if len(models) == 1:
-        return models[0]
-    if models:
-        raise RefusedError(
-            f"'{shown_as}' holds several models: {', '.join(path.name for path in models[:10])}. Give one."
+    if path := saved_model_file(folder) or latest_prefix(folder):
+        return Found(path, path)
+    models = [found for found in find_models(folder) if isinstance(found, Found)]
+    if not models:
+        raise NoModelError(
+            f"There is no model in '{shown_as}'. Give a Keras file, a SavedModel, a checkpoint or a frozen graph."
         )
-    raise RefusedError(
-        f"There is no model in '{shown_as}'. Give a Keras file, a SavedModel, a checkpoint or a frozen graph."
-    )
-
-
-def _may_be_model(path: Path) -> bool:
-    if path.is_dir():
-        return any(_may_be_model(member) for member in path.iterdir() if not member.is_symlink())
-    try:
-        return detect(path) != "json"
-    except RefusedError:
-        return False
+    versions = [found for found in models if found.source.name.isdecimal() and saved_model_file(found.source)]
+    if len({found.source.parent for found in versions}) == 1 and (
+        len(versions) == len(models) or versions[0].source.parent == folder
+    ):
+        latest = max(versions, key=lambda found: int(found.source.name))
+        notes.add("info", f"The folder holds numbered versions, of which the latest is {latest.source.name}.")
+        return latest
+    if len(models) > 1:
+        names = ", ".join(str(found.named_after.relative_to(folder)) for found in models[:10])
+        raise RefusedError(
+            f"'{shown_as}' holds several models: {names}. Give one, or convert all with `onnx-rnn batch`."
+        )
+    return models[0]

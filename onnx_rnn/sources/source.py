@@ -6,19 +6,20 @@ import hashlib
 import json
 import os
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import tensorflow as tf
 
-from onnx_rnn import files
+from onnx_rnn import files, limits
 from onnx_rnn.errors import RefusedError
 from onnx_rnn.notes import Notes
 from onnx_rnn.options import SourceOptions
 from onnx_rnn.sources import functions, tensorflow_files
 from onnx_rnn.sources.archives import unpack
 from onnx_rnn.sources.detect import detect
-from onnx_rnn.sources.folders import model_in_folder
+from onnx_rnn.sources.finding import is_keras_folder
+from onnx_rnn.sources.folders import sole_model
 from onnx_rnn.sources.keras import config as configs
 from onnx_rnn.sources.keras.loading import hdf5_architecture, load_model
 from onnx_rnn.sources.keras.model import KerasModel, from_live
@@ -53,17 +54,25 @@ def _open_path(path: Path, options: SourceOptions, scratch: Path, notes: Notes, 
     if kind in ("zip", "tar"):
         folder = Path(tempfile.mkdtemp(dir=scratch))
         unpack(path, folder, is_zip=kind == "zip")
-        if _is_keras_folder(folder):
+        if is_keras_folder(folder):
             return _keras_archive(folder, [path], options, notes)
         if archive:
             raise RefusedError(
                 f"'{archive}' holds another archive, '{path.name}'. Unpack it, and give the model inside."
             )
-        return _open_path(folder, options, scratch, notes, path)
+        try:
+            return _open_path(folder, options, scratch, notes, path)
+        except RefusedError as error:
+            error.args = (str(error).replace(str(folder), str(path)),)  # the scratch folder means nothing to the user
+            raise
     if kind == "folder":
-        if _is_keras_folder(path):
+        if is_keras_folder(path):
             return _keras_archive(path, [path / "config.json", path / "model.weights.h5"], options, notes)
-        return _open_path(model_in_folder(path, archive or path, notes), options, scratch, notes, archive)
+        inside = sole_model(path, archive or path, notes)
+        if inside.weights and not options.weights:
+            notes.add("assumption", inside.pairing)
+            options = replace(options, weights=inside.weights)
+        return _open_path(inside.source, options, scratch, notes, archive)
     if kind in ("hdf5", "json"):
         return _keras_file(path, kind, options, notes)
     _refuse_unused(options, "a TensorFlow graph", "keras_version")
@@ -73,7 +82,7 @@ def _open_path(path: Path, options: SourceOptions, scratch: Path, notes: Notes, 
 
 
 def _keras_file(path: Path, kind: str, options: SourceOptions, notes: Notes) -> Source:
-    config, version = hdf5_architecture(path) if kind == "hdf5" else (configs.parse(path.read_bytes()), None)
+    config, version = hdf5_architecture(path) if kind == "hdf5" else (configs.parse(_read_json(path)), None)
     if config is None:
         raise RefusedError(
             f"'{path}' holds weights but no architecture. Give the architecture, from `model.to_json()`, as the source "
@@ -85,16 +94,16 @@ def _keras_file(path: Path, kind: str, options: SourceOptions, notes: Notes) -> 
     return _keras_source(label, config, version, path, [path], options, notes)
 
 
-def _is_keras_folder(folder: Path) -> bool:
-    return (folder / "config.json").is_file() and (folder / "model.weights.h5").is_file()
+def _read_json(path: Path) -> bytes:
+    return files.read_bounded(path, limits.CONFIG_BYTES)
 
 
 def _keras_archive(folder: Path, hashed: list[Path], options: SourceOptions, notes: Notes) -> Source:
     try:
-        version = str(json.loads((folder / "metadata.json").read_bytes())["keras_version"])
-    except (OSError, ValueError, KeyError, TypeError, RecursionError):
+        version = str(json.loads(_read_json(folder / "metadata.json"))["keras_version"])
+    except (RefusedError, ValueError, KeyError, TypeError, RecursionError):
         version = None
-    config = configs.parse((folder / "config.json").read_bytes())
+    config = configs.parse(_read_json(folder / "config.json"))
     return _keras_source("Keras archive", config, version, folder / "model.weights.h5", hashed, options, notes)
 
 

@@ -16,14 +16,32 @@ from onnx_rnn.array import Array
 from onnx_rnn.errors import RefusedError, brief
 
 
+def is_numpy_file(path: Path) -> bool:
+    """Also true of what cannot be opened, for which `read_arrays` gives the cause."""
+    try:
+        if not path.is_file():
+            return True
+        with path.open("rb") as file:
+            return file.read(6).startswith((b"\x93NUMPY", b"PK\3\4", b"PK\5\6"))
+    except OSError:
+        return True
+
+
 def read_arrays(path: Path) -> dict[str, Array]:
     """The arrays of an .npz file by name, or the one of an .npy file under the empty name. Pickles are refused."""
     try:
         size = path.stat().st_size
-        if not zipfile.is_zipfile(path):
-            with path.open("rb") as file:
+        if not path.is_file():
+            raise RefusedError(f"'{path}' is not a regular file. Check the path.")
+        with path.open("rb") as file:
+            if file.read(2) != b"PK":
+                file.seek(0)
                 return {"": _read_array(file, size)}
         with zipfile.ZipFile(path) as archive:
+            for member in archive.infolist():
+                limits.check_zip_member(path, member)
+                if member.filename == "[Content_Types].xml":
+                    raise RefusedError(f"'{path}' is an Office document. Save the table as CSV.")
             limits.check_array(f"'{path}'", sum(member.file_size for member in archive.infolist()), size)
             return {
                 member.filename.removesuffix(".npy"): _read_array(archive.open(member), member.file_size)
@@ -34,6 +52,8 @@ def read_arrays(path: Path) -> dict[str, Array]:
     except (
         OSError,
         ValueError,
+        TypeError,
+        OverflowError,
         EOFError,
         RuntimeError,
         SyntaxError,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -11,27 +12,32 @@ from numpy.typing import ArrayLike
 from onnx_rnn.array import Array
 from onnx_rnn.errors import RefusedError
 from onnx_rnn.options import PathLike
-from onnx_rnn.verification.arrays import read_arrays
+from onnx_rnn.verification.arrays import is_numpy_file, read_arrays
 from onnx_rnn.verification.probes import Feed, InputSpec
+from onnx_rnn.verification.tables import read_table
 
 Data = PathLike | Mapping[str, ArrayLike] | Array
 
 
 def load_data(data: Data, specs: Sequence[InputSpec], states: Sequence[str] = ()) -> list[Feed]:
     """One feed, or several where the model's batch is fixed. A state that is not given starts from zero."""
+    optional = {f"{name}_in" for name in states}
+    required = [spec.name for spec in specs if spec.name not in optional]
     if isinstance(data, np.ndarray):
         arrays = {"": data}
     elif isinstance(data, Mapping):
         arrays = {name: np.asarray(value) for name, value in data.items()}
-    else:
+    elif is_numpy_file(Path(data)):
         arrays = read_arrays(Path(data))
+    elif len(required) == 1:
+        arrays = {"": _from_table(Path(data), next(spec for spec in specs if spec.name in required))}
+    else:
+        raise RefusedError(f"A table holds one input. Give --data an .npz file with the arrays {', '.join(required)}.")
     arrays = {
         name.removeprefix("in/").removesuffix(":0"): array
         for name, array in arrays.items()
         if not name.startswith("out/")
     }
-    optional = {f"{name}_in" for name in states}
-    required = [spec.name for spec in specs if spec.name not in optional]
     if len(arrays) == len(required) == 1:
         arrays = {required[0]: next(iter(arrays.values()))}
     if missing := [name for name in required if name not in arrays]:
@@ -41,6 +47,36 @@ def load_data(data: Data, specs: Sequence[InputSpec], states: Sequence[str] = ()
         )
     feed = {spec.name: _fit(spec, arrays[spec.name]) for spec in specs if spec.name in arrays}
     return [_with_zero_states(chunk, specs) for chunk in _chunks(feed, [spec for spec in specs if spec.name in feed])]
+
+
+def _from_table(path: Path, spec: InputSpec) -> Array:
+    """A row is one step of a sequence of features, or else one whole sample."""
+    leading = [axis for axis in (spec.batch_axis, spec.time_axis) if axis is not None]
+    features = [size for axis, size in enumerate(spec.shape) if axis not in leading]
+    width = math.prod(size if isinstance(size, int) else 0 for size in features)
+    is_float = np.dtype(spec.dtype).kind == "f"
+    table = read_table(path, expects_one_column=is_float and features == [1])
+    rows, columns = table.shape
+    steps = None if spec.time_axis is None else spec.shape[spec.time_axis]
+    if len(spec.shape) == 1 and 1 in table.shape:
+        return table.ravel()
+    if len(spec.shape) == 2 and (len(leading) < 2 or columns > 1):
+        return table.T if spec.batch_axis == 1 else table
+    if len(leading) == 2 and columns == width and not isinstance(steps, int):
+        samples = table[None]
+    elif len(leading) == 2 and columns == width and isinstance(steps, int) and rows >= steps:
+        # The last window overlaps the one before it, so that no row is lost.
+        samples = np.stack([table[min(start, rows - steps) :][:steps] for start in range(0, rows, steps)])
+    elif len(leading) == 2 and isinstance(steps, int) and columns == steps * width:
+        samples = table.reshape(rows, steps, width)
+    elif spec.batch_axis == 0 and spec.time_axis is None and columns == width:
+        return table.reshape(rows, *map(int, features))
+    else:
+        raise RefusedError(
+            f"'{path}' has {rows} rows of {columns} numbers, which do not fit '{spec.name}' of shape "
+            f"{list(spec.shape)}. Give a row for each step and a column for each feature, or an .npy file."
+        )
+    return np.moveaxis(samples.reshape(*samples.shape[:2], *map(int, features)), (0, 1), leading)
 
 
 def _fit(spec: InputSpec, array: Array) -> Array:

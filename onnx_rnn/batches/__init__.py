@@ -1,0 +1,1 @@
+"""Convert many models, each in a process of its own, and keep account of what is done."""

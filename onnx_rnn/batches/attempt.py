@@ -1,0 +1,57 @@
+"""Convert one job in this process, and describe whatever happens as an outcome."""
+
+from __future__ import annotations
+
+import math
+import traceback
+
+from onnx_rnn.api.conversion import convert
+from onnx_rnn.api.results import Conversion
+from onnx_rnn.batches.jobs import Job
+from onnx_rnn.batches.outcomes import Outcome, Status
+from onnx_rnn.errors import DriftError, RefusedError, VerificationError, brief
+from onnx_rnn.sources.finding import NoModelError
+
+
+def attempt(job: Job) -> Outcome:
+    arguments = {name: value for name, value in vars(job.settings).items() if not name.endswith("_limit")}
+    arguments["timeout"] = job.settings.time_limit
+    try:
+        return _described(job, "verified", None, convert(job.source, job.folder / job.output, **arguments))
+    except VerificationError as error:
+        return _described(job, "drift" if isinstance(error, DriftError) else "unverified", str(error), error.conversion)
+    except RefusedError as error:
+        if job.found_in and isinstance(error, NoModelError):
+            return Outcome(job.name, "ignored", "This archive holds no model.")
+        return Outcome(job.name, "refused", str(error))
+    except MemoryError:
+        return over_memory(job)
+    except Exception as error:
+        traceback.print_exc()
+        fault = f"{type(error).__name__}: {brief(error)}"
+        return Outcome(job.name, "crash", f"This is a fault in onnx-rnn. {fault} Please report it, with --verbose.")
+
+
+def over_memory(job: Job) -> Outcome:
+    limit = job.settings.memory_limit
+    return Outcome(
+        job.name, "memory", f"It needs more than {limit:g} GiB of memory. If it is sound, raise --memory-limit."
+    )
+
+
+def _described(job: Job, status: Status, message: str | None, conversion: Conversion | None) -> Outcome:
+    if conversion is None:
+        return Outcome(job.name, status, message)
+    report = conversion.report
+    return Outcome(
+        job.name,
+        status,
+        message,
+        conversion.path.relative_to(job.folder).as_posix(),
+        conversion.source_format,
+        conversion.producer,
+        report.evidence if report else None,
+        report.max_error if report and math.isfinite(report.max_error) else None,
+        conversion.layers,
+        [*job.notes, *conversion.notes],
+    )

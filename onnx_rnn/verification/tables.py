@@ -1,0 +1,150 @@
+"""Read a table of numbers from CSV, as spreadsheets, pandas and people write it. What is ambiguous is refused."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections import Counter
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from onnx_rnn import files, limits
+from onnx_rnn.array import Array
+from onnx_rnn.errors import RefusedError, brief
+from onnx_rnn.text import decode
+
+_SAMPLE_LINES = 200
+_GROUPING = " '\u2019\u00a0\u202f"
+_NUMBERS = {
+    point: re.compile(
+        rf"[+-]?(?:(?:[1-9]\d{{0,2}}(?:[{_GROUPING}{other}]\d{{3}})+|\d+)(?:[{point}]\d*)?|[{point}]\d+)(?:[eE][+-]?\d+)?"
+    )
+    for point, other in (".,", ",.")
+}
+_MISSING = re.compile(r"(?i)[+-]?(nan|inf|infinity)|#?n/?a|null|none")
+
+
+@dataclass(frozen=True)
+class _Row:
+    line: int
+    cells: list[str]
+
+    @property
+    def has_numbers(self) -> bool:
+        return any(_is_number(cell) or _MISSING.fullmatch(cell) for cell in self.cells)
+
+
+def read_table(path: Path, *, expects_one_column: bool = False) -> Array:
+    """Rows by columns, without titles, the header, pandas's index, and columns of text such as dates.
+
+    `expects_one_column` settles whether `3,5` is one number or two.
+    """
+    text = decode(files.read_bounded(path, limits.CSV_BYTES)).replace("\u2212", "-").rstrip("\x1a")
+    try:
+        if "\0" in text:
+            raise ValueError("it is not text. Give an .npz, .npy or CSV file")
+        lines = [
+            "" if line.lstrip().startswith("#") and not _MISSING.match(line) else line for line in text.splitlines()
+        ]
+        separator = _separator(lines, expects_one_column)
+        header, rows = _body(_split(lines, separator))
+        return _numbers(header, rows, separator)
+    except (ValueError, csv.Error) as error:
+        raise RefusedError(f"Cannot read '{path}' as a table of numbers: {brief(error)}.") from error
+
+
+def _is_number(cell: str) -> bool:
+    return any(pattern.fullmatch(cell) for pattern in _NUMBERS.values())
+
+
+def _separator(lines: list[str], expects_one_column: bool) -> str:
+    if lines and (stated := re.fullmatch(r'"?sep=(.)"?', lines[0])):  # Excel's
+        return stated[1]
+    sample = [
+        re.sub(r'"[^"]*"', "0", line).strip(" ") for line in islice(filter(str.strip, reversed(lines)), _SAMPLE_LINES)
+    ]
+    numeric = [line for line in sample if re.search(r"(?<![^\W\d])\d", line)] or sample
+
+    def most(pattern: str) -> bool:
+        return 2 * sum(bool(re.search(pattern, line)) for line in numeric) > len(numeric)
+
+    for separator in ";\t|":
+        if most(re.escape(separator)):
+            return separator
+    if most(r"^[^, ]+(,\d\S*)?( +[^, ]+(,\d\S*)?)+$") and most(r"^\S*\d +[+-]?\d") and not most(r":\d\d"):
+        return " "
+    titles = [line for line in sample if line not in numeric]
+    may_be_one_column = all(re.fullmatch(r"[+-]?\d+(,\d+)?([eE][+-]?\d+)?", line) for line in numeric)
+    return ";" if expects_one_column and may_be_one_column and not (titles and "," in titles[0]) else ","
+
+
+def _split(lines: list[str], separator: str) -> list[_Row]:
+    reader = csv.reader((f"{line.strip(' ')}\n" for line in lines), delimiter=separator, skipinitialspace=True)
+    rows = []
+    for fields in reader:
+        cells = [field.strip() for field in fields]
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells:
+            rows.append(_Row(reader.line_num, cells))
+    return rows
+
+
+def _body(rows: list[_Row]) -> tuple[list[str], list[_Row]]:
+    """The header, which may be empty, and the rows of data."""
+    widths = Counter(len(row.cells) for row in rows if row.has_numbers)
+    if not widths:
+        raise ValueError("it holds no numbers. Give an .npz, .npy or CSV file")
+    width = max(widths, key=lambda width: (widths[width], width))
+    first = next(index for index, row in enumerate(rows) if row.has_numbers and len(row.cells) == width)
+    start = max((index + 1 for index in range(first) if not rows[index].has_numbers), default=0)
+    if _is_pandas_header(rows[first].cells, rows[first + 1 :]):
+        start = first + 1
+    header = rows[start - 1].cells if start else []
+    body = [row for row in rows[start:] if row.cells != header]  # files that were joined repeat it
+    for row in body:
+        if len(row.cells) != width:
+            raise ValueError(f"line {row.line} has {len(row.cells)} values, and others {width}. Fill or delete it")
+    return header if len(header) == width else [], body
+
+
+def _is_pandas_header(cells: list[str], below: list[_Row]) -> bool:
+    """Columns without names are headed 0, 1, 2, which a row of ids could be too."""
+    numbers = cells[1:] if cells[0] == "" else cells
+    if numbers != [str(index) for index in range(len(numbers))] or not any(row.cells != cells for row in below):
+        return False
+    return cells[0] == "" or (len(cells) > 1 and not any(cell.isdecimal() for cell in below[0].cells))
+
+
+def _numbers(header: list[str], rows: list[_Row], separator: str) -> Array:
+    columns = [
+        column
+        for column in range(len(rows[0].cells))
+        if any(_is_number(row.cells[column]) or _MISSING.fullmatch(row.cells[column]) for row in rows)
+    ]
+    if header and header[0] in ("", "Unnamed: 0") and len(columns) > 1 and columns[0] == 0:
+        del columns[0]
+    cells = [(row.line, row.cells[column]) for row in rows for column in columns]
+    point = _decimal_mark(cells, separator)
+    plain = str.maketrans(point, ".", _GROUPING + ".,".replace(point, ""))
+    for line, cell in cells:
+        if not _NUMBERS[point].fullmatch(cell):
+            raise ValueError(f"line {line} has '{cell}', which is not a number written like the others. Mend the line")
+    return np.array([float(cell.translate(plain)) for _, cell in cells]).reshape(len(rows), len(columns))
+
+
+def _decimal_mark(cells: list[tuple[int, str]], separator: str) -> str:
+    """That of the first number that can be read in only one way."""
+    unclear = None
+    for line, cell in cells:
+        marks = [point for point, pattern in _NUMBERS.items() if pattern.fullmatch(cell)]
+        if len(marks) == 1:
+            return marks[0]
+        if marks and not unclear and ("," in cell or ("." in cell and separator == ";")):
+            unclear = f"line {line} has '{cell}', whose mark may group thousands or start decimals"
+    if unclear:
+        raise ValueError(f"{unclear}. Save it without grouping, or with another number of decimals")
+    return "."

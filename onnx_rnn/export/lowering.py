@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import tensorflow as tf
 
 from onnx_rnn.export.audio import lower_audio_ops
 from onnx_rnn.export.complex_numbers import lower_complex_numbers
-from onnx_rnn.graphs.constants import fold_constants
+from onnx_rnn.graphs.constants import fold_constants, static_shapes
 from onnx_rnn.graphs.graph import Graph
 from onnx_rnn.graphs.inline import splice
 from onnx_rnn.lift.tidy import tidy
+
+_WHERE_TYPES = (tf.float32, tf.float64, tf.int32, tf.int64)
 
 
 def _log1p(x: Any) -> Any:
@@ -49,16 +52,39 @@ _INTEGER_RULES: dict[str, Callable[..., Any]] = {
 
 
 def lower_ops(graph: Graph) -> None:
-    before = set(graph.nodes)
+    before = {node.name: node.op for node in graph}
     lower_audio_ops(graph)
     lower_complex_numbers(graph)
+    _lower_selections(graph)
     for rules in (_RULES, _INTEGER_RULES):
         for node in graph.with_op(*rules):
             if rules is _RULES or node.attrs["T"].is_integer:
                 (result,) = splice(graph, node.name, rules[node.op], node.inputs)
                 node.become("Identity", [result], T=graph.dtype(result))
-    if set(graph.nodes) != before:
+    if {node.name: node.op for node in graph} != before:
         for node in graph:
             node.controls = []
         tidy(graph)
         fold_constants(graph)
+
+
+def _lower_selections(graph: Graph) -> None:
+    """Leave only SelectV2, on the types for which ONNX Runtime has Where."""
+    nodes = graph.with_op("Select", "SelectV2")
+    shapes = static_shapes(graph, [node.output() for node in nodes])
+    for node in nodes:
+        condition, result = shapes[node.inputs[0]], shapes[node.output()]
+        if node.op == "Select" and (condition is None or (len(condition) == 1 and result is None)):
+            continue  # whether it selects whole rows is known only at run time, which tf2onnx handles
+        extra_axes = len(result or ()) - 1 if node.op == "Select" and len(condition or ()) == 1 else 0
+        if node.op == "Select" or node.attrs["T"] not in _WHERE_TYPES:
+            (selected,) = splice(graph, node.name, partial(_select, extra_axes), node.inputs)
+            node.become("Identity", [selected], T=node.attrs["T"])
+
+
+def _select(extra_axes: int, condition: Any, a: Any, b: Any) -> Any:
+    for _ in range(extra_axes):
+        condition = tf.expand_dims(condition, -1)
+    if a.dtype in _WHERE_TYPES:
+        return tf.where(condition, a, b)
+    return tf.cast(tf.where(condition, tf.cast(a, tf.int64), tf.cast(b, tf.int64)), a.dtype)

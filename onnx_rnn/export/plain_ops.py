@@ -80,7 +80,7 @@ def _run_tf2onnx(graph: Graph, graph_def: Any, entries: list[str], exits: list[s
         try:
             converted = tfonnx.process_tf_graph(
                 import_graph(graph_def), opset=opset, input_names=entries, output_names=exits,
-                custom_op_handlers={"ReverseV2": (_reverse, [])},
+                custom_op_handlers={"ReverseV2": (_reverse, []), "SelectV2": (_select, [])},
             )  # fmt: skip
             proto = optimizer.optimize_graph(converted, catch_errors=False).make_graph("")
         except Exception as error:  # tf2onnx raises whatever its handlers do
@@ -124,3 +124,8 @@ def _reverse(context: Any, node: Any, name: str, args: Any) -> None:
     context.replace_inputs(
         node, [node.input[0], *(context.make_const(utils.make_name(name), part).output[0] for part in parts)]
     )
+
+
+def _select(context: Any, node: Any, name: str, args: Any) -> None:
+    """tf2onnx would multiply by the condition, and so spread an infinity or a NaN from the side not taken."""
+    node.type, node.domain = "Where", ""

@@ -156,19 +156,23 @@ def _flag(node: Node, name: str, axis: int) -> bool:
     return bool(node.attrs[f"{name}_mask"] >> axis & 1)
 
 
-_ZERO_IF_FIRST_INPUT_IS = {
+_REARRANGING_OPS = {
     *("Identity", "Cast", "Reshape", "ExpandDims", "Squeeze", "Transpose", "Tile", "BroadcastTo", "EnsureShape"),
-    *("Slice", "StridedSlice", "Unpack", "SplitV", "Sum", "MatMul", "GatherV2"),
+    *("Slice", "StridedSlice", "Unpack", "SplitV", "GatherV2"),
 }
 
 
-def is_zeros(graph: Graph, tensor: str) -> bool:
-    """Whether a tensor is all zeros whatever its shape, as a default initial state is."""
-    node = graph.maker(graph.origin(tensor, _ZERO_IF_FIRST_INPUT_IS))
+def is_filled_with(graph: Graph, tensor: str, number: int) -> bool:
+    """Whether a tensor is all zeros or all ones whatever its shape, like a default state or an idle dropout mask."""
+    node = graph.maker(graph.origin(tensor, _REARRANGING_OPS | (set() if number else {"Sum", "MatMul"})))
     if node.op == "Const":
-        return not node.value.any()
+        return bool((node.value == number).all())
     if node.op in ("Fill", "Split"):
-        return is_zeros(graph, node.inputs[1])
+        return is_filled_with(graph, node.inputs[1], number)
     if node.op in ("Pack", "ConcatV2"):
-        return all(is_zeros(graph, part) for part in node.inputs[: node.attrs["N"]])
-    return node.op == "ZerosLike"
+        return all(is_filled_with(graph, part, number) for part in node.inputs[: node.attrs["N"]])
+    return node.op == ("OnesLike" if number else "ZerosLike")
+
+
+def is_zeros(graph: Graph, tensor: str) -> bool:
+    return is_filled_with(graph, tensor, 0)

@@ -35,7 +35,8 @@ def lift_cudnn(graph: Graph, node: Node, findings: Findings) -> None:
             ops.reshape(state, ops.integers([count, -1, size]))
             for state, size in zip(initial, state_sizes, strict=True)
         ]
-    scope, placed = node.name.rpartition("/")[0] or node.name, []
+    scope = node.name.rpartition("/")[0] or node.name
+    placed: list[Node] = []
     for layer in range(sizes.layers):
         layer_name = findings.new_name(scope if sizes.layers == 1 else f"{scope}/layer_{layer}")
         for direction in range(sizes.directions):

@@ -107,8 +107,6 @@ def _lift_or_keep(graph: Graph, loop: Loop, findings: Findings) -> None:
         try:
             if loop.step.with_op("Enter", *CUDNN_OPS, *BLOCK_SEQUENCES):
                 raise NoMatch("it has another loop inside it")
-            fold_constants(loop.step)
-            tidy(loop.step)
             lift_loop(graph, loop, findings)
             return
         except NoMatch as failure:

@@ -7,12 +7,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnx_rnn.graphs.constants import static_shapes
+from onnx_rnn.graphs.constants import fold_constants, is_filled_with, static_shapes
+from onnx_rnn.graphs.graph import Graph
 from onnx_rnn.lift.cells.algebra import Algebra
 from onnx_rnn.lift.cells.columns import Columns, NoMatch, Span
 from onnx_rnn.lift.cells.matching import build_cell, confirm, find_matches
 from onnx_rnn.lift.cells.padding import Guarded, guarded_readings
 from onnx_rnn.lift.frames import Loop
+from onnx_rnn.lift.tidy import tidy
 from onnx_rnn.recurrence.value import Cell
 
 _NORMALISING_OPS = ("Rsqrt", "SquaredDifference", "FusedBatchNorm", "FusedBatchNormV3")
@@ -26,6 +28,27 @@ class LoopCell:
     """h and c, as columns of the carried values."""
     new_h: Span
     guard: Guarded | None
+
+
+def simplify_step(graph: Graph, loop: Loop) -> None:
+    """Fold the weights, and drop the masks of ones that Keras multiplies by when dropout is off."""
+    step = loop.step
+    fold_constants(step)
+    shapes = static_shapes(step, step.outputs.values())
+    ones = {inner for inner, outer in loop.captured.items() if is_filled_with(graph, outer, 1)}
+    ones |= {
+        node.output() for node in step.with_op("Const") if node.value.dtype.kind == "f" and (node.value == 1).all()
+    }
+    for node in step.with_op("Mul"):
+        for value, mask in (node.inputs, node.inputs[::-1]):
+            if (
+                mask in ones
+                and node.op == "Mul"
+                and step.maker(value).op != "Const"
+                and shapes[value] == shapes[node.output()]
+            ):
+                node.become("Identity", [value], T=node.attrs["T"])
+    tidy(step)
 
 
 def state_columns(loop: Loop) -> Columns:

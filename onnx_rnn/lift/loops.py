@@ -14,7 +14,8 @@ from onnx_rnn.lift.findings import Findings
 from onnx_rnn.lift.frames import Carried, Loop, Written
 from onnx_rnn.lift.hoisting import Hoister
 from onnx_rnn.lift.iterations import Iterations
-from onnx_rnn.lift.loop_cells import LoopCell, find_cells, state_columns
+from onnx_rnn.lift.loop_cells import LoopCell, find_cells, simplify_step, state_columns
+from onnx_rnn.lift.sequences import as_mask
 from onnx_rnn.lift.stand_ins import add_recurrence
 from onnx_rnn.lift.state_arrays import parts_read
 from onnx_rnn.recurrence.value import Fill, Padding, Recurrence
@@ -30,12 +31,13 @@ class _Placed:
 
 def lift_loop(graph: Graph, loop: Loop, findings: Findings) -> None:
     """Raises NoMatch with the reason, and then leaves nothing behind that pruning does not remove."""
+    simplify_step(graph, loop)
     lifter = _LoopLifter(graph, loop)
     graph.redirect(lifter.results())
     for depth, (found, placed) in enumerate(lifter.placed.items()):
         name = findings.new_name(loop.name if len(lifter.placed) == 1 else f"{loop.name}/cell_{depth}")
         placed.node.value = replace(placed.node.value, name=name, fill=placed.fill or "zeros")
-        selection = found.guard and found.guard.selection
+        selection = found.guard.selection if found.guard else None
         if loop.condition_node not in findings.conditional and not (
             selection and selection.node in findings.conditional
         ):
@@ -50,7 +52,7 @@ class _LoopLifter:
         Iterations(graph, loop).count()  # the plainest reason for keeping a loop comes first
         self.columns: Columns = state_columns(loop)
         self.cells = find_cells(loop, self.columns)
-        conditions = {cell.guard and cell.guard.condition for cell in self.cells}
+        conditions = {cell.guard.condition if cell.guard else None for cell in self.cells}
         if len(conditions) != 1:
             raise NoMatch("its cells do not skip the same steps")
         self.condition: Condition | None = conditions.pop()
@@ -79,9 +81,7 @@ class _LoopLifter:
         """[time, batch]"""
         assert self.condition is not None
         mask = self.hoister.sequence(self.condition.tensor)
-        if self.hoister.rank(self.condition.tensor) == 2:
-            mask = self.ops.squeeze(mask, 2)
-        return mask if self.condition.when else self.ops.logical_not(mask)
+        return as_mask(self.ops, mask, self.hoister.rank(self.condition.tensor) == 2, self.condition.when)
 
     def place(self, found: LoopCell) -> _Placed:
         """Cells are placed on demand, so that each comes after those that feed it."""

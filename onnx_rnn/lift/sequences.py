@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from onnx_rnn.graphs.building import Ops
 from onnx_rnn.graphs.constants import constant_value, slice_index, static_shapes
 from onnx_rnn.graphs.graph import Graph, index_of
@@ -84,3 +86,12 @@ def rejoin_steps(graph: Graph) -> None:
                 replacements[node.output()] = ops.transpose(joined, swapped) if node.attrs["axis"] else joined
     graph.redirect(replacements)
     graph.prune()
+
+
+def as_mask(ops: Ops, tests: str, has_last_axis: bool, when: bool) -> str:
+    """The mask [time, batch] of the steps at which `tests` equals `when`. A reversal stays last, where it is seen."""
+    node = ops.graph.maker(tests)
+    if node.op == "ReverseV2" and np.all(constant_value(ops.graph, node.inputs[1]) == 0):
+        return ops.reverse(as_mask(ops, node.inputs[0], has_last_axis, when), 0)
+    mask = ops.squeeze(tests, 2) if has_last_axis else tests
+    return mask if when else ops.logical_not(mask)

@@ -18,7 +18,7 @@ from onnx_rnn.lift.cells.columns import Columns, NoMatch, Span, merge_adjacent
 from onnx_rnn.lift.cells.matching import Match, build_cell, confirm, find_matches, same_cell
 from onnx_rnn.lift.cells.padding import Condition, Guarded, guarded_readings, length_test, row_condition
 from onnx_rnn.lift.findings import Findings
-from onnx_rnn.lift.sequences import join_steps, rejoin_steps
+from onnx_rnn.lift.sequences import as_mask, join_steps, rejoin_steps
 from onnx_rnn.lift.stand_ins import add_recurrence
 from onnx_rnn.lift.tidy import tidy
 from onnx_rnn.recurrence.value import LINEAR, Cell, Padding, Recurrence
@@ -201,5 +201,4 @@ def _padding(columns: Columns, ops: Ops, conditions: list[Condition]) -> tuple[P
     if len({(condition.when, len(columns.shapes[condition.tensor] or ())) for condition in conditions}) > 1:
         raise NoMatch("they test for padding in different ways")
     mask = join_steps(ops, [condition.tensor for condition in conditions])
-    mask = ops.squeeze(mask, 2) if len(columns.shapes[conditions[0].tensor] or ()) == 2 else mask
-    return "mask", mask if conditions[0].when else ops.logical_not(mask)
+    return "mask", as_mask(ops, mask, len(columns.shapes[conditions[0].tensor] or ()) == 2, conditions[0].when)

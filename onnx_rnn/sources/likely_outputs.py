@@ -14,6 +14,8 @@ _TRAINING_OP = re.compile(
     r"Apply|Summary|Grad(V\d)?$|Backprop$|CrossEntropy|Save|Restore|CTCLoss|InTopK|Initialized|ToCanonical"
 )
 _BOOKKEEPING = {"NoOp", "Assert", "Const", "Placeholder", "Shape", "Size", "Rank", "Range", "Switch", "Enter", "Fill"}
+_CONTROL_FLOW = ("While", "StatelessWhile", "If", "StatelessIf")
+_HEADS = ("Softmax", "LogSoftmax", "Sigmoid", "ArgMax", "Identity")
 _LOSS_NAME = re.compile(r"loss|cost|accuracy|correct|entropy|error", re.IGNORECASE)
 _RECURRENT_OP = re.compile(r"Exit|While|Cudnn|LSTM|GRU|Tanh|Sigmoid|PartitionedCall|Relu")
 
@@ -27,16 +29,18 @@ def likely_outputs(graph: Graph) -> list[str]:
     trains = any(map(_is_training, graph))  # otherwise "error" in a name means nothing
     for node in order * 2:  # twice, to get round loops
         before = [node_of(tensor) for tensor in node.inputs]
-        if _is_training(node) or (trains and _LOSS_NAME.search(node.name)) or not training.isdisjoint(before):
+        # Taking a gradient gives a loop further inputs, and does not make it part of training.
+        follows_training = node.op not in _CONTROL_FLOW and not training.isdisjoint(before)
+        if _is_training(node) or (trains and _LOSS_NAME.search(node.name)) or follows_training:
             training.add(node.name)
         if node.op.startswith(("Placeholder", "IteratorGetNext", "QueueDequeue")) or not fed.isdisjoint(before):
             fed.add(node.name)
         if _RECURRENT_OP.search(node.op) or not recurrent.isdisjoint(before):
             recurrent.add(node.name)
     useful = [node for node in graph if node.name in fed - training and node.op not in _BOOKKEEPING]
-    read = {node_of(tensor) for node in useful for tensor in node.inputs}
-    read |= {node_of(tensor) for node in graph.with_op("Switch", "Enter", "Assert") for tensor in node.inputs}
-    read |= {name for node in useful for name in node.controls}
+    read_by = [*useful, *graph.with_op("Assert")]
+    before_them = [tensor for node in read_by for tensor in (*node.inputs, *(f"{name}:0" for name in node.controls))]
+    read = {node.name for node in graph.ancestors(before_them, controls=True)}
     ends = [
         node for node in useful if node.name not in read and node.name in recurrent and not _is_leftover(graph, node)
     ]
@@ -52,7 +56,10 @@ def _is_leftover(graph: Graph, node: Node) -> bool:
     if node.op == "Exit":
         start = graph.maker(graph.origin(node.inputs[0], ("Switch", "Merge", "Enter")))
         return not node.attrs["T"].is_floating or start.op.startswith("TensorArray")
-    return node.op.startswith("Assign") or (node.op == "Identity" and graph.maker(node.inputs[0]).op == "Switch")
+    if node.op == "Identity":
+        source, is_unnamed = graph.maker(node.inputs[0]).op, re.search(r"/Identity(_\d+)?$", node.name)
+        return source == "Switch" or bool(source in _CONTROL_FLOW and is_unnamed)
+    return node.op.startswith(("Assign", "TensorArraySize")) or node.op in _CONTROL_FLOW
 
 
 def find_outputs(graph: Graph, notes: Notes) -> dict[str, str]:
@@ -60,7 +67,9 @@ def find_outputs(graph: Graph, notes: Notes) -> dict[str, str]:
     # Freezing keeps only what the outputs need, so there every end is one of them.
     is_frozen = not graph.with_op(*VARIABLE_OPS) or not graph.with_op("SaveV2", "SaveSlices", "Save")
     named = [name for name in likely if graph.nodes[name].op != "Exit"]
-    chosen = likely if is_frozen else named if len(named) == 1 else []
+    # In a training graph, the last node before the loss may well be part of it.
+    is_plain = len(named) == 1 and (graph.nodes[named[0]].op in _HEADS or not any("Apply" in node.op for node in graph))
+    chosen = likely if is_frozen else named if is_plain else []
     if not chosen:
         advice = (
             f"Likely ones: {', '.join(likely[:12])}"

@@ -24,7 +24,7 @@ class Prepared:
 
 def prepare(raw: RawGraph, options: SourceOptions, notes: Notes) -> Prepared:
     graph = raw.graph
-    taps = list(graph.marks)
+    taps, order = list(graph.marks), list(graph.nodes)
     graph.marks |= {
         f"{end} {name}": t for name, pair in raw.states.items() for end, t in zip(("in", "out"), pair, strict=True)
     }
@@ -41,7 +41,7 @@ def prepare(raw: RawGraph, options: SourceOptions, notes: Notes) -> Prepared:
     _refuse_fed_dropout(graph)
     own_outputs = Graph({node.name: node for node in graph.ancestors(graph.outputs.values(), controls=True)})
     check_ops(own_outputs)
-    settle_inputs(graph, options, {first for first, _ in states.values()}, notes)
+    settle_inputs(graph, options, {first for first, _ in states.values()}, order, notes)
     for name, (first, last) in states.items():
         if f"{name}_in" in graph.inputs or f"{name}_out" in graph.outputs:
             raise RefusedError(
@@ -95,11 +95,13 @@ def _check_outputs(graph: Graph) -> None:
 
 def _note_assertions(graph: Graph, notes: Notes) -> None:
     for node in graph.with_op("Assert"):
-        parts = [graph.maker(graph.origin(tensor, ("Identity", "Switch", "Enter"))).value for tensor in node.inputs[1:]]
-        texts = [
-            part.item().decode(errors="replace")
-            for part in parts
-            if part is not None and part.dtype == object and part.size == 1
-        ]
-        message = " ".join(" ".join(texts).split())[:300] or node.name
+        message = " ".join(" ".join(_shown(graph, tensor) for tensor in node.inputs[1:]).split())[:300] or node.name
         notes.add("precondition", f"The source asserts this, and the ONNX file does not check it: {message}")
+
+
+def _shown(graph: Graph, tensor: str) -> str:
+    """A part of an assertion's message: its text, or a blank for a value that is known only at run time."""
+    value = graph.maker(graph.origin(tensor, ("Identity", "Switch", "Enter"))).value
+    if value is None or value.size != 1:
+        return "..."
+    return str(value.item().decode(errors="replace") if value.dtype == object else value.item())

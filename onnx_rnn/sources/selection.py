@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import reprlib
 from typing import Any
 
 import numpy as np
@@ -92,7 +93,7 @@ def _pin(graph: Graph, name: str, tensor: str, value: Any, notes: Notes) -> None
         graph.maker(tensor).become_constant(array)
     else:
         graph.redirect({tensor: graph.add_constant(f"{node_of(tensor)}/pinned", array)})
-    notes.add("info", f"'{name}' is pinned to {np.array2string(np.asarray(value), threshold=8)}.")
+    notes.add("info", f"'{name}' is pinned to {reprlib.repr(given.tolist())}.")
 
 
 def _as_placeholder(graph: Graph, tensor: str) -> str:
@@ -143,11 +144,12 @@ def _steers(node: Node, consumers: dict[str, list[tuple[Node, int]]]) -> bool:
     )
 
 
-def settle_inputs(graph: Graph, options: SourceOptions, states: set[str], notes: Notes) -> None:
-    """Make the inputs exactly what the outputs need, and give each one a shape."""
+def settle_inputs(graph: Graph, options: SourceOptions, states: set[str], order: list[str], notes: Notes) -> None:
+    """Make the inputs exactly what the outputs need, and give each one a shape. `order` is the file's, of nodes."""
     needed = graph.ancestors(graph.outputs.values(), controls=True)
     placeholders = [node.output() for node in needed if node.op == "Placeholder" and node.output() not in states]
-    others = sorted(tensor for tensor in placeholders if tensor not in graph.inputs.values())
+    position = {f"{name}:0": index for index, name in enumerate(order)}
+    others = sorted(set(placeholders) - set(graph.inputs.values()), key=lambda t: (position.get(t, len(order)), t))
     if others and options.inputs:
         names = ", ".join(f"'{plain_name(tensor)}'" for tensor in others)
         raise RefusedError(f"The outputs also need {names}. Add each to --inputs, or pin it with --set.")

@@ -87,7 +87,7 @@ class Algebra:
         try:
             if node.op == "MatMul":
                 return self._matrix_product(node, span)
-            if node.op in _ADDITIONS + _PRODUCTS:
+            if node.op in _ADDITIONS + _PRODUCTS and not self._hard_sigmoid(span):
                 terms = [
                     self._term(span, position, keep, depth - 1, node.op in _PRODUCTS)
                     for position in range(len(node.inputs))

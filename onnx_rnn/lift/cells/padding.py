@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from onnx_rnn.graphs.constants import slice_index
 from onnx_rnn.graphs.graph import CHOICE, Graph, Node
 from onnx_rnn.graphs.taps import Selection
-from onnx_rnn.lift.cells.columns import Columns, Span
+from onnx_rnn.lift.cells.columns import Columns, Span, is_whole_axis
 
 _SPREADING_OPS = ("Tile", "ExpandDims", "Reshape", "Squeeze", "BroadcastTo", "Identity")
 
@@ -32,15 +33,21 @@ class Guarded:
 def row_condition(columns: Columns, select: Node, real_side: int) -> Condition | None:
     """`real_side` is the position of the input that a real step takes."""
     graph, tensor, when = columns.graph, select.inputs[0], real_side == 1
-    while (node := graph.maker(tensor)).op in (*_SPREADING_OPS, "LogicalNot") or (
-        node.op == "Cast" and node.attrs["SrcT"].is_bool
-    ):
+    while (node := graph.maker(tensor)).op == "LogicalNot" or _spreads(graph, node):
         tensor, when = node.inputs[0], when != (node.op == "LogicalNot")
     shape = columns.shapes.get(tensor)
     is_per_row = shape is not None and (len(shape) == 1 or shape[1:] == (1,))
     # SelectV2 broadcasts a vector along the columns, where the old Select does along the rows.
     is_by_column = select.op == "SelectV2" and len(columns.shapes.get(select.inputs[0]) or ()) == 1
     return Condition(tensor, when) if is_per_row and not is_by_column else None
+
+
+def _spreads(graph: Graph, node: Node) -> bool:
+    """Whether the op only repeats its boolean input, or gives it more axes."""
+    if node.op == "StridedSlice":
+        parts = slice_index(graph, node)
+        return parts is not None and all(part is None or is_whole_axis(part) for part in parts)
+    return node.op in _SPREADING_OPS
 
 
 def guarded_readings(columns: Columns, span: Span) -> list[list[Guarded]]:

@@ -63,7 +63,7 @@ def while_loop_lstm_sliced():
     return named(y=tf.transpose(sequence.stack(), [1, 0, 2]), c=c)
 
 
-@case(Checkpoint, frames_and_lengths(3), nodes=1)
+@case(Checkpoint, frames_and_lengths(3))
 def raw_rnn_lstm():
     """LSTMCell under tf.nn.raw_rnn: each step fetches the next one's input, until every row has ended."""
     x, lengths = placeholder("x", None, None, 3), placeholder("lengths", None, dtype=tf.int32)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import onnx
@@ -13,6 +15,7 @@ from onnx_rnn.verification.isolation import Runtime
 from onnx_rnn.verification.layers import LayerReader
 from onnx_rnn.verification.reference import Probe
 from onnx_rnn.verification.runtime import OnnxFile
+from onnx_rnn.verification.windows import WindowedModel
 
 _PERTURBATION = 2.0**-22
 """Two units in the last place of a float32: the size of the differences between two correct implementations."""
@@ -50,24 +53,41 @@ def _distances(before: Mapping[str, Array], after: Mapping[str, Array], least: M
 
 
 class FileNoise:
-    """Measures noise on the ONNX file, for a reference that holds no figures of the original's.
+    """Measures noise on the ONNX file, where the reference holds no figure of the original's.
 
     A faulty file may be noisier than the original. That only earns it the judgement over windows, which it fails.
     """
 
     def __init__(self, file: OnnxFile, layers: Collection[str], runtime: Runtime) -> None:
         random = np.random.default_rng(0)
-        self._readers = [LayerReader(file, layers, runtime, file.edited())]
-        for _ in range(PERTURBED_RUNS):
-            model = file.edited()
-            for tensor in model.graph.initializer:
-                is_at_hand = tensor.data_type == onnx.TensorProto.FLOAT and not tensor.external_data
-                if is_at_hand and is_weight(array := onnx.numpy_helper.to_array(tensor)):
-                    tensor.CopyFrom(onnx.numpy_helper.from_array(perturbed(array, random), tensor.name))
-            self._readers.append(LayerReader(file, layers, runtime, model))
+        self._layers, self._runtime = layers, runtime
+        self._files = [file, *(_perturbed_file(file, random) for _ in range(PERTURBED_RUNS))]
+
+    @cached_property
+    def _readers(self) -> list[LayerReader]:
+        return [LayerReader(file, self._layers, self._runtime, file.edited()) for file in self._files]
 
     def added_to(self, probe: Probe) -> Probe:
-        plain, *others = (Probe(probe.name, {}, *reader.run(probe.inputs)) for reader in self._readers)
-        for moved in others:
-            probe = with_distance(probe, plain, moved)
-        return probe
+        return _with_noise(probe, [reader.run(probe.inputs) for reader in self._readers])
+
+    def over_windows(self, probe: Probe) -> dict[str, float]:
+        """How far rounding moves each layer within one window, where it has had no time to grow."""
+        runs = [WindowedModel(f, probe.layers, self._runtime).run(probe.inputs, probe.layers) for f in self._files]
+        return _with_noise(replace(probe, layer_noise={}), runs).layer_noise
+
+
+def _with_noise(probe: Probe, runs: list[tuple[dict[str, Array], dict[str, Array]]]) -> Probe:
+    plain, *others = (Probe(probe.name, {}, *run) for run in runs)
+    for moved in others:
+        probe = with_distance(probe, plain, moved)
+    return probe
+
+
+def _perturbed_file(original: OnnxFile, random: np.random.Generator) -> OnnxFile:
+    file = copy.copy(original)
+    file.proto = original.edited()
+    for tensor in file.proto.graph.initializer:
+        is_at_hand = tensor.data_type == onnx.TensorProto.FLOAT and not tensor.external_data
+        if is_at_hand and is_weight(array := onnx.numpy_helper.to_array(tensor)):
+            tensor.CopyFrom(onnx.numpy_helper.from_array(perturbed(array, random), tensor.name))
+    return file

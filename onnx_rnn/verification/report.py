@@ -43,12 +43,14 @@ class Comparison:
     step_errors: list[float] = field(default_factory=list)
     """For a layer, the largest error in each run of `step_stride` steps."""
     step_stride: int = 1
+    is_rounding: bool = False
+    """Whether a layer is accepted though just out of tolerance, because rounding does as much within a window."""
 
     JSON_PROPERTIES = ("agrees",)
 
     @property
     def agrees(self) -> bool:
-        return self.mismatch is None and self.excess <= 1
+        return self.mismatch is None and (self.excess <= 1 or self.is_rounding)
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,8 @@ NOISE_FACTOR = 32
 """An error may be rounding if it is within this multiple of how far rounding moved the model itself."""
 _CLEAR_EXCESS = 20
 """Over a short window, rounding may just miss the tolerance. It does not miss it by this multiple."""
+_WINDOW_NOISE_FACTOR = 4
+"""Where it does miss it, an inner layer may be off by this multiple of what rounding does in one window."""
 
 
 @dataclass
@@ -129,6 +131,17 @@ class ProviderJudge:
             return ProbeResult(probe.name, "pass", comparisons, windowed)
         if clear:
             return _drift_over_windows(probe, comparisons, windowed, clear[0])
+        if is_complete and all(comparison.kind == "layer" for comparison in failed):
+            noise = self.case.file_noise.over_windows(probe)
+            if all(c.max_error <= _WINDOW_NOISE_FACTOR * noise[c.name] for c in failed):
+                self.notes.add(
+                    "info",
+                    f"On the probe '{probe.name}' with {self.provider}, the outputs agree, and {describe(failed[0])}. "
+                    f"That is accepted, since rounding alone moves it by {noise[failed[0].name]:.1e} within "
+                    f"{WINDOW} steps.",
+                )
+                accepted = [c if c.agrees else replace(c, is_rounding=True) for c in windowed]
+                return ProbeResult(probe.name, "pass", comparisons, accepted)
         remedy = (
             f"If such errors are acceptable, say so with --tolerance {failed[0].name}=ATOL."
             if is_complete

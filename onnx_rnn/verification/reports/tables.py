@@ -20,7 +20,8 @@ def row(result: ProbeResult, comparison: Comparison) -> list[str]:
         return "" if value is None or comparison.mismatch else format(value, form)
 
     since = "" if comparison.first_step is None else f" from step {comparison.first_step}"
-    verdict = "agrees" if comparison.agrees else comparison.mismatch or f"out of tolerance{since}"
+    agreement = "within rounding" if comparison.is_rounding else "agrees"
+    verdict = agreement if comparison.agrees else comparison.mismatch or f"out of tolerance{since}"
     return [
         result.provider,
         result.probe,

@@ -1,0 +1,58 @@
+"""`onnx-rnn record`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from onnx_rnn import files
+from onnx_rnn.api import recording as api
+from onnx_rnn.cli import flags
+from onnx_rnn.cli.summaries import show_notes
+from onnx_rnn.cli.terminal import Terminal, plain
+from onnx_rnn.errors import RefusedError
+from onnx_rnn.options import SourceOptions
+from onnx_rnn.verification.report import EVIDENCE
+
+
+@flags.command
+def record(
+    terminal: Terminal,
+    options: SourceOptions,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The reference to write, such as M.reference.npz.")],
+    source: Annotated[Path | None, typer.Argument(help="A Keras file, SavedModel, checkpoint or frozen graph.")] = None,
+    require_gpu: Annotated[
+        bool, typer.Option("--require-gpu", help="Exit 3 and write nothing unless a GPU ran the recurrent ops.")
+    ] = False,
+    standalone: Annotated[
+        bool, typer.Option("--standalone", help="In place of recording, write the recorder for old stacks to -o.")
+    ] = False,
+    data: flags.Data = None,
+    seed: flags.Seed = 0,
+    atol: flags.Atol = None,
+    rtol: flags.Rtol = None,
+) -> int:
+    """Run the original, on the GPU if there is one, and store what it computes as a reference."""
+    if standalone:
+        if source or output.suffix != ".py":
+            raise RefusedError("--standalone takes no source. Write: onnx-rnn record --standalone -o recorder.py")
+        with files.atomic_file(output) as staged:
+            staged.write_bytes(api.STANDALONE_RECORDER.read_bytes())
+        terminal.line(plain(f"Copy {output} to the GPU machine, and run it there with --help."))
+        terminal.document(recorder=output)
+        return 0
+    if source is None:
+        raise RefusedError("There is no model to record. Write: onnx-rnn record SOURCE -o M.reference.npz")
+    terminal.progress("Running the original")
+    recording = api.record(
+        source, output, options=options, data=data, seed=seed, atol=atol, rtol=rtol, require_gpu=require_gpu
+    )
+    show_notes(terminal, recording.notes)
+    counts = f"{len(recording.probes)} probes and {len(recording.layers)} layers, on {recording.device}"
+    terminal.line(plain("Recorded:", "bold green"), plain(counts))
+    terminal.line(plain("Evidence:", "bold"), plain(f"{recording.evidence} ({EVIDENCE[recording.evidence]})"))
+    terminal.line(plain("File:    ", "bold"), plain(recording.path))
+    terminal.document(recording=recording)
+    return 0

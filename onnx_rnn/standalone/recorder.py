@@ -1,0 +1,573 @@
+"""Record what a TensorFlow or Keras model computes, as a reference for `onnx-rnn verify`.
+
+This one file is all that the GPU machine needs, with Python 3.5 or later, TensorFlow 1.6 or later and NumPy:
+
+    python recorder.py SOURCE --data M.reference.npz -o R.npz --require-gpu
+
+SOURCE is a Keras file, a SavedModel's folder, a checkpoint or a frozen graph. It is opened by the framework's own
+loader and is not vetted, so record only models that you trust.
+Exit statuses: 0 recorded, 2 refused, 3 the model would not run, or not on a GPU where that was required.
+"""
+
+# Python 3.5 has no f-strings, no strict zip and no ordered dict.
+# ruff: noqa: UP032, UP035, B905
+# mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
+
+import argparse
+import hashlib
+import importlib
+import inspect
+import itertools
+import json
+import os
+import re
+import runpy
+import sys
+import zipfile
+from collections import Counter, OrderedDict
+from typing import Any, Iterable
+
+import numpy as np
+
+COMPUTING_OPS = re.compile(r"CudnnRNN|LSTM|GRUBlock|MatMul|Einsum|Conv[23]D$|While$")
+SEQUENCE_OPS = {"TensorArrayGatherV3": 0, "TensorListStack": 0, "BlockLSTM": 6, "BlockLSTMV2": 6}
+SEQUENCE_OPS.update({"CudnnRNN": 0, "CudnnRNNV2": 0, "CudnnRNNV3": 0})
+
+
+class Stop(Exception):
+    def __init__(self, status, message):
+        super().__init__(message)
+        self.status = status
+
+
+def gpu_used(partition_graphs: "Iterable[Any]") -> "str | None":
+    """The GPU's name, if a run's own graphs show every op that could be part of a recurrence on one. Else None."""
+    devices = {node.device for graph in partition_graphs for node in graph.node if COMPUTING_OPS.search(node.op)}
+    numbers = [re.search(r"[/:]GPU:(\d+)$", device, re.IGNORECASE) for device in sorted(devices)]
+    if not numbers or numbers[0] is None or not all(numbers):
+        return None
+    name = "GPU:" + numbers[0].group(1)
+    for device in importlib.import_module("tensorflow.python.client.device_lib").list_local_devices():
+        model = re.search(r"name: ([^,]+)", device.physical_device_desc)
+        if model and device.name.endswith(name):
+            return "{} ({})".format(name, model.group(1))
+    return name
+
+
+def in_running_order(sequence, lengths, reverse):
+    """Of [time, batch, size]: each row's first `lengths` steps, reversed or not, and then zeros."""
+    result = np.zeros_like(sequence)
+    for row, length in enumerate(lengths):
+        steps = sequence[:length, row]
+        result[: len(steps), row] = steps[::-1] if reverse else steps
+    return result
+
+
+def plain(name):
+    return re.sub(r":0$", "", name)
+
+
+def session_config(v1):
+    """Placing only the ops that a run needs lets a graph keep others that this machine cannot run."""
+    config = v1.ConfigProto(allow_soft_placement=True, graph_options=v1.GraphOptions(place_pruned_graph=True))
+    config.gpu_options.allow_growth = True
+    return config
+
+
+def traced_run(v1, session, tensors, feed):
+    metadata = v1.RunMetadata()
+    results = session.run(tensors, feed, options=v1.RunOptions(output_partition_graphs=True), run_metadata=metadata)
+    return results, metadata.partition_graphs
+
+
+class GraphModel:
+    """A SavedModel, a checkpoint or a frozen graph."""
+
+    def __init__(self, tf, v1, options, first):
+        self.v1, self.versions = v1, {}
+        if tf.__version__.startswith("1."):  # importing these registers their ops
+            for package in ("rnn", "cudnn_rnn", "seq2seq"):
+                importlib.import_module("tensorflow.contrib." + package)
+        self.session = v1.Session(graph=v1.Graph(), config=session_config(v1))
+        with self.session.graph.as_default():
+            is_saved_model = os.path.isfile(os.path.join(options.source, "saved_model.pb"))
+            self.named_inputs, named_outputs = (self.load_saved_model if is_saved_model else self.load_graph)(options)
+            self.pins = {self.tensor(name, self.named_inputs): value for name, value in options.set}
+            self.states = self.state_assignments(first["inputs"])
+        held = [name for name in first["outputs"] if name[:-4] + "_in" not in self.states]
+        names = options.outputs or held or sorted(named_outputs)
+        if not names:
+            raise Stop(2, "The graph does not say what its outputs are. Name them with --outputs.")
+        self.outputs = OrderedDict((plain(name), self.tensor(name, named_outputs)) for name in names)
+        fed = set(self.feed(first["inputs"]))
+        needed, pending = OrderedDict(), list(self.outputs.values())
+        while pending:
+            tensor = pending.pop()
+            if tensor not in fed and tensor.op not in needed:
+                needed[tensor.op] = True
+                pending.extend(tensor.op.inputs)
+        for op in needed:  # a switch between training and inference
+            if op.type.startswith("Placeholder") and op.outputs[0].dtype == tf.bool and not op.outputs[0].shape.ndims:
+                self.pins[op.outputs[0]] = False
+        self.sequences = [op.outputs[SEQUENCE_OPS[op.type]] for op in needed if op.type in SEQUENCE_OPS]
+
+    def load_saved_model(self, options):
+        meta = self.v1.saved_model.loader.load(self.session, ["serve"], options.source, clear_devices=True)
+        self.files = [os.path.join(options.source, "saved_model.pb")]
+        self.files += checkpoint_files(os.path.join(options.source, "variables", "variables"))
+        keys = sorted(key for key in meta.signature_def if not key.startswith("__saved_model"))
+        key = options.signature or (keys[0] if len(keys) == 1 else "serving_default")
+        if key not in keys:
+            if options.outputs and not options.signature:
+                return {}, {}
+            raise Stop(2, "The signatures are: {}. Choose one with --signature.".format(", ".join(keys)))
+        signature = meta.signature_def[key]
+        return [{plain(k): table[k].name for k in table} for table in (signature.inputs, signature.outputs)]
+
+    def load_graph(self, options):
+        prefix = re.sub(r"\.(meta|index|data-\d{5}-of-\d{5})$", "", options.source)
+        is_checkpoint = os.path.isfile(prefix + ".meta")
+        proto = self.v1.MetaGraphDef() if is_checkpoint else self.v1.GraphDef()
+        self.files = [prefix + ".meta" if is_checkpoint else options.source]
+        if not os.path.isfile(self.files[0]):
+            raise Stop(2, "'{}' is not a model. Give a SavedModel's folder, or a model's own file.".format(prefix))
+        with open(self.files[0], "rb") as file:
+            if options.source.endswith(".pbtxt"):
+                importlib.import_module("google.protobuf.text_format").Merge(file.read().decode(), proto)
+            else:
+                proto.ParseFromString(file.read())
+        # import_meta_graph fails on every cuDNN checkpoint, so the graph's own restore op is run directly.
+        graph_def = proto.graph_def if is_checkpoint else proto
+        for node in graph_def.node:
+            node.device = ""
+        self.v1.import_graph_def(graph_def, name="")
+        if is_checkpoint or options.weights:
+            prefix = re.sub(r"\.(meta|index|data-\d{5}-of-\d{5})$", "", options.weights or prefix)
+            self.files += checkpoint_files(prefix)
+            restore = proto.saver_def.restore_op_name if is_checkpoint else "save/restore_all"
+            path = proto.saver_def.filename_tensor_name if is_checkpoint else "save/Const:0"
+            self.session.run(restore, {path: os.path.abspath(prefix)})
+        return {}, {}
+
+    def tensor(self, name, named):
+        found = named.get(plain(name), name)
+        try:
+            return self.session.graph.get_tensor_by_name(found if ":" in found else found + ":0")
+        except (KeyError, ValueError):
+            raise Stop(2, "The graph has no tensor '{}'. Check the names and --signature.".format(name)) from None
+
+    def state_assignments(self, inputs):
+        """onnx-rnn calls a variable that the model keeps between calls NAME_in. For each, a way to set it."""
+        states = {}
+        for op in self.session.graph.get_operations():
+            if op.type in ("Variable", "VariableV2", "VarHandleOp"):
+                name = (op.get_attr("shared_name").decode() or op.name) + "_in"
+                if name in inputs:
+                    value = self.v1.placeholder(op.get_attr("dtype"))
+                    resources = importlib.import_module("tensorflow.python.ops.resource_variable_ops")
+                    assign = resources.assign_variable_op if op.type == "VarHandleOp" else self.v1.assign
+                    states[name] = assign(op.outputs[0], value), value
+        return states
+
+    def accepted(self, inputs):
+        return inputs
+
+    def feed(self, inputs):
+        feed = dict(self.pins)
+        for name, array in inputs.items():
+            if name in self.states:
+                self.session.run(self.states[name][0], {self.states[name][1]: array})
+            else:
+                feed[self.tensor(name, self.named_inputs)] = array
+        return feed
+
+    def run(self, inputs):
+        results, graphs = traced_run(self.v1, self.session, list(self.outputs.values()), self.feed(inputs))
+        return OrderedDict(zip(self.outputs, results)), graphs
+
+    def layers(self, probes):
+        """A graph does not name its layers. Each is the sequence whose first steps are those in the given reference."""
+        runs = [self.session.run(self.sequences, self.feed(probe["inputs"])) for probe in probes]
+        found = [OrderedDict() for _ in probes]
+        for name in probes[0]["layers"]:
+            expected = [probe["layers"][name] for probe in probes]
+            for index, form in itertools.product(range(len(self.sequences)), itertools.product((0, 1), repeat=3)):
+                arrays = [as_layer(run[index], like, *form) for run, like in zip(runs, expected)]
+                if all(a is not None and np.allclose(a[:3], b[:3], 1e-2, 1e-3) for a, b in zip(arrays, expected)):
+                    for layers, array in zip(found, arrays):
+                        layers[name] = array
+                    break
+        return found
+
+
+def as_layer(sequence, like, is_batch_major, is_second_half, is_reverse):
+    if sequence.ndim != 3 or sequence.shape[2] not in (like.shape[2], 2 * like.shape[2]):
+        return None
+    sequence = sequence.transpose(1, 0, 2) if is_batch_major else sequence
+    sequence = sequence[:, :, -like.shape[2] :] if is_second_half else sequence[:, :, : like.shape[2]]
+    if sequence.shape != like.shape:
+        return None
+    lengths = (like.any(axis=2) * np.arange(1, len(like) + 1)[:, None]).max(axis=0)
+    return in_running_order(sequence, lengths, is_reverse)
+
+
+def checkpoint_files(prefix):
+    folder, start = os.path.split(os.path.abspath(prefix))
+    pattern = re.compile(re.escape(start) + r"(\.index|(\.data)?-\d{5}-of-\d{5})?$")
+    names = sorted(os.listdir(folder)) if os.path.isdir(folder) else []
+    return [os.path.join(folder, name) for name in names if pattern.match(name)]
+
+
+def keras_architecture(path):
+    """The configuration as text and the version that wrote it, or None for what is not a Keras file."""
+    if not os.path.isfile(path):
+        return None
+    with open(path, "rb") as file:
+        head = file.read(8)
+        if head.lstrip(b"\xef\xbb\xbf \r\n").startswith(b"{") and path.lower().endswith(".json"):
+            text = (head + file.read()).decode("utf-8-sig")
+            return text, json.loads(text).get("keras_version", "3" if '"registered_name"' in text else "")
+    if head.startswith(b"PK"):
+        with zipfile.ZipFile(path) as archive:
+            version = json.loads(archive.read("metadata.json").decode())["keras_version"]
+            return archive.read("config.json").decode(), version
+    if head.startswith(b"\x89HDF"):
+        with importlib.import_module("h5py").File(path, "r") as file:
+            texts = [file.attrs.get(key, "") for key in ("model_config", "keras_version")]
+        return tuple(text.decode() if isinstance(text, bytes) else text for text in texts)
+    return None
+
+
+def import_keras(tf, version):
+    """The installed Keras that is nearest to the one that wrote the file."""
+    for package in [] if version.endswith("-tf") and tf.__version__.startswith("1.") else ["keras", "tf_keras"]:
+        try:
+            keras = importlib.import_module(package)
+        except ImportError:
+            continue
+        if keras.__version__.startswith("3") == version.startswith("3"):
+            return keras
+    return tf.keras
+
+
+class KerasModel:
+    def __init__(self, tf, v1, options, first):
+        config, version = keras_architecture(options.source)
+        if re.search(r'"class_name":\s*"(Lambda|__lambda__)"', config) and not options.allow_code:
+            raise Stop(2, "The model has Lambda layers, whose code would run. If you trust it, give --allow-code.")
+        if options.outputs or options.set or options.signature:
+            raise Stop(2, "--outputs, --set and --signature are for graphs. A Keras model is recorded whole.")
+        self.tf, self.v1, self.keras = tf, v1, import_keras(tf, version)
+        self.versions = {"keras": getattr(self.keras, "__version__", ""), "producer": "Keras " + version}
+        self.files = [options.source] + ([options.weights] if options.weights else [])
+        self.is_eager = not tf.__version__.startswith("1.")
+        if not self.is_eager:
+            self.session = v1.Session(config=session_config(v1))
+            self.keras.backend.set_session(self.session)
+            self.keras.backend.set_learning_phase(0)
+        self.model = self.load(options, config)
+        self.recurrent = list(self.walk(self.model, ""))
+        self.stateful = [layer for _, layer in self.recurrent if layer.stateful]
+        inner = getattr(self.model, "_functional", None) or self.model
+        self.structure = getattr(inner, "_inputs_struct", getattr(inner, "_nested_inputs", None))
+        self.is_dict = hasattr(self.structure, "keys")
+        self.inputs = list(self.model.inputs)
+        self.names = sorted(self.structure) if self.is_dict else [x._keras_history[0].name for x in self.inputs]
+        self.run_outputs = self.compiled(self.call)
+
+    def load(self, options, config):
+        custom = runpy.run_path(options.custom_objects) if options.custom_objects else {}
+        custom = {name: value for name, value in custom.items() if not name.startswith("__")}
+        if options.source.lower().endswith(".json"):
+            if not options.weights:
+                raise Stop(2, "An architecture has no weights. Give their file with --weights.")
+            model = self.keras.models.model_from_json(config, custom)
+        else:
+            accepted = inspect.signature(self.keras.models.load_model).parameters
+            extra = {"compile": False, "safe_mode": not options.allow_code}
+            extra = {name: value for name, value in extra.items() if name in accepted}
+            model = self.keras.models.load_model(options.source, custom, **extra)
+        if options.weights:
+            model.load_weights(options.weights)
+        return model
+
+    def walk(self, parent, prefix):
+        """The recurrent layers, under the names that onnx-rnn gives them."""
+        for layer in parent.layers:
+            if hasattr(layer, "forward_layer"):
+                yield prefix + layer.name + "/forward", layer.forward_layer
+                yield prefix + layer.name + "/backward", layer.backward_layer
+            elif hasattr(layer, "return_sequences"):
+                yield prefix + layer.name, layer
+            elif hasattr(layer, "layers"):
+                yield from self.walk(layer, prefix + layer.name + "/")
+
+    def accepted(self, inputs):
+        """By name, or else in order. Kept states are left out, which means that they start from zero."""
+        if not set(self.names) <= set(inputs):
+            if len(inputs) != len(self.names) and not (self.stateful and len(inputs) > len(self.names)):
+                raise Stop(2, "The model's inputs are {}. Give --data one array for each.".format(self.names))
+            inputs = dict(zip(self.names, inputs.values()))
+        return OrderedDict((name, inputs[name]) for name in self.names)
+
+    def call(self, inputs):
+        given = dict(zip(self.names, inputs)) if self.is_dict else inputs[0] if len(inputs) == 1 else list(inputs)
+        result = self.model(given, training=False) if self.is_eager else self.model(given)
+        if hasattr(result, "keys"):
+            return OrderedDict((name, result[name]) for name in sorted(result))
+        outputs = OrderedDict()
+        for symbolic, tensor in zip(self.model.outputs, flattened(result)):
+            name = symbolic._keras_history[0].name
+            spellings = itertools.chain([name], ("{}_{}".format(name, n) for n in itertools.count(1)))
+            outputs[next(s for s in spellings if s not in outputs and s not in self.names)] = tensor
+        return outputs
+
+    def compiled(self, function):
+        """Makes a function of tensors into one of arrays, which also returns the graphs that ran."""
+        by_name = {x._keras_history[0].name: x for x in self.inputs}
+        inputs = [self.structure[name] if self.is_dict else by_name[name] for name in self.names]
+        specs = [(x.shape, getattr(x.dtype, "name", x.dtype)) for x in inputs]
+        names = []
+
+        def listed(tensors):
+            results = function(tensors)
+            names[:] = results
+            return list(results.values())
+
+        if self.is_eager:
+            traced = self.tf.function(listed, input_signature=[[self.tf.TensorSpec(*spec) for spec in specs]])
+        else:
+            fed = [self.keras.layers.Input(batch_shape=tuple(shape.as_list()), dtype=dtype) for shape, dtype in specs]
+            fetched = listed(fed)
+
+        def run(feed):
+            arrays = [np.asarray(array, dtype) for array, (_, dtype) in zip(feed.values(), specs)]
+            if self.is_eager:
+                context = importlib.import_module("tensorflow.python.eager.context")
+                context.enable_run_metadata()
+                results = [tensor.numpy() for tensor in traced(arrays)]
+                graphs = [g for f in context.export_run_metadata().function_graphs for g in f.partition_graphs]
+                context.disable_run_metadata()
+            else:
+                results, graphs = traced_run(self.v1, self.session, fetched, dict(zip(fed, arrays)))
+            return OrderedDict(zip(names, results)), graphs
+
+        return run
+
+    def run(self, inputs):
+        for layer in self.stateful:
+            layer.reset_states()
+        return self.run_outputs(inputs)
+
+    def layers(self, probes):
+        """From a second pass, in which each recurrent layer is also called for its whole sequence."""
+        if not self.recurrent or (self.stateful and self.is_eager):  # there, a second call would move the state
+            return [{} for _ in probes]
+        run, found = self.compiled(self.tapped_call), []
+        for probe in probes:
+            values, layers = run(probe["inputs"])[0], OrderedDict()
+            for (name, kind), sequence in values.items():
+                if kind == "sequence":
+                    real = values.get((name, "real"), np.ones(sequence.shape[:2], bool))
+                    order = np.argsort(~real, axis=0, kind="mergesort")
+                    packed = sequence[order, np.arange(real.shape[1])]
+                    layers[name] = in_running_order(packed, real.sum(axis=0), False)
+            found.append(layers)
+        return found
+
+    def tapped_call(self, inputs):
+        taps, calls, tf = OrderedDict(), Counter(), self.tf
+
+        def tapped(path, layer, inner):
+            def time_major(tensor):
+                axes = [1, 0, 2][: len(tensor.shape)]
+                return tensor if getattr(layer, "time_major", False) else tf.transpose(tensor, axes)
+
+            def call(*args, **kwargs):
+                returned, layer.return_sequences = layer.return_sequences, True
+                sequence = flattened(inner(*args, **kwargs))[0]
+                layer.return_sequences = returned
+                cells = getattr(getattr(layer, "cell", None), "cells", None)
+                calls[path] += 1
+                name = path + ("/cell_{}".format(len(cells) - 1) if cells else "")
+                name += "#{}".format(calls[path]) if calls[path] > 1 else ""
+                mask = flattened(signature.bind(*args, **kwargs).arguments.get("mask"))[0]
+                if len(sequence.shape) == 3:
+                    taps[name, "sequence"] = time_major(sequence)
+                    if mask is not None:
+                        real = time_major(tf.cast(mask if len(mask.shape) == 2 else mask[:, :, 0], tf.bool))
+                        taps[name, "real"] = real[::-1] if layer.go_backwards else real
+                return inner(*args, **kwargs)
+
+            call.__signature__ = signature = inspect.signature(inner)  # Keras looks for `mask` in it
+            return self.tf.autograph.experimental.do_not_convert(call) if self.is_eager else call
+
+        unique = {id(layer): (path, layer) for path, layer in reversed(self.recurrent)}.values()
+        for path, layer in unique:
+            vars(layer)["call"] = tapped(path, layer, layer.call)
+        self.call(inputs)
+        return taps
+
+
+def flattened(nested):
+    return [leaf for item in nested for leaf in flattened(item)] if isinstance(nested, (list, tuple)) else [nested]
+
+
+def read_data(path):
+    """The probes and the manifest of a reference, or one probe from an .npz file of inputs."""
+    with np.load(path, allow_pickle=False) as file:
+        if "manifest" not in file.files:
+            inputs, outputs = OrderedDict(), []
+            for key in file.files:
+                if key.startswith("out/"):
+                    outputs.append(plain(key[4:]))
+                else:
+                    inputs[plain(re.sub("^in/", "", key))] = file[key]
+            return [{"name": "your data", "is_user_data": True, "inputs": inputs, "outputs": outputs, "layers": {}}], {}
+        manifest = json.loads(file["manifest"].tobytes().decode())
+        if manifest["version"] > 1:
+            raise Stop(2, "'{}' is of a newer format. Get a newer recorder from onnx-rnn.".format(path))
+        for number, probe in enumerate(manifest["probes"]):
+            for group, folder in (("inputs", "in"), ("layers", "layer")):
+                keys = ["{}/{}/{}".format(number, folder, i) for i in range(len(probe[group]))]
+                probe[group] = OrderedDict(zip(probe[group], (file[key] for key in keys)))
+        return manifest["probes"], manifest
+
+
+def digest(paths):
+    parts = []
+    for path in paths:
+        hasher = hashlib.sha256()
+        with open(path, "rb") as file:
+            for block in iter(lambda: file.read(1 << 20), b""):
+                hasher.update(block)
+        parts.append(hasher.hexdigest())
+    return parts[0] if len(parts) == 1 else hashlib.sha256("".join(parts).encode()).hexdigest()
+
+
+def write_reference(path, manifest, probes):
+    arrays, manifest["probes"] = {}, []
+    for number, probe in enumerate(probes):
+        entry = {"name": probe["name"], "is_user_data": probe["is_user_data"]}
+        for group, folder in (("inputs", "in"), ("outputs", "out"), ("layers", "layer")):
+            entry[group] = list(probe[group])
+            arrays.update(("{}/{}/{}".format(number, folder, i), a) for i, a in enumerate(probe[group].values()))
+        manifest["probes"].append(entry)
+    if any(np.asarray(array).dtype.kind not in "biuf" for array in arrays.values()):
+        raise Stop(2, "An input or output is not made of numbers. Choose others with --outputs.")
+    staged = "{}.{}.part".format(path, os.getpid())
+    try:
+        with open(staged, "wb") as file:
+            np.savez(file, manifest=np.frombuffer(json.dumps(manifest, sort_keys=True).encode(), np.uint8), **arrays)
+        os.replace(staged, path)
+    finally:
+        if os.path.exists(staged):
+            os.remove(staged)
+
+
+def attempt(status, failure, function, *args):
+    """The frameworks raise anything at all."""
+    try:
+        return function(*args)
+    except Stop:
+        raise
+    except Exception as error:
+        cause = " ".join(str(getattr(error, "message", error)).split())[:400]
+        if "OpKernel" in cause and "Cudnn" in cause:
+            raise Stop(3, "The model's cuDNN ops need a GPU, and TensorFlow sees none. Record it on one.") from error
+        raise Stop(status, "{} {}: {}".format(failure, type(error).__name__, cause)) from error
+
+
+def record(options):
+    probes, given = attempt(2, "Cannot read --data as an .npz file.", read_data, options.data)
+    os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # TF32 keeps 10 bits of a product, far too few for a reference
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    os.environ.pop("TF2_BEHAVIOR", None)  # a parent that imported TensorFlow 2 passes this on, and it changes 1.15
+    tf = attempt(2, "Run this where TensorFlow is installed.", importlib.import_module, "tensorflow")
+    v1 = getattr(getattr(tf, "compat", None), "v1", tf)
+    switch = getattr(getattr(getattr(tf, "config", None), "experimental", None), "enable_tensor_float_32_execution", 0)
+    if switch:
+        switch(False)
+    unloadable = "Cannot load the model. Use the versions that trained it."
+    kind = KerasModel if attempt(2, unloadable, keras_architecture, options.source) else GraphModel
+    model = attempt(2, unloadable, kind, tf, v1, options, probes[0])
+    if os.path.realpath(options.output) in map(os.path.realpath, model.files + ([] if given else [options.data])):
+        raise Stop(2, "Writing '{}' would replace one of the inputs. Choose another -o.".format(options.output))
+    warnings, gpus = [], set()
+    for probe in probes:
+        probe["inputs"] = model.accepted(probe["inputs"])
+        failure = "The model does not run on the probe '{}'. Check --data and --set.".format(probe["name"])
+        probe["outputs"], graphs = attempt(3, failure, model.run, probe["inputs"])
+        gpus.add(gpu_used(graphs))
+    gpu = None if None in gpus else min(gpus)
+    if options.require_gpu and not gpu:
+        raise Stop(3, "The recurrent ops did not run on a GPU. Check that TensorFlow sees one, or drop --require-gpu.")
+    again = attempt(3, failure, model.run, probe["inputs"])[0]
+    if not all(
+        np.allclose(again[name], a, 1e-3, 1e-3, True) for name, a in probe["outputs"].items() if a.dtype != object
+    ):
+        raise Stop(3, "Two runs on the same inputs differ, as with dropout. Switch that off, with --set if it can.")
+    expected = list(probes[0]["layers"])
+    try:
+        found = attempt(3, "The layers could not be recorded.", model.layers, probes)
+    except Stop as stop:
+        found = [{} for _ in probes]
+        warnings.append(str(stop))
+    for probe, layers in zip(probes, found):
+        probe["layers"] = layers
+    if len(found[0]) < len(expected):
+        absent = ", ".join(name for name in expected if name not in found[0])
+        warnings.append("The recorder found no tensor that agrees with these layers, and left them out: " + absent)
+    source_sha256, versions = digest(model.files), model.versions
+    if given.get("source_sha256") not in (None, source_sha256):
+        warnings.append("The inputs come from the reference of another source model.")
+    if versions and versions["producer"].split(".")[:2] != ("Keras " + versions["keras"]).split(".")[:2]:
+        warnings.append("{producer} wrote the model and Keras {keras} ran it, which may differ.".format(**versions))
+    manifest = {
+        "format": "onnx-rnn reference",
+        "version": 1,
+        "evidence": "gpu-original" if gpu else "cpu-original",
+        "origin": "record",
+        "source_sha256": source_sha256,
+        "device": gpu or "CPU",
+        "versions": dict(versions, tensorflow=tf.__version__, numpy=np.__version__, python=sys.version.split()[0]),
+        "output_dtypes": {},
+        "tolerance": given.get("tolerance", {"atol": 1e-5, "rtol": 1e-4}),
+        "tolerances": given.get("tolerances", {}),
+        "notes": [{"kind": "warning", "text": text} for text in warnings],
+    }
+    attempt(2, "Cannot write '{}'.".format(options.output), write_reference, options.output, manifest, probes)
+    for text in warnings:
+        print("Warning: " + text)
+    counts = "{} probes and {} layers".format(len(probes), len(found[0]))
+    print("Recorded {} on {device}: {evidence}.".format(counts, **manifest))
+
+
+def assignment(text):
+    name, _, value = text.rpartition("=")
+    return name, json.loads(value.lower())
+
+
+def main(words=None):
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    add = parser.add_argument
+    add("source", metavar="SOURCE")
+    add("-o", "--output", required=True, help="the reference to write")
+    add("--data", required=True, help="a reference that `onnx-rnn convert` wrote, or an .npz file of inputs by name")
+    add("--require-gpu", action="store_true", help="write nothing unless the recurrent ops ran on a GPU")
+    add("--outputs", type=lambda text: [name.strip() for name in text.split(",")], help="tensors to record")
+    add("--set", type=assignment, action="append", default=[], metavar="NAME=VALUE", help="pin an input")
+    add("--signature", help="which signature of a SavedModel")
+    add("--weights", help="the weights for an architecture or a graph")
+    add("--custom-objects", metavar="FILE.py", help="defines the custom layers; it is run")
+    add("--allow-code", action="store_true", help="run the code of Lambda layers")
+    try:
+        record(parser.parse_args(words))
+    except Stop as stop:
+        print("error: {}".format(stop), file=sys.stderr)
+        return stop.status
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -61,6 +61,13 @@ def test_a_causal_convolution_with_batch_norm_is_one_node(converted):
     assert ops(path) == ["Transpose", "Conv", "Relu", "Transpose", "LSTM", "Squeeze"]
 
 
+@pytest.mark.parametrize("padding", ["same", "valid"])
+def test_an_image_convolution_keeps_its_dilation_over_a_free_width(converted, padding):
+    model = build((None, 9, 1), layers.Conv2D(2, (2, 3), padding=padding, dilation_rate=(3, 2)))
+    found = ops(converted(model, values(2, 11, 9, 1)))
+    assert found.count("Conv") == 1 and len(found) <= 3
+
+
 def test_masked_layers_stay_packed_and_are_exact_for_every_mask(converted):
     stack = [layers.Bidirectional(sequences(layers.GRU, 3)), layers.Dense(5, "tanh"), layers.LSTM(4)]
     model = build((None,), layers.Embedding(9, 4, mask_zero=True), *stack, dtype="int32")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,7 @@ class Stream:
         types = {name: item.type.removeprefix("tensor(").removesuffix(")") for name, item in inputs.items()}
         self._dtypes = {name: np.dtype(_DTYPES.get(dtype, dtype)) for name, dtype in types.items()}
         self._fed = [name for name in inputs if name not in self._pairs.values()]
+        self._state_shapes = lru_cache(maxsize=64)(self._shapes_for)
         self.state: dict[str, NDArray[Any]] = {}
         """By input name, and empty until the first chunk. Keep it and put it back to resume a stream."""
 
@@ -43,9 +45,11 @@ class Stream:
         feed = {name: np.asarray(value, self._dtypes[name]) for name, value in given.items()}
         if not all(array.size for array in feed.values()):  # ONNX Runtime would abort the process
             raise ValueError("The chunk is empty. Give at least one row and one step.")
-        results = dict(
-            zip(self._outputs, self.session.run(None, feed | (self.state or self._zeros(feed))), strict=True)
-        )
+        shapes = self._state_shapes(tuple(feed[name].shape for name in self._fed))
+        state = self.state or {name: np.zeros(shape, self._dtypes[name]) for name, shape in shapes.items()}
+        if any(state[name].shape != shape for name, shape in shapes.items()):
+            raise ValueError("The chunk has another batch size than the state. To change it, call reset().")
+        results = dict(zip(self._outputs, self.session.run(self._outputs, feed | state), strict=True))
         self.state = {name: results.pop(output) for output, name in self._pairs.items()}
         return results
 
@@ -57,17 +61,15 @@ class Stream:
             np.moveaxis(array, shape.index("batch") if "batch" in shape else 0, 0)[list(rows or ())] = 0
         self.state = state
 
-    def _zeros(self, feed: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+    def _shapes_for(self, chunk_shapes: tuple[tuple[int, ...], ...]) -> dict[str, tuple[int, ...]]:
         sizes: dict[object, int] = {}
-        for name, array in feed.items():
-            if array.ndim != len(self._shapes[name]):
-                raise ValueError(f"'{name}' has the shape {list(array.shape)}. The model takes {self._shapes[name]}.")
-            sizes |= dict(zip(self._shapes[name], array.shape, strict=True))
-        batch = len(np.atleast_1d(next(iter(feed.values()))))
+        for name, shape in zip(self._fed, chunk_shapes, strict=True):
+            if len(shape) != len(self._shapes[name]):
+                raise ValueError(f"'{name}' has the shape {list(shape)}. The model takes {self._shapes[name]}.")
+            sizes |= dict(zip(self._shapes[name], shape, strict=True))
+        batch = next((shape[0] for shape in chunk_shapes if shape), 1)
         return {
-            name: np.zeros(
-                [s if isinstance(s, int) else sizes.get(s, batch) for s in self._shapes[name]], self._dtypes[name]
-            )
+            name: tuple(size if isinstance(size, int) else sizes.get(size, batch) for size in self._shapes[name])
             for name in self._pairs.values()
         }
 

@@ -14,6 +14,7 @@ from onnx_ir.passes import common
 from onnx_rnn.errors import OnnxRnnError, RefusedError, brief
 from onnx_rnn.export.builder import Builder, remove_unused
 from onnx_rnn.export.cleanup import finish, simplify
+from onnx_rnn.export.dilations import with_dilations
 from onnx_rnn.export.doubles import narrow_doubles
 from onnx_rnn.export.graphs import convert_graph
 from onnx_rnn.export.naming import order_nodes, rename
@@ -36,7 +37,7 @@ def build_model(
     add_states: Callable[[ir.Graph], list[str]] | None = None,
 ) -> ir.Model:
     """`add_states` appends an input and an output for each name that it returns. `meta["states"]` lists them."""
-    onnx_graph = convert_graph(graph, opset)
+    onnx_graph = convert_graph(with_dilations(graph), opset)
     onnx_graph.name, onnx_graph.doc_string = "model", None
     onnx_graph.opset_imports.clear()
     onnx_graph.opset_imports[""] = opset
@@ -77,6 +78,9 @@ def _finish_outputs(onnx_graph: ir.Graph, graph: Graph, output_dtypes: Mapping[s
             value = builder.op("Identity", value)
             value.dtype = onnx_dtype(graph.dtype(tensor))
         onnx_graph.outputs[position] = value
+    for position in range(len(graph.outputs), len(onnx_graph.outputs)):  # states that were added
+        if onnx_graph.outputs[position] in onnx_graph.outputs[:position]:
+            onnx_graph.outputs[position] = builder.op("Identity", onnx_graph.outputs[position])
 
 
 def _declare_shapes(model: ir.Model, graph: Graph, specs: Sequence[InputSpec]) -> None:

@@ -51,11 +51,12 @@ def add_states(graph: ir.Graph, inputs: Sequence[str], outputs: Sequence[str], s
     causality = Causality(graph, sizes)
     carried = {value for value, name in zip(graph.inputs, inputs, strict=True) if name.removesuffix("_in") in states}
     editor = _Editor(graph, sizes, [*inputs, *outputs], carried)
+    layers = {node for node in graph if causality.is_layer(node)}
     for node in list(graph):
-        if causality.is_layer(node):
+        if node in layers:
             editor.expose_layer(node)
-        elif node.op_type == "Conv" and causality.kind(node.inputs[0]) is Kind.STEPS:
-            editor.expose_history(node, causality.time_axis(node.inputs[0]) or 0)
+        elif node.op_type == "Conv" and causality.kind(node.outputs[0]) is Kind.STEPS:
+            editor.expose_history(node, causality.time_axis(node.outputs[0]) or 0)
     remove_unused(graph)
     return editor.names
 
@@ -72,7 +73,8 @@ class _Editor:
         """A new input. Append its next value to the graph's outputs before making another."""
         if any(size.declared is None or not set(size.symbols) <= self.sizes.input_symbols for size in shape):
             raise refusal(node, "has a state whose shape does not follow from the inputs' sizes, which --shape can fix")
-        name = stem = re.sub(r"\W+", "_", f"{layer_name(node)}_{label}")
+        layer = layer_name(node).rpartition("/")[2] if node.op_type == "Conv" else layer_name(node)
+        name = stem = re.sub(r"\W+", "_", f"{layer}_{label}")
         while name in self.taken:
             name = f"{stem}_{len(self.taken)}" if name == stem else f"{name}_"
         self.taken.add(name)

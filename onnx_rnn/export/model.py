@@ -19,7 +19,7 @@ from onnx_rnn.export.doubles import narrow_doubles
 from onnx_rnn.export.graphs import convert_graph
 from onnx_rnn.export.naming import order_nodes, rename
 from onnx_rnn.export.plain_ops import onnx_dtype
-from onnx_rnn.export.sizes import Sizes
+from onnx_rnn.export.sizes import Shape, Sizes
 from onnx_rnn.graphs.constants import static_shapes
 from onnx_rnn.graphs.graph import Graph
 from onnx_rnn.verification.probes import InputSpec
@@ -48,12 +48,13 @@ def build_model(
     narrow_doubles(onnx_graph)
     remove_unused(onnx_graph)
     simplify(model)
+    followed = list(map(Sizes(onnx_graph).shape, onnx_graph.outputs))
     states = model.meta["states"] = add_states(onnx_graph) if add_states else []
     finish(onnx_graph)
     _finish_outputs(onnx_graph, graph, output_dtypes)
     order_nodes(onnx_graph)
     rename(onnx_graph, [*graph.inputs, *(f"{s}_in" for s in states)], [*graph.outputs, *(f"{s}_out" for s in states)])
-    _declare_shapes(model, graph, specs)
+    _declare_shapes(model, graph, specs, followed)
     if foreign := {
         node.op_type
         for node in onnx_graph.all_nodes()
@@ -83,8 +84,10 @@ def _finish_outputs(onnx_graph: ir.Graph, graph: Graph, output_dtypes: Mapping[s
             onnx_graph.outputs[position] = builder.op("Identity", onnx_graph.outputs[position])
 
 
-def _declare_shapes(model: ir.Model, graph: Graph, specs: Sequence[InputSpec]) -> None:
-    """Name the outputs' sizes after the inputs' where ONNX can tell that they are the same."""
+def _declare_shapes(
+    model: ir.Model, graph: Graph, specs: Sequence[InputSpec], followed: Sequence[Shape | None]
+) -> None:
+    """Name the outputs' sizes after the inputs' where we or ONNX can tell that they are the same."""
     onnx_graph = model.graph
 
     def forget_inner_shapes() -> None:
@@ -99,8 +102,6 @@ def _declare_shapes(model: ir.Model, graph: Graph, specs: Sequence[InputSpec]) -
                     [size if isinstance(size, int) else None for size in value.shape]
                 )
 
-    sizes = Sizes(onnx_graph)
-    followed = [sizes.shape(value) for value in onnx_graph.outputs]
     forget_inner_shapes()
     common.ShapeInferencePass(check_type=False, strict_mode=False)(model)
     inferred = [value.shape for value in onnx_graph.outputs]

@@ -1,4 +1,4 @@
-"""Keep a command from writing over what it reads."""
+"""Keep a command from writing over what it reads, or over what is not its own."""
 
 from __future__ import annotations
 
@@ -15,3 +15,23 @@ def refuse_overwriting(target: Path, *read: object) -> None:
         is_part = written.is_relative_to(path) or str(written).startswith(f"{path}.")
         if (is_part and written.exists()) or path.is_relative_to(written):
             raise RefusedError(f"Writing '{target}' would replace one of the inputs. Choose another name with -o.")
+
+
+def check_folder(target: Path) -> None:
+    """Only nothing, an empty folder or an earlier SavedModel may make way for a SavedModel."""
+    own = {"saved_model.pb", "variables"}
+    if target.exists() and not (target.is_dir() and {path.name for path in target.iterdir()} in (set(), own)):
+        raise RefusedError(f"'{target}' exists, and holds other things than `rewrite` writes. Choose another -o.")
+
+
+def publish_folder(finished: Path, target: Path) -> None:
+    """No folder can be renamed over another, so the old one is moved beside `finished`, and back if need be."""
+    check_folder(target)
+    previous = finished.with_name("previous")
+    try:
+        if target.exists():
+            target.rename(previous)
+        finished.rename(target)
+    finally:
+        if previous.exists() and not target.exists():
+            previous.rename(target)

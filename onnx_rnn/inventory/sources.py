@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+import onnx_ir as ir
+
 from onnx_rnn.errors import RefusedError
 from onnx_rnn.export.graphs import convert_graph
 from onnx_rnn.inventory.layers import FoundLayer, with_unique_names
-from onnx_rnn.lift.stand_ins import LOOP, RECURRENCE
+from onnx_rnn.lift.stand_ins import LOOP, RECURRENCE, KeptLoop
 from onnx_rnn.pipeline.branches import Branches
 from onnx_rnn.recurrence.value import Recurrence
 from onnx_rnn.sources.keras.model import KerasModel
@@ -16,25 +20,29 @@ OPSET = 17
 def source_layers(branches: Branches) -> list[FoundLayer]:
     lifted = branches.lifted
     try:
-        # Only the export sees that a cell between two reversals runs backwards.
-        graph = convert_graph(lifted.copy(), OPSET)
-        graph.sort()
-        found = [
-            (node.name or "", node.meta.get("recurrences") or node.meta["loop"])
-            for node in graph.all_nodes()
-            if "recurrences" in node.meta or "loop" in node.meta
-        ]
+        graph = convert_graph(lifted.copy(), OPSET)  # only this sees that a cell between two reversals runs backwards
     except RefusedError:
         branches.notes.add(
             "warning", "The model does not export to ONNX, so a layer that reads a reversed input is listed as forward."
         )
         nodes = lifted.with_op(RECURRENCE, LOOP)
-        found = [(node.value.name, [node.value] if node.op == RECURRENCE else node.value) for node in nodes]
+        return _found([(n.value.name, [n.value] if n.op == RECURRENCE else n.value) for n in nodes], branches)
+    graph.sort()
+    return exported_layers(graph, branches)
+
+
+def exported_layers(graph: ir.Graph, branches: Branches) -> list[FoundLayer]:
+    marked = ((node.name or "", node.meta.get("recurrences") or node.meta.get("loop")) for node in graph.all_nodes())
+    return _found([(name, what) for name, what in marked if what], branches)
+
+
+def _found(named: list[tuple[str, Any]], branches: Branches) -> list[FoundLayer]:
+    """Each name goes with a kept loop, or with one or two recurrences."""
     return with_unique_names(
-        FoundLayer(name, what[0].origin, tuple(what), layout=_layout(branches, what[0]))
-        if isinstance(what, list | tuple)
-        else FoundLayer(name, "loop", reason=what.reason)
-        for name, what in found
+        FoundLayer(name, "loop", reason=what.reason)
+        if isinstance(what, KeptLoop)
+        else FoundLayer(name, what[0].origin, tuple(what), layout=_layout(branches, what[0]))
+        for name, what in named
     )
 
 

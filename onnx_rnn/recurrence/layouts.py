@@ -55,12 +55,16 @@ def from_keras_1(kind: Kind, arrays: Sequence[Array]) -> dict[str, Gate]:
     }
 
 
+def as_cudnn_reads(block: Array) -> Array:
+    return block.reshape(block.shape[::-1]).T
+
+
+def as_cudnn_stores(matrix: Array) -> Array:
+    return matrix.T.reshape(matrix.shape)
+
+
 def from_keras_cudnn(kind: Kind, kernel: Array, recurrent: Array, bias: Array) -> dict[str, Gate]:
     """`CuDNNLSTM` and `CuDNNGRU`: Keras's shapes, but cuDNN reads each gate's block as a [width, fan-in] matrix."""
-
-    def as_cudnn_reads(block: Array) -> Array:
-        return block.reshape(block.shape[::-1]).T
-
     return {
         name: Gate(as_cudnn_reads(gate.kernel), as_cudnn_reads(gate.recurrent), gate.input_bias, gate.recurrent_bias)
         for name, gate in split_gates(KERAS[kind], kernel, recurrent, *np.split(bias, 2)).items()

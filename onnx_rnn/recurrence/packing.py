@@ -192,7 +192,7 @@ def _keras_cudnn(cells: Sequence[Cell], reverse: bool) -> LayerWeights:
     def arrays(cell: Cell) -> dict[str, Array]:
         def stored(part: str) -> Array:
             blocks = [getattr(cell.gates[name], part) for name in order]
-            return np.concatenate([block.T.reshape(block.shape) for block in blocks], axis=1)
+            return np.concatenate([layouts.as_cudnn_stores(block) for block in blocks], axis=1)
 
         bias = np.concatenate([_joined(cell, order, "input_bias"), _joined(cell, order, "recurrent_bias")])
         return {"kernel": stored("kernel"), "recurrent_kernel": stored("recurrent"), "bias": bias}

@@ -1,0 +1,1 @@
+"""Say what a model holds, and where two models part."""

@@ -1,0 +1,123 @@
+"""Describe a TensorFlow graph as its file has it, and find the options that `convert` needs for it."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from onnx_rnn.diagnosis.dropout import FUSED_OPS, PLACEHOLDERS, GraphDropout
+from onnx_rnn.diagnosis.results import Inspection, LayerSummary, TensorSummary
+from onnx_rnn.errors import RefusedError
+from onnx_rnn.graphs.graph import Node, as_tensor, index_of, node_of, plain_name
+from onnx_rnn.graphs.inline import inline_calls
+from onnx_rnn.inventory.locating import Located
+from onnx_rnn.notes import Notes
+from onnx_rnn.options import SourceOptions
+from onnx_rnn.sources import tensorflow_files
+from onnx_rnn.sources.likely_outputs import find_outputs, likely_outputs
+
+_PIPELINE_OPS = ("IteratorGetNext", "IteratorGetNextSync", "QueueDequeueV2", "QueueDequeueManyV2", "QueueDequeueUpToV2")
+_MOST_ATTEMPTS = 8
+_CUDNN_KINDS = {"lstm": "LSTM", "gru": "GRU"}
+
+
+class GraphOutline:
+    def __init__(self, found: Located, options: SourceOptions) -> None:
+        self.obstacles: list[str] = []
+        self.options = options
+        file = self._read(found)
+        graph = self._graph = file.raw.graph
+        self._choose_outputs()
+        graph.prune()
+        inline_calls(graph, file.raw.library)
+        cut = {as_tensor(name) for name in options.inputs}
+        graph.nodes = {node.name: node for node in graph.ancestors(graph.outputs.values(), controls=True)}
+        self._needed = graph.ancestors(
+            graph.outputs.values(), stop=lambda t: t in cut or graph.maker(t).op in _PIPELINE_OPS
+        )
+        self._dropout = GraphDropout(graph)
+        self._names = {node_of(tensor): name for name, tensor in graph.inputs.items()}
+        self._rates = [self._names.get(name, name) for name in self._dropout.rate_inputs()]
+        fed = [node for node in self._needed if node.op in PLACEHOLDERS]
+        flags = [self._name(node) for node in fed if node.attrs["dtype"].is_bool and not node.attrs["shape"].rank]
+        inputs = [self._summary(node) for node in fed if self._name(node) not in (*flags, *self._rates)]
+        self._cut_pipeline([tensor.name for tensor in inputs])
+        self.inspection = Inspection(
+            file.format,
+            file.producer,
+            inputs,
+            [TensorSummary(name) for name in graph.outputs],
+            [*flags, *self._rates],
+            self._dropout.described(),
+            list(self._layers()),
+        )
+
+    def _read(self, found: Located) -> tensorflow_files.TensorFlowFile:
+        read = tensorflow_files.read_checkpoint if found.content == "checkpoint" else tensorflow_files.read_file
+        try:
+            return read(found.path, self.options, found.scratch, Notes())
+        except RefusedError as error:
+            if self.options.signature or not (several := re.search(r"several signatures: ([^,]+),", str(error))):
+                raise
+            self.obstacles.append(str(error))
+            self.options = replace(self.options, signature=several[1])
+            return read(found.path, self.options, found.scratch, Notes())
+
+    def _choose_outputs(self) -> None:
+        graph = self._graph
+        tensors = {plain_name(name): graph.outputs.get(name, as_tensor(name)) for name in self.options.outputs}
+        graph.outputs = {name: t for name, t in tensors.items() if node_of(t) in graph.nodes} or graph.outputs
+        if not graph.outputs:
+            try:
+                graph.outputs = find_outputs(graph, Notes())
+            except RefusedError:
+                likely = [name for name in likely_outputs(graph) if not graph.nodes[name].op.startswith("TensorArray")]
+                chosen = [name for name in likely if graph.nodes[name].op != "Exit"] or likely
+                graph.outputs = {name: as_tensor(name) for name in chosen or graph.nodes}
+                if chosen and not self.options.outputs:
+                    self.obstacles.append(
+                        "The graph does not say which tensors are its outputs, so --outputs must. These are the likely "
+                        "ones: they follow from a recurrent layer, and nothing but training reads them."
+                    )
+                    self.options = replace(self.options, outputs=chosen)
+
+    def _name(self, node: Node) -> str:
+        return self._names.get(node.name, node.name)
+
+    def _summary(self, node: Node) -> TensorSummary:
+        shape = node.attrs["shape"]
+        sizes = None if shape.rank is None else tuple("?" if size is None else size for size in shape.as_list())
+        return TensorSummary(self._name(node), node.attrs["dtype"].name, sizes)
+
+    def _cut_pipeline(self, placeholders: list[str]) -> None:
+        read = {t for node in self._needed for t in node.inputs if self._graph.maker(t).op in _PIPELINE_OPS}
+        if read and not self.options.inputs:
+            cuts = [plain_name(tensor) for tensor in sorted(read, key=lambda t: (node_of(t), index_of(t)))]
+            self.obstacles.append(f"The graph reads from an input pipeline, which is cut off at {', '.join(cuts)}.")
+            required = [name for name in placeholders if name not in self.options.set]
+            self.options = replace(self.options, inputs=[*cuts, *required])
+
+    def _layers(self) -> Iterator[LayerSummary]:
+        """What can be said without the weights."""
+        for node in self._needed:
+            if node.op.startswith("CudnnRNN") and node.op in FUSED_OPS:
+                direction = "bidirectional" if node.attrs["direction"] == "bidirectional" else "forward"
+                kind = _CUDNN_KINDS.get(node.attrs["rnn_mode"], "RNN")
+                yield LayerSummary(node.name, node.op, kind, direction=direction, layout="cudnn")
+            elif node.op in FUSED_OPS:
+                yield LayerSummary(node.name, node.op, "GRU" if "GRU" in node.op else "LSTM", layout="graph")
+            elif node.op == "LoopCond":
+                yield LayerSummary(node.name.removesuffix("/LoopCond"), "loop", layout="graph")
+
+    def attempts(self) -> Iterator[SourceOptions]:
+        """Options to try, the likeliest first. Only one value of each rate turns its dropout off."""
+        yield self.options
+        open_rates = [name for name in self._rates if name not in map(plain_name, self.options.set)]
+        choices = [(1.0, 0.0) if "keep" in name.lower() else (0.0, 1.0) for name in open_rates]
+        for values in itertools.islice(itertools.product(*choices), _MOST_ATTEMPTS if choices else 0):
+            inputs = [name for name in self.options.inputs if name not in open_rates]
+            yield replace(
+                self.options, inputs=inputs, set={**self.options.set, **dict(zip(open_rates, values, strict=True))}
+            )

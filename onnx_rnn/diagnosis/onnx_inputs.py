@@ -1,0 +1,97 @@
+"""Work out from an ONNX graph what its inputs mean, so that probes for it can be valid."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import onnx
+
+from onnx_rnn.errors import RefusedError
+from onnx_rnn.verification.probes import InputSpec, Role
+from onnx_rnn.verification.runtime import RECURRENT_OPS, OnnxFile, attribute
+
+_KEEPS_VALUES = {
+    *("Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Split", "Flatten", "Gather"),
+    *("Concat", "Min", "Max", "Clip", "Pad", "Tile", "Expand", "ReverseSequence"),
+}
+_LENGTH_INPUTS = {("ReverseSequence", 1), *((op, 4) for op in RECURRENT_OPS)}
+
+
+def declared(values: Any) -> Iterator[tuple[str, str, tuple[int | str, ...] | None]]:
+    """The name, type and shape of each of a graph's inputs or outputs."""
+    for value in values:
+        tensor = value.type.tensor_type
+        known = tensor.elem_type in onnx.helper.get_all_tensor_dtypes()
+        dtype = str(onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)) if known else "unknown"
+        shape = tuple(size.dim_value or size.dim_param or "?" for size in tensor.shape.dim)
+        yield value.name, dtype, shape if tensor.HasField("shape") else None
+
+
+def fed_inputs(graph: Any) -> list[Any]:
+    stored = {tensor.name for tensor in graph.initializer}
+    return [value for value in graph.input if value.name not in stored]
+
+
+def onnx_specs(file: OnnxFile) -> list[InputSpec]:
+    graph = file.proto.graph
+    stored = {tensor.name: tensor for tensor in graph.initializer}
+    stored |= {node.output[0]: attribute(node, "value") for node in graph.node if node.op_type == "Constant"}
+    readers = defaultdict(list)
+    for node in graph.node:
+        for position, name in enumerate(node.input):
+            readers[name].append((node, position))
+
+    def scalar(name: str) -> float | None:
+        tensor = stored.get(name)
+        if tensor is None or np.prod(tensor.dims) != 1 or tensor.external_data:
+            return None
+        return float(onnx.numpy_helper.to_array(tensor).item())
+
+    specs = []
+    for name, dtype, shape in declared(fed_inputs(graph)):
+        if shape is None or dtype in ("unknown", "object"):
+            raise RefusedError(f"The input '{name}' of '{file.path}' has no shape or no numeric type. Declare both.")
+        uses, pending = [], [name]
+        for current in pending:
+            for node, position in readers[current]:
+                uses.append((node, position))
+                if node.op_type in _KEEPS_VALUES and (position == 0 or node.op_type in ("Concat", "Min")):
+                    pending += [output for output in node.output if output not in pending]
+        indexed = [node for node, position in uses if (node.op_type, position) == ("Gather", 1)]
+        limits = [stored[n.input[0]].dims[attribute(n, "axis", 0)] for n in indexed if stored.get(n.input[0])]
+        limits += [int(scalar(node.input[1]) or 2) for node, _ in uses if node.op_type == "OneHot"]
+        pads = (scalar(node.input[1 - position]) for node, position in uses if node.op_type == "Equal")
+        is_length = any((node.op_type, position) in _LENGTH_INPUTS for node, position in uses)
+        role = _role(np.dtype(dtype), len(shape), bool(limits), is_length)
+        is_time_major = any(node.op_type in RECURRENT_OPS and position == 0 for node, position in readers[name])
+        batch = shape.index("batch") if "batch" in shape else int(is_time_major) if shape else None
+        time = 1 - batch if len(shape) > 1 and batch in (0, 1) else None
+        if any(node.op_type in RECURRENT_OPS and position > 4 for node, position in readers[name]):
+            batch, time = 1, None  # a state, [directions, batch, units]
+        # Other converters give each free size a name of its own, though the batch is the same for all inputs.
+        sizes = [
+            size
+            if isinstance(size, int)
+            else "batch"
+            if axis == batch
+            else f"{name}_axis{axis}"
+            if size == "?"
+            else size
+            for axis, size in enumerate(shape)
+        ]
+        pad = next((value for value in pads if value is not None), None)
+        specs.append(InputSpec(name, dtype, tuple(sizes), role, batch, time, min(limits, default=None), pad))
+    return specs
+
+
+def _role(dtype: np.dtype[Any], rank: int, indexes_table: bool, is_length: bool) -> Role:
+    if dtype.kind == "b":
+        return "mask"
+    if indexes_table:
+        return "ids"
+    if is_length or (dtype.kind in "iu" and rank == 1):
+        return "lengths"
+    return "values" if dtype.kind == "f" else "ids" if rank else "size"

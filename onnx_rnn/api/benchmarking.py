@@ -1,0 +1,105 @@
+"""`onnx_rnn.bench`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from onnx_rnn.edge.feeds import given_feeds, plain_feed, rows_of
+from onnx_rnn.edge.measuring import measure
+from onnx_rnn.errors import RefusedError, UnverifiedError
+from onnx_rnn.options import Dimension, PathLike
+from onnx_rnn.verification.data import Data
+from onnx_rnn.verification.isolation import RuntimeFailure
+from onnx_rnn.verification.providers import choose_providers, place
+from onnx_rnn.verification.runtime import OnnxFile
+from onnx_rnn.verification.settings import Gate
+from onnx_rnn.verification.worker import Server
+
+_MOST_THREADS = 1024
+
+
+@dataclass(frozen=True)
+class Timing:
+    provider: str
+    threads: int
+    runs: int
+    median_seconds: float
+    p90_seconds: float
+    p99_seconds: float
+    rows_per_second: float
+    load_seconds: float
+    first_run_seconds: float
+    memory_bytes: int | None
+    """How far loading and running raised the peak of the process's memory. A GPU's memory is not counted."""
+    fallback: str | None
+    """What the provider left to the CPU that it was meant to run."""
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    path: Path
+    file_bytes: int
+    shapes: dict[str, list[int]]
+    onnxruntime_version: str
+    timings: list[Timing]
+
+
+def bench(
+    model: PathLike,
+    *,
+    threads: Sequence[int] = (1,),
+    providers: Sequence[str] = ("cpu",),
+    shape: Mapping[str, Sequence[Dimension]] | None = None,
+    data: Data | None = None,
+    seconds: float = 2.0,
+    progress: Callable[[str], None] | None = None,
+) -> Benchmark:
+    """Time an ONNX file for `seconds` with each provider and thread count.
+
+    Without `shape` or `data`, a free batch is 1 and every other free size is 100.
+    """
+    if not threads or not all(1 <= count <= _MOST_THREADS for count in threads):
+        raise RefusedError(f"--threads takes numbers from 1 to {_MOST_THREADS}. Write it as 1,2,4.")
+    if not 0 < seconds < math.inf:
+        raise RefusedError("--seconds must be positive and finite. The default is 2.")
+    if shape and data is not None:
+        raise RefusedError("--shape and --data both give the inputs' sizes. Give one of them.")
+    file = OnnxFile(Path(model))
+    feed = plain_feed(file, shape or {}) if data is None else given_feeds(file, data)[0]
+    version, installed, known = Server().describe()
+    chosen = choose_providers(Gate(providers=providers), installed, known)
+    if missing := next((provider for provider in chosen if provider.full_name is None), None):
+        raise UnverifiedError(f"{missing.name} cannot be timed: {missing.how_to_install}")
+    timings = []
+    for provider in chosen:
+        for count in dict.fromkeys(threads):
+            if progress:
+                progress(f"Timing {provider.name} with --threads {count}")
+            try:
+                found = measure(file.path, provider.full_name or "", count, feed, seconds)
+            except RuntimeFailure:
+                file.refuse_if_invalid()
+                raise
+            median, p90, p99 = np.percentile(found.durations, [50, 90, 99]).tolist()
+            timings.append(
+                Timing(
+                    provider.name,
+                    count,
+                    len(found.durations),
+                    median,
+                    p90,
+                    p99,
+                    rows_of(file, feed) * len(found.durations) / sum(found.durations),
+                    found.load_seconds,
+                    found.first_run_seconds,
+                    found.memory_bytes,
+                    place(provider.name, found.placements)[1],
+                )
+            )
+    shapes = {name: list(array.shape) for name, array in feed.items()}
+    return Benchmark(file.path, file.path.stat().st_size, shapes, version, timings)

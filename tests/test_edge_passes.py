@@ -125,6 +125,14 @@ def test_a_large_shift_is_not_folded(tmp_path, mean, expected):
     assert tidied(tmp_path, "s = Mul(x, scale) t = Add(s, shift) y = MatMul(t, w)", constants) == expected
 
 
+@pytest.mark.parametrize(
+    ("steps", "axis", "is_whole"), [("p, q, r", 1, True), ("p, q, r", 2, True), ("q, p, r", 1, False)]
+)
+def test_steps_that_are_stacked_in_order_were_never_apart(tmp_path, steps, axis, is_whole):
+    body = f"t = Reshape(x, by_step) p, q, r = Split<axis=1>(t) y = Concat<axis={axis}>({steps})"
+    assert ("Split" not in tidied(tmp_path, body, {"by_step": [-1, 3, 1]})) == is_whole
+
+
 def test_adding_zeros_stays_where_it_broadcasts(tmp_path):
     body = "m = ReduceMax<axes=[1]>(x) s = Shape(x) z = ConstantOfShape(s) wide = Add(m, z) y = Add(wide, z)"
     assert tidied(tmp_path, body, {}).count("Add") == 1

@@ -40,7 +40,10 @@ class Causality:
         self._outer: dict[ir.Value, Size] = {}  # where time shares its axis: the factor that varies more slowly
         graph.sort()
         for node in graph:
-            kind = self._kind_of(node)
+            try:
+                kind = self._kind_of(node)
+            except RefusedError as error:
+                raise _refusal_of_layer_behind(node) or error from None
             for value in node.outputs:
                 is_sequence = kind is Kind.STEPS and self.time_axis(value) is not None
                 if kind is Kind.STEPS and not is_sequence and not self.is_layer(node):
@@ -78,8 +81,12 @@ class Causality:
             return Kind.STEPS
         if kinds == {Kind.FINAL}:
             return Kind.FINAL
-        if loop := node.meta.get("loop"):
-            raise refusal(node, f"stays a loop, whose state cannot be exposed ({loop.reason})")
+        if "loop" in node.meta and (problem := _obstacle(node)):
+            raise problem
+        if node.op_type == "Range" and _only_meets_lengths(node.outputs[0]):
+            return Kind.STEPS  # positions within a chunk, against lengths within that chunk
+        if node.op_type == LENGTHS and self.time_axis(node.outputs[0]) is not None:
+            return Kind.STEPS
         if node.op_type == LENGTHS or (node.op_type == "Min" and Kind.STEPS not in kinds):
             return Kind.FINAL  # a layer's lengths, which it takes chunk by chunk
         if Kind.FINAL in kinds:
@@ -95,8 +102,8 @@ class Causality:
         return _T in (self.sizes.shape(value) or ())
 
     def _check_layer(self, node: ir.Node) -> None:
-        if any(recurrence.reverse for recurrence in node.meta["recurrences"]):
-            raise refusal(node, "runs backwards in time, so each step needs all later ones")
+        if problem := _obstacle(node):
+            raise problem
         x, starts = (
             (node.inputs[0], node.inputs[5:7]) if node.op_type in RECURRENT else (node.inputs[2], node.inputs[:2])
         )
@@ -182,6 +189,31 @@ class Causality:
             raise refusal(node, "has a stride along time, so its steps depend on where a chunk starts")
         if after or before != reach or not self._is_alone(node.inputs[0]):
             raise refusal(node, "reads later steps, since its padding is not causal")
+
+
+def _obstacle(node: ir.Node) -> RefusedError | None:
+    if loop := node.meta.get("loop"):
+        return refusal(node, f"stays a loop, whose state cannot be exposed ({loop.reason})")
+    if any(recurrence.reverse for recurrence in node.meta.get("recurrences", ())):
+        return refusal(node, "runs backwards in time, so each step needs all later ones")
+    return None
+
+
+def _refusal_of_layer_behind(node: ir.Node) -> RefusedError | None:
+    """A loop counts its steps before it starts. The loop is the cause, and has the name that the user knows."""
+    for _ in range(3 if node.op_type == "Cast" else 0):
+        if (reader := next(iter(node.successors()), None)) is None or "loop" in (node := reader).meta:
+            break
+    return _obstacle(node)
+
+
+def _only_meets_lengths(positions: ir.Value) -> bool:
+    return not positions.is_graph_output() and all(
+        _only_meets_lengths(reader.outputs[0])
+        if reader.op_type in (*VIEWS, "Cast")
+        else reader.op_type.startswith(("Less", "Greater")) and all(constant_of(v) is None for v in reader.inputs)
+        for reader in positions.consumers()
+    )
 
 
 def _reads(node: ir.Node) -> list[ir.Value | None]:

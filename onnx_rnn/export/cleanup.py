@@ -20,6 +20,7 @@ from onnx_rnn.export.passes import (
     last_step,
     packing,
     reshapes,
+    restacking,
     scaling,
     transposes,
 )
@@ -41,10 +42,12 @@ def simplify(model: ir.Model) -> None:
         simplify_views(inner)
         remove_unused(inner)
     order_nodes(graph)
-    apply(graph, Sizes(graph), idle.trim_slice, convolutions.drop_unit_height, convolutions.cancel_unit_axis)
-    apply(graph, Sizes(graph), convolutions.absorb_padding)
+    sizes = Sizes(graph)
+    apply(graph, sizes, idle.trim_slice, convolutions.drop_unit_height, convolutions.cancel_unit_axis)
+    apply(graph, sizes, convolutions.absorb_padding, dense.split_gemm, idle.slice_as_index)
+    apply(graph, sizes, restacking.skip_restacking)
     sizes = Sizes(graph)  # a convolution that holds its own padding is seen to keep the length
-    apply(graph, sizes, *_FOLDING, dense.skip_flattening, embeddings.skip_wrapping, idle.slice_as_index)
+    apply(graph, sizes, *_FOLDING, dense.skip_flattening, embeddings.skip_wrapping)
     apply(graph, sizes, reshapes.swap_as_transpose, *_SCALING)
     _share(graph)
     transposes.move_transposes(graph, sizes)

@@ -187,6 +187,9 @@ class Sizes:
             return self._reshaped(first, given[1])
         if node.op_type == "ConstantOfShape" and given[0].content is not None:
             return tuple(given[0].content)
+        if node.op_type == "Range" and all(facts.content is not None for facts in given):
+            start, limit, step = (np.asarray(facts.content).item() for facts in given)
+            return (limit,) if (start, step) == (Size(0), ONE) and limit.factor > 0 else None
         if first is None:
             return None
         if node.op_type == "Expand" and given[1].content is not None and len(first) <= len(given[1].content):

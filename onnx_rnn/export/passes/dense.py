@@ -5,8 +5,18 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from onnx_rnn.export.builder import Builder
-from onnx_rnn.export.passes.rules import again, has_one_reader, is_along_features, is_parameter, operand
+from onnx_rnn.export.passes.rules import again, has_one_reader, is_along_features, is_parameter, operand, optional
 from onnx_rnn.export.sizes import Sizes
+
+
+def split_gemm(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value | None:
+    """So that every Dense layer has one form. A runtime fuses the two again."""
+    if node.op_type != "Gemm" or not operand(node, 1).is_initializer():
+        return None
+    if any(attribute.value != (1 if name in ("alpha", "beta") else 0) for name, attribute in node.attributes.items()):
+        return None
+    result = builder.op("MatMul", *node.inputs[:2])
+    return builder.op("Add", result, bias) if (bias := optional(node, 2)) else result
 
 
 def skip_flattening(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value | None:

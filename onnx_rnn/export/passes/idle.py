@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx_rnn.export.builder import Builder, constant_of
-from onnx_rnn.export.passes.rules import axes_of, is_filled_with, made_by, operand, optional
+from onnx_rnn.export.passes.rules import axes_of, index_of, is_filled_with, made_by, operand, optional
 from onnx_rnn.export.sizes import Size, Sizes
 
 _TO_THE_END = 10**9
@@ -39,13 +39,17 @@ def trim_slice(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value | None
 
 
 def slice_as_index(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value | None:
-    """`x[:, k]` arrives as a Slice and a Squeeze, and is one Gather."""
-    cut = made_by(node.inputs[0], "Slice") if node.op_type == "Squeeze" else None
+    """`x[:, k]` arrives as a Slice of one position and a Squeeze or a Gather, and is one Gather."""
+    cut = made_by(node.inputs[0], "Slice") if node.op_type in ("Squeeze", "Gather") else None
     if cut is None or not (cuts := _cuts(cut, sizes)) or len(cuts) > 1:
         return None
     ((start, end, axis, step),) = cuts
     is_one = end >= _TO_THE_END if start == -1 else end == start + 1
-    if not is_one or step != 1 or axes_of(node, sizes.rank(cut.inputs[0]) or 0) != [axis]:
+    if node.op_type == "Squeeze":
+        drops_it = axes_of(node, sizes.rank(cut.inputs[0]) or 0) == [axis]
+    else:
+        drops_it = index_of(node, sizes) in ((axis, 0), (axis, -1))
+    if not is_one or step != 1 or not drops_it:
         return None
     return builder.op("Gather", operand(cut), np.asarray(start, np.int64), axis=axis)
 

@@ -27,7 +27,7 @@ def transpose_as_reshape(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Va
     if before is None:
         return None
     moved = [axis for axis in node.attributes["perm"].as_ints() if before[axis] != ONE]
-    return _reshaped(operand(node), node.outputs[0], builder, sizes) if moved == sorted(moved) else None
+    return _shaped_like(operand(node), node.outputs[0], builder, sizes) if moved == sorted(moved) else None
 
 
 def merge_reshapes(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value | None:
@@ -36,16 +36,19 @@ def merge_reshapes(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value | 
     root = operand(node)
     while earlier := made_by(root, *VIEWS):
         root = operand(earlier)
-    merged = None if root is node.inputs[0] else _reshaped(root, node.outputs[0], builder, sizes)
+    merged = None if root is node.inputs[0] else _shaped_like(root, node.outputs[0], builder, sizes)
     if merged is None and node.op_type == "Reshape" and not operand(node, 1).is_initializer():
-        return _reshaped(operand(node), node.outputs[0], builder, sizes)
+        return _shaped_like(operand(node), node.outputs[0], builder, sizes)
     return merged
 
 
-def _reshaped(value: ir.Value, like: ir.Value, builder: Builder, sizes: Sizes) -> ir.Value | None:
+def _shaped_like(value: ir.Value, like: ir.Value, builder: Builder, sizes: Sizes) -> ir.Value | None:
     before, after = sizes.shape(value), sizes.shape(like)
-    if before is None or after is None:
-        return None
+    return None if before is None or after is None else reshaped(value, before, after, builder, sizes)
+
+
+def reshaped(value: ir.Value, before: Shape, after: Shape, builder: Builder, sizes: Sizes) -> ir.Value | None:
+    """None where no constant target can say it."""
     if before == after:
         return value
     target = _target(before, after, sizes)

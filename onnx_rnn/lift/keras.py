@@ -18,7 +18,7 @@ from onnx_rnn.notes import Notes
 from onnx_rnn.options import SourceOptions
 from onnx_rnn.patching import wrapped_call
 from onnx_rnn.recurrence.value import Cell, Fill, Recurrence
-from onnx_rnn.sources.keras.behaviour import states_by_cell
+from onnx_rnn.sources.keras.behaviour import states_by_cell, zeroes_the_wrong_steps
 from onnx_rnn.sources.keras.model import KerasModel, Visit, call_name, split_initial_state
 from onnx_rnn.sources.keras.tracing import trace
 from onnx_rnn.sources.prepare import Prepared, prepare
@@ -77,7 +77,7 @@ class _Lifter:
         self.calls[visit.path] += 1
         mask = tf.nest.flatten(arguments.get("mask"))[0]
         if reason := self.obstacle(visit, mask):
-            with tf.name_scope("kept") as scope:
+            with tf.name_scope("kept") as scope, tf.name_scope("steps"):
                 self.kept[scope] = (call_name(visit.path, earlier_calls), reason)
                 return call(inputs, **arguments)
         x, initial = split_initial_state(layer, inputs, arguments.get("initial_state"))
@@ -91,14 +91,16 @@ class _Lifter:
             mask = swap_axes(mask if mask.shape.rank == 2 else tf.squeeze(mask, 2))
         cells, stack = self.cells[visit.path], self.source.stacked_cells(layer)
         starts = [initial] * len(cells) if initial is None or stack is None else states_by_cell(layer.cell, initial)
+        owners = stack or [layer.cell if type(layer).__name__ == "RNN" else layer]
         y, finals, fill = swap_axes(x), [], self.fill(layer)
+        zeroes_afterwards = mask is not None and layer.return_sequences and zeroes_the_wrong_steps(layer)
+        if zeroes_afterwards:
+            fill = "repeat"
         for depth, (cell, start) in enumerate(zip(cells, starts, strict=True)):
             recurrence = Recurrence(
                 name=call_name(visit.path if stack is None else f"{visit.path}/cell_{depth}", earlier_calls),
                 cell=cell,
-                origin=type(
-                    layer if stack is None and type(layer).__name__ != "RNN" else (stack or [layer.cell])[depth]
-                ).__name__,
+                origin=type(owners[depth]).__name__,
                 reverse=layer.go_backwards,
                 padding="none" if mask is None else "mask",
                 fill=fill if cell is cells[-1] else "zeros",  # the cell above skips the same steps
@@ -106,7 +108,9 @@ class _Lifter:
             )
             y, *final = self.stand_in(recurrence, y, mask, start)
             finals.append(final)
-        if layer.return_sequences:
+        if zeroes_afterwards:
+            output = swap_axes(tf.where(mask[..., None], tf.reverse(y, [0]), tf.zeros((), y.dtype)))
+        elif layer.return_sequences:
             output = swap_axes(tf.reverse(y, [0]) if layer.go_backwards else y)
         elif mask is None or fill == "repeat_initial" or (fill == "repeat" and initial is None):
             output = finals[-1][0]
@@ -123,9 +127,9 @@ class _Lifter:
             return self.reasons.get(visit.path, "the layer is not built")
         if tf.compat.v1.get_default_graph() is not self.graph:
             return "it is called inside another loop or function"
-        if mask is not None and self.fill(layer) == "repeat_initial" and len(self.cells[visit.path]) > 1:
-            if not version.stacked_states_are_reversed:
-                return f"at a masked step, Keras {version.text} outputs the state of the bottom cell of a stack"
+        shows_bottom_cell = len(self.cells[visit.path]) > 1 and not version.stacked_states_are_reversed
+        if mask is not None and self.fill(layer) == "repeat_initial" and shows_bottom_cell:
+            return f"at a masked step, Keras {version.text} outputs the state of the bottom cell of a stack"
         return None
 
     def fill(self, layer: Any) -> Fill:

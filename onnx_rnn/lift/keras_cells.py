@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from onnx_rnn.array import Array
 from onnx_rnn.recurrence import layouts
@@ -50,6 +51,8 @@ def read_cells(source: KerasModel, layer: Any) -> list[Cell]:
 
 
 def _require_stock(layer: Any) -> None:
+    if replaced := [name for name in _COMPUTING_METHODS if name in vars(layer)]:
+        raise NotLiftable(f"{replaced[0]}() of {layer.name} was replaced")
     for base in type(layer).__mro__:
         is_stock = base.__module__.startswith(("keras.", "tf_keras.", "onnx_rnn.", "tensorflow.", "builtins"))
         if not is_stock and (changed := [name for name in _COMPUTING_METHODS if name in vars(base)]):
@@ -93,7 +96,7 @@ def _activation(source: KerasModel, cell: Any, function: Any) -> Activation:
         slope = HARD_SIGMOID_SLOPE[generation]
         return Activation("HardSigmoid", slope if generation == 3 else as_computed(slope), 0.5)
     for name, activation in _ACTIVATIONS.items():
-        if function is getattr(activations, name, None):
+        if any(function is getattr(module, name, None) for module in (activations, tf.nn)):
             return activation
     if type(function) is layers.LeakyReLU:
         return Activation("LeakyRelu", float(function.negative_slope if generation == 3 else function.alpha))

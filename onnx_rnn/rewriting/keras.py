@@ -15,7 +15,7 @@ from onnx_rnn.graphs.taps import HIDDEN, REAL
 from onnx_rnn.notes import Notes
 from onnx_rnn.options import SourceOptions
 from onnx_rnn.patching import patched, wrapped_call
-from onnx_rnn.sources.keras.behaviour import loop_module
+from onnx_rnn.sources.keras.behaviour import loop_module, zeroes_the_wrong_steps
 from onnx_rnn.sources.keras.model import KerasModel, Visit, call_name
 from onnx_rnn.sources.keras.tracing import trace
 from onnx_rnn.sources.keras.weights import from_cudnn
@@ -41,9 +41,7 @@ def trace_original(source: KerasModel, options: SourceOptions, notes: Notes) -> 
     version = source.version
     if version.generation == 1:
         notes.add("assumption", "Keras 1 no longer runs, so its layers are computed by their Keras 2 equivalents.")
-    if tracer.saw_mask and (
-        version.bidirectional_repeats or (version.generation == 3 and version.text != source.keras.__version__)
-    ):
+    if tracer.saw_mask and version.text != source.keras.__version__:
         notes.add(
             "assumption",
             f"Masks follow the rules of Keras {version.text}, as re-created on Keras {source.keras.__version__}.",
@@ -54,7 +52,7 @@ def trace_original(source: KerasModel, options: SourceOptions, notes: Notes) -> 
 
 class _Tracer:
     def __init__(self, source: KerasModel, notes: Notes) -> None:
-        self.source = source
+        self.source, self.notes = source, notes
         self.twins = {}
         self.saw_mask = False
         for visit in source.recurrent_layers():
@@ -98,6 +96,13 @@ class _Tracer:
         source, layer = self.source, visit.layer
         mask = tf.nest.flatten(arguments.get("mask"))[0]
         self.saw_mask |= mask is not None
+        zeroes_real_steps = mask is not None and zeroes_the_wrong_steps(layer)
+        if zeroes_real_steps and layer.return_sequences:
+            self.notes.add(
+                "warning",
+                f"'{visit.path}' is unrolled and goes backwards, so Keras zeroes its outputs by the mask in the wrong "
+                "order. The ONNX file does the same.",
+            )
         stack = source.stacked_cells(layer)
         name = call_name(visit.path if stack is None else f"{visit.path}/cell_{len(stack) - 1}", calls[visit.path])
         calls[visit.path] += 1
@@ -116,9 +121,13 @@ class _Tracer:
 
         def tapped_loop(*args: Any, **options: Any) -> Any:
             with patched(module, rnn=run_loop):  # a custom cell may run loops of its own
-                last, outputs, states = run_loop(*args, **options | {"return_all_outputs": True})
-            if tf.is_tensor(outputs) and outputs.shape.rank == 3:
-                marks[HIDDEN + name] = time_major(outputs)
+                options["return_all_outputs"] = True
+                last, outputs, states = run_loop(*args, **options)
+                hidden = (
+                    run_loop(*args, **options | {"zero_output_for_mask": False})[1] if zeroes_real_steps else outputs
+                )
+            if tf.is_tensor(hidden) and hidden.shape.rank == 3:
+                marks[HIDDEN + name] = time_major(hidden)
                 if mask is not None:
                     real = time_major(tf.cast(mask if mask.shape.rank == 2 else mask[..., 0], tf.bool))
                     marks[REAL + name] = tf.reverse(real, [0]) if layer.go_backwards else real

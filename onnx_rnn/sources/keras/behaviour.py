@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from typing import Any
 
 import tensorflow as tf
 
-from onnx_rnn.errors import RefusedError
 from onnx_rnn.notes import Notes
-from onnx_rnn.patching import patched, wrapped_call
-from onnx_rnn.sources.keras.model import KerasModel, Visit
+from onnx_rnn.sources.keras.keras2_rules import keras2_patches
+from onnx_rnn.sources.keras.keras3_rules import keras3_patches
+from onnx_rnn.sources.keras.model import KerasModel
 from onnx_rnn.sources.keras.version import KerasVersion
 
 
@@ -21,6 +20,11 @@ def loop_module(source: KerasModel) -> Any:
     """The module whose `rnn` function runs every recurrent layer's loop."""
     backend = importlib.import_module(f"{source.keras.__name__}.src.backend")
     return backend if callable(backend.rnn) else backend.rnn
+
+
+def zeroes_the_wrong_steps(layer: Any) -> bool:
+    """An unrolled layer that goes backwards reverses its outputs, but not the mask by which it then zeroes them."""
+    return all(getattr(layer, name, False) for name in ("unroll", "go_backwards", "zero_output_for_mask"))
 
 
 def old_classes(version: KerasVersion) -> dict[str, type]:
@@ -67,114 +71,6 @@ def states_by_cell(stack: Any, states: list[Any]) -> list[list[Any]]:
 def as_its_version(source: KerasModel, notes: Notes) -> Iterator[None]:
     with ExitStack() as stack:
         for visit in source.walk():
-            for patch in (_keras3_patches if source.version.generation == 3 else _keras2_patches)(source, visit, notes):
+            for patch in (keras3_patches if source.version.generation == 3 else keras2_patches)(source, visit, notes):
                 stack.enter_context(patch)
         yield
-
-
-def _keras2_patches(source: KerasModel, visit: Visit, notes: Notes) -> Iterator[Any]:
-    layer, version, layers = visit.layer, source.version, source.keras.layers
-    if source.is_recurrent(layer) and not source.is_cudnn(layer):
-        yield patched(layer, _could_use_gpu_kernel=False)
-        if version.bidirectional_repeats:
-            yield patched(layer, zero_output_for_mask=False)
-        if version.masked_output_is_state and not layer.unroll:
-            yield wrapped_call(layer, partial(_with_old_mask_rule, loop_module(source)))
-    if isinstance(layer, layers.TimeDistributed) and version.is_standalone:
-
-        def without_mask(call: Callable[..., Any], inputs: Any, mask: Any = None, **arguments: Any) -> Any:
-            passes = version.time_distributed_passes_mask and inputs.shape[0] is None
-            return call(inputs, mask=mask if passes else None, **arguments)
-
-        yield wrapped_call(layer, without_mask)
-    if version.on_theano and version.generation == 2 and getattr(layer, "padding", None) == "same":
-        yield from _theano_padding(visit, layers)
-
-
-def _theano_padding(visit: Visit, layers: Any) -> Iterator[Any]:
-    """Theano puts half a kernel in front. TensorFlow pads as little as it can, and more behind than in front."""
-    layer = visit.layer
-    sizes = getattr(layer, "kernel_size", None) or layer.pool_size
-    is_centred = all(size == 1 or (size % 2 and stride == 1) for size, stride in zip(sizes, layer.strides, strict=True))
-    if is_centred and (hasattr(layer, "kernel_size") or max(sizes) <= 3):
-        return
-    if type(layer) not in (layers.Conv1D, layers.Conv2D, layers.Conv3D) or max(layer.dilation_rate) > 1:
-        raise RefusedError(
-            f"'{visit.path}' uses Theano's \"same\" padding in a form that TensorFlow does not have. "
-            "Replace it by explicit padding in the Keras that trained the model."
-        )
-    spatial = [[size // 2, (size - 1) // 2] for size in sizes]
-    pads = [[0, 0], *spatial, [0, 0]] if layer.data_format == "channels_last" else [[0, 0], [0, 0], *spatial]
-    yield patched(layer, padding="valid")
-    yield wrapped_call(layer, lambda call, inputs: call(tf.pad(inputs, pads)))
-
-
-def _with_old_mask_rule(module: Any, call: Callable[..., Any], inputs: Any, **arguments: Any) -> Any:
-    run_loop = module.rnn
-
-    def old_loop(step: Any, sequence: Any, initial: Any, mask: Any = None, **options: Any) -> Any:
-        if mask is None:
-            return run_loop(step, sequence, initial, **options)
-
-        def masked_step(step_inputs: Any, states: Any) -> tuple[Any, Any]:
-            x, real = step_inputs
-            output, new_states = step(x, states)
-            old = tf.nest.flatten(states)
-
-            def keep(new: Any, previous: Any) -> Any:
-                return tf.where(tf.reshape(real, [-1] + [1] * (new.shape.rank - 1)), new, previous)
-
-            kept = [keep(new, previous) for new, previous in zip(tf.nest.flatten(new_states), old, strict=False)]
-            return keep(output, old[0]), tf.nest.pack_sequence_as(new_states, kept)
-
-        real_steps = tf.cast(mask, tf.bool)
-        return run_loop(
-            masked_step, (sequence, real_steps[..., None] if mask.shape.rank == 2 else real_steps), initial, **options
-        )
-
-    with patched(module, rnn=old_loop):
-        return call(inputs, **arguments)
-
-
-def _keras3_patches(source: KerasModel, visit: Visit, notes: Notes) -> Iterator[Any]:
-    layer, version, layers = visit.layer, source.version, source.keras.layers
-    if hasattr(layer, "use_cudnn"):
-        yield patched(layer, use_cudnn=False)
-    if isinstance(layer, (layers.RNN, layers.Bidirectional, layers.TimeDistributed)):
-        if version.recurrent_layers_pass_mask:
-            yield patched(layer, _supports_masking=True)
-        elif version.numbers == (3, 16, 0) and type(layer).__module__.startswith("keras."):
-            yield patched(layer, _supports_masking=False)
-        if not any(isinstance(parent, layers.Bidirectional) for parent in visit.parents[-1:]):
-            yield wrapped_call(layer, partial(_warn_of_lost_masks, source, visit, notes))
-    if hasattr(layer, "_merge_function") and not version.merging_sees_masks:
-        yield patched(layer, compute_mask=lambda inputs, mask=None: None)
-        yield wrapped_call(layer, lambda call, inputs: call([tf.identity(tensor) for tensor in inputs]))
-
-
-def _warn_of_lost_masks(
-    source: KerasModel, visit: Visit, notes: Notes, call: Callable[..., Any], inputs: Any, **arguments: Any
-) -> Any:
-    layer, version = visit.layer, source.version
-    attached = importlib.import_module("keras.src.backend.common.masking").get_keras_mask(inputs) is not None
-    if arguments.get("mask") is None:
-        if attached and arguments.get("initial_state") is not None:
-            notes.add(
-                "warning",
-                f"'{visit.path}' ignores the mask on its input, because Keras 3 does when a layer is given an initial "
-                "state. The ONNX file does the same.",
-            )
-    elif getattr(layer, "return_sequences", True):
-        if not layer.supports_masking:
-            notes.add(
-                "warning",
-                f"Keras {version.text} does not pass a mask on after '{visit.path}', and nor does the ONNX file. "
-                "Later layers see the padding unless the model hands them the mask itself.",
-            )
-        if version.is_assumed:
-            notes.add(
-                "warning",
-                f"Whether a mask gets past '{visit.path}' depends on the version of Keras, which the file does not "
-                "give: it does up to 3.15 and not in 3.16.0. State it with --keras-version.",
-            )
-    return call(inputs, **arguments)

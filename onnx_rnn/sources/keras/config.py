@@ -42,7 +42,7 @@ def parse(document: str | bytes) -> Config:
 def _check_depth(config: Any) -> None:
     level = [config]
     for _ in range(limits.CONFIG_DEPTH):
-        level = [child for item in level for child in _members(item)]
+        level = [child for item in level for child in members(item)]
         if not level:
             return
     raise _too_deep()
@@ -54,7 +54,7 @@ def _too_deep() -> RefusedError:
     )
 
 
-def _members(item: Any) -> list[Any]:
+def members(item: Any) -> list[Any]:
     return list(item.values()) if isinstance(item, dict) else item if isinstance(item, list) else []
 
 
@@ -62,7 +62,7 @@ def dictionaries(item: Any) -> Iterator[Config]:
     """Every dictionary, outermost first. The caller may edit each one before its members are visited."""
     if isinstance(item, dict):
         yield item
-    for member in _members(item):
+    for member in members(item):
         yield from dictionaries(member)
 
 
@@ -94,3 +94,6 @@ def normalize(config: Config, version: KerasVersion, custom_names: set[str]) -> 
                     settings[key] = neutral
         if name in ("GRU", "GRUCell") and version.generation < 3:
             settings.setdefault("reset_after", False)
+        if name == "MultiHeadAttention" and version.generation < 3:
+            for key in ("query_shape", "key_shape", "value_shape"):  # TensorFlow 2.4 leaves them to the first call
+                settings.setdefault(key, None)

@@ -5,10 +5,12 @@ from __future__ import annotations
 import base64
 import binascii
 import dis
+import keyword
 import marshal
 import sys
 import types
 from collections.abc import Callable
+from functools import partial, update_wrapper
 from typing import Any
 
 from onnx_rnn.errors import RefusedError, brief
@@ -20,7 +22,7 @@ def resolve_lambdas(config: Config, custom: dict[str, Any], scope: dict[str, Any
 
     def register(function: Callable[..., Any]) -> str:
         name = f"onnx_rnn_function_{len(custom)}"
-        custom[name] = function
+        custom[name] = _disguised(function)
         return name
 
     supplied = dict(custom)
@@ -29,7 +31,7 @@ def resolve_lambdas(config: Config, custom: dict[str, Any], scope: dict[str, Any
         if kind == "Lambda":
             for key in ("module", "output_shape_module", "mask_module"):
                 settings.pop(key, None)
-            if _bytecode(settings.get("output_shape")) or settings.get("output_shape_type") == "function":
+            if _bytecode(settings.get("output_shape")) or settings.get("output_shape_type", "raw") != "raw":
                 settings["output_shape"] = None  # tracing the function gives the same shape
                 if "output_shape_type" in settings:
                     settings["output_shape_type"] = "raw"
@@ -38,7 +40,9 @@ def resolve_lambdas(config: Config, custom: dict[str, Any], scope: dict[str, Any
             is_function = kind == "Lambda" and key in ("function", "mask")
             if is_function and callable(supplied.get(own_name)):
                 function = supplied[own_name]
-            elif (is_function or isinstance(value, dict)) and (parts := _bytecode(value, settings.get(f"{key}_type"))):
+            elif (is_function or _is_marked_as_code(value)) and (
+                parts := _bytecode(value, settings.get(f"{key}_type"))
+            ):
                 function = supplied.get(own_name) or _load(parts, layer, own_name, scope | supplied, allow_code)
             elif is_function and isinstance(value, str):
                 if not callable(function := supplied.get(value)):
@@ -51,13 +55,26 @@ def resolve_lambdas(config: Config, custom: dict[str, Any], scope: dict[str, Any
             settings[key] = register(function)
             if f"{key}_type" in settings:
                 settings[f"{key}_type"] = "function"
+    for _, settings in objects(config):
+        for word in (str(settings.get(key)) for key in ("name", "merge_mode", "padding")):
+            if isinstance(custom.get(word), types.FunctionType):
+                custom[word] = _disguised(custom[word])
+
+
+def _disguised(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Keras puts a plain function in the place of any setting that spells its name, even of a layer's own name."""
+    return update_wrapper(partial(function), function)
+
+
+def _is_marked_as_code(value: Any) -> bool:
+    return isinstance(value, dict) and value.get("class_name") == "__lambda__"
 
 
 def _bytecode(value: Any, stated_type: str | None = None) -> list[Any] | None:
     """The code, defaults and closure, from any generation's way of writing them."""
     if isinstance(value, dict) and value.get("class_name") == "__tuple__":
         value = value.get("items") or value.get("config")
-    if isinstance(value, dict) and value.get("class_name") == "__lambda__":
+    if _is_marked_as_code(value):
         inner = value["config"]
         return (
             _bytecode(inner["value"]) if "value" in inner else [inner.get(k) for k in ("code", "defaults", "closure")]
@@ -72,7 +89,9 @@ def _load(parts: list[Any], layer: str, own_name: str, scope: dict[str, Any], al
         dump = base64.b64decode("".join(parts[0].split()), validate=True)
     except (binascii.Error, ValueError):
         dump = parts[0].encode("raw_unicode_escape")  # as Keras wrote it before 2.1
-    supply = f"define it as '{own_name}' in a Python file and give that with --custom-objects"
+    is_plain = own_name.isidentifier() and not keyword.iskeyword(own_name)
+    definition = f"'{own_name}'" if is_plain else f"globals()[{own_name!r}]"  # Keras's first default name is "lambda"
+    supply = f"define it as {definition} in a Python file and give that with --custom-objects"
     if writer := _foreign_python(dump):
         running = ".".join(map(str, sys.version_info[:2]))
         raise RefusedError(

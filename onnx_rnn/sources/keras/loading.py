@@ -5,8 +5,9 @@ from __future__ import annotations
 import importlib
 import json
 import math
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from typing import Any
 from onnx_rnn import limits
 from onnx_rnn.errors import OnnxRnnError, RefusedError, brief
 from onnx_rnn.notes import Notes
-from onnx_rnn.options import SourceOptions
+from onnx_rnn.options import Dimension, SourceOptions
 from onnx_rnn.patching import patched
 from onnx_rnn.sources.keras import config as configs
 from onnx_rnn.sources.keras import keras1
@@ -27,6 +28,7 @@ from onnx_rnn.sources.keras.model import KerasModel
 from onnx_rnn.sources.keras.version import KerasVersion
 from onnx_rnn.sources.keras.vetting import vet
 from onnx_rnn.sources.keras.weights import load_weights, read_weights
+from onnx_rnn.sources.keras.wiring import as_the_file_wires_it
 
 
 def hdf5_architecture(path: Path) -> tuple[Config | None, str | None]:
@@ -42,15 +44,17 @@ def load_model(config: Config, stated: str | None, weights: Path, options: Sourc
         stored = read_weights(file)
     if stored and version.is_standalone:
         version = replace(version, on_theano=stored.backend == "theano")
-    if version.generation == 1 or any(kind == "Merge" for kind, _ in configs.objects(config)):
-        config = keras1.upgrade(config | {"keras_version": version.text}, theano=version.on_theano)
     loader = CodeLoader(version)
     custom = loader.load(options.custom_objects)
-    configs.normalize(config, version, set(custom))
-    resolve_lambdas(config, custom, loader.lambda_scope(), options.allow_code)
-    vet(config, version, custom)
     with building(), _weight_budget(version, weights.stat().st_size):
+        if version.generation == 1 or any(kind == "Merge" for kind, _ in configs.objects(config)):
+            config = keras1.upgrade(config | {"keras_version": version.text}, theano=version.on_theano)
+        configs.normalize(config, version, set(custom))
+        resolve_lambdas(config, custom, loader.lambda_scope(), options.allow_code)
+        vet(config, version, custom)
         model = _deserialize(config, version, old_classes(version) | custom)
+        if not isinstance(model, version.framework.Model):
+            raise RefusedError(f"The architecture is of a {type(model).__name__}, not of a model. Give a whole model.")
         if not model.built:
             _build(model, options)
     source = KerasModel(model, version)
@@ -100,16 +104,15 @@ def building() -> Iterator[None]:
     """Keras raises anything at all for a model that it cannot build or call."""
     try:
         yield
-    except OnnxRnnError:
-        raise
     except Exception as error:
-        cause = error
-        while cause.__context__ is not None and isinstance(cause.__context__, Exception):
-            cause = cause.__context__
-            if isinstance(cause, OnnxRnnError):
-                raise cause from None
+        chain: list[BaseException] = [error]
+        while chain[-1].__context__ is not None:
+            chain.append(chain[-1].__context__)
+        if ours := [cause for cause in chain if isinstance(cause, OnnxRnnError)]:
+            raise ours[-1] from ours[-1].__cause__  # without the words that Keras wraps round it
+        detail = re.sub(r"\x1b\[\d+m", "", brief(error, 700))  # Keras 3 sets parts in bold
         raise RefusedError(
-            f"Keras cannot build this model: {type(error).__name__}: {brief(error, 700)} "
+            f"Keras cannot build this model: {type(error).__name__}: {detail} "
             "Check --custom-objects, --shape and --keras-version, and that the file is whole."
         ) from error
 
@@ -143,7 +146,11 @@ def _deserialize(config: Config, version: KerasVersion, custom: Mapping[str, Any
             "legacy.saving.json_utils" if version.generation == 3 else "saving.legacy.saved_model.json_utils"
         )
         config = json_utils.decode(json.dumps(config))
-    with keras.utils.custom_object_scope(dict(custom)), serialization.SafeModeScope(True):
+    with (
+        keras.utils.custom_object_scope(dict(custom)),
+        serialization.SafeModeScope(True),
+        as_the_file_wires_it() if version.generation < 3 else ExitStack(),
+    ):
         if not is_legacy:
             with serialization.ObjectSharingScope():
                 return serialization.deserialize_keras_object(config, dict(custom))
@@ -159,4 +166,8 @@ def _build(model: Any, options: SourceOptions) -> None:
             "The model does not record the shape of its input. Give it, as in --shape input=batch,time,40."
         )
     (shape,) = options.shape.values()
-    model.build(tuple(size if isinstance(size, int) else None for size in shape))
+    model.build(free_sizes(shape))
+
+
+def free_sizes(shape: Sequence[Dimension]) -> tuple[int | None, ...]:
+    return tuple(size if isinstance(size, int) else None for size in shape)

@@ -12,6 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from onnx_rnn.array import Array
+from onnx_rnn.errors import RefusedError
 from onnx_rnn.sources.keras.version import KerasVersion
 
 
@@ -22,7 +23,7 @@ class KerasModel:
     stored: dict[int, list[Array]] = field(default_factory=dict)
     """By `id` of a recurrent layer, its arrays as the file held them, where loading had to convert them."""
     is_altered: bool = False
-    """Whether loading changed any other weights, as it mirrors Theano's kernels."""
+    """Whether anything else differs from what the installed Keras would run, such as Theano's mirrored kernels."""
 
     @property
     def keras(self) -> Any:
@@ -87,6 +88,8 @@ class Visit:
 def from_live(candidate: object) -> KerasModel | None:
     for package in ("keras", "tf_keras"):
         if (keras := sys.modules.get(package)) and isinstance(candidate, keras.Model):
+            if not candidate.built:
+                raise RefusedError("The model is not built, so it has no weights yet. Call it once, and load them.")
             return KerasModel(candidate, KerasVersion.parse(keras.__version__))
     return None
 

@@ -5,18 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from itertools import count
 from typing import Any
 
 import tensorflow as tf
 
+from onnx_rnn.errors import RefusedError
+from onnx_rnn.notes import Notes
 from onnx_rnn.patching import patched, wrapped_call
 from onnx_rnn.sources.keras.model import KerasModel, Visit, split_initial_state
 
 
 def _state_names(visit: Visit) -> list[str]:
-    count = len(tf.nest.flatten(visit.layer.states))
+    size = len(tf.nest.flatten(visit.layer.states))
     is_stack = hasattr(getattr(visit.layer, "cell", None), "cells")
-    suffixes = ["h", "c"][:count] if count <= 2 and not is_stack else [f"state{index}" for index in range(count)]
+    suffixes = ["h", "c"][:size] if size <= 2 and not is_stack else [f"state{index}" for index in range(size)]
     return [f"{visit.path.replace('/', '_')}_{suffix}" for suffix in suffixes]
 
 
@@ -33,16 +36,50 @@ def state_specs(source: KerasModel, batch: int | None) -> dict[str, tf.TensorSpe
 
 
 @contextmanager
-def explicit_state(source: KerasModel, state: dict[str, Any]) -> Iterator[None]:
+def explicit_state(source: KerasModel, state: dict[str, Any], notes: Notes) -> Iterator[None]:
     """Each call of a stateful layer starts from `state` and leaves its final state there."""
     with ExitStack() as stack:
         for visit in _stateful_layers(source):
-            stack.enter_context(wrapped_call(visit.layer, partial(_call_with_state, source, visit, state)))
+            stack.enter_context(wrapped_call(visit.layer, partial(_call_with_state, source, visit, state, notes)))
+            if source.version.predates_tensorflow_2_2:
+                stack.enter_context(wrapped_call(visit.layer, _only_once(source, visit)))
+                _warn_of_lost_state(source, visit, notes)
         yield
 
 
+def _only_once(source: KerasModel, visit: Visit) -> Callable[..., Any]:
+    calls = count()
+
+    def counted(call: Callable[..., Any], inputs: Any, **arguments: Any) -> Any:
+        if next(calls):
+            raise RefusedError(
+                f"The stateful layer '{visit.path}' is called more than once, and Keras {source.version.text} does "
+                "not define which call's state it keeps. Give each call a layer of its own."
+            )
+        return call(inputs, **arguments)
+
+    return counted
+
+
+def _warn_of_lost_state(source: KerasModel, visit: Visit, notes: Notes) -> None:
+    layers = source.keras.layers
+    wrappers = (layers.TimeDistributed, *[layers.Bidirectional] * (source.version.numbers >= (2, 1, 0)))
+    if wrapper := next((parent for parent in visit.parents if isinstance(parent, wrappers)), None):
+        notes.add(
+            "warning",
+            f"Under TensorFlow 1, predict() of Keras {source.version.text} did not carry the state inside "
+            f"'{wrapper.name}' from call to call. To get the same results, feed that state zeros each time.",
+        )
+
+
 def _call_with_state(
-    source: KerasModel, visit: Visit, state: dict[str, Any], call: Callable[..., Any], inputs: Any, **arguments: Any
+    source: KerasModel,
+    visit: Visit,
+    state: dict[str, Any],
+    notes: Notes,
+    call: Callable[..., Any],
+    inputs: Any,
+    **arguments: Any,
 ) -> Any:
     layer, names = visit.layer, _state_names(visit)
     inputs, initial = split_initial_state(layer, inputs, arguments.pop("initial_state", None))
@@ -52,6 +89,12 @@ def _call_with_state(
     elif source.version.kept_state_beats_initial_state and not source.is_cudnn(layer):
         has_run = tf.reduce_any([tf.reduce_any(tf.not_equal(tensor, 0)) for tensor in kept])
         initial = [tf.where(has_run, own, given) for own, given in zip(kept, initial, strict=True)]
+    elif source.version.text == "2.2.4-tf":
+        notes.add(
+            "assumption",
+            f"The initial state of '{visit.path}' replaces its kept state, as up to TensorFlow 2.0. For 2.1, which "
+            "labels its files alike, give --keras-version 2.3.0-tf.",
+        )
     returns_state, structure = layer.return_state, layer.states
     with patched(layer, stateful=False, _stateful=False, return_state=True):
         result = call(inputs, initial_state=tf.nest.pack_sequence_as(_plain(structure), initial), **arguments)

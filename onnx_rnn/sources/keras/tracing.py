@@ -6,6 +6,7 @@ import importlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
+from itertools import zip_longest
 from typing import Any
 
 import tensorflow as tf
@@ -16,7 +17,7 @@ from onnx_rnn.options import SourceOptions
 from onnx_rnn.patching import patched, wrapped_call
 from onnx_rnn.sources.functions import from_concrete
 from onnx_rnn.sources.keras.behaviour import as_its_version
-from onnx_rnn.sources.keras.loading import building
+from onnx_rnn.sources.keras.loading import building, free_sizes
 from onnx_rnn.sources.keras.model import KerasModel
 from onnx_rnn.sources.keras.state import explicit_state, state_specs
 from onnx_rnn.sources.raw import RawGraph, unknown_name
@@ -39,7 +40,7 @@ def trace(source: KerasModel, options: SourceOptions, notes: Notes, changes: Cha
         with (
             as_its_version(source, notes),
             changes(marks),
-            explicit_state(source, state),
+            explicit_state(source, state, notes),
             _any_shape(source) if options.shape else ExitStack(),
             _watching(source, {*options.inputs, *options.outputs} - set(specs), layer_outputs),
         ):
@@ -58,9 +59,8 @@ def trace(source: KerasModel, options: SourceOptions, notes: Notes, changes: Cha
 
     def concrete(autograph: bool) -> Any:
         with building():
-            return tf.function(run, autograph=autograph).get_concrete_function(
-                list(specs.values()), list(states.values())
-            )
+            named = [tf.TensorSpec(spec.shape, spec.dtype, name) for name, spec in specs.items()]  # for messages
+            return tf.function(run, autograph=autograph).get_concrete_function(named, list(states.values()))
 
     try:
         function = concrete(autograph=False)
@@ -88,7 +88,7 @@ def _input_specs(source: KerasModel, options: SourceOptions) -> tuple[Any, dict[
         else getattr(model, "_nested_inputs", None)
     )
     if nested is None:
-        return _stated_specs(options)
+        return _stated_specs(model, options)
     structure = _plain(nested)
     if isinstance(structure, list) and len(structure) == 1:
         structure = structure[0]
@@ -100,21 +100,23 @@ def _input_specs(source: KerasModel, options: SourceOptions) -> tuple[Any, dict[
         if name in specs:
             if len(sizes) != specs[name].shape.rank:
                 raise RefusedError(f"--shape gives '{name}' {len(sizes)} axes, but its shape is {specs[name].shape}.")
-            specs[name] = tf.TensorSpec([size if isinstance(size, int) else None for size in sizes], specs[name].dtype)
+            specs[name] = tf.TensorSpec(free_sizes(sizes), specs[name].dtype)
         elif name not in options.inputs:
             raise unknown_name("--shape", name, specs)
     return structure, specs
 
 
-def _stated_specs(options: SourceOptions) -> tuple[Any, dict[str, tf.TensorSpec]]:
+def _stated_specs(model: Any, options: SourceOptions) -> tuple[Any, dict[str, tf.TensorSpec]]:
     if not options.shape:
         raise RefusedError(
             "The model does not record its inputs. Give the shape of each, in order, as in --shape x=batch,time,40, "
             "or call it on keras.Input tensors inside a keras.Model."
         )
+    first_call = tf.nest.flatten(getattr(model, "_saved_model_inputs_spec", None) or [])  # only Keras 2 records it
+    dtypes = [spec.dtype for spec in first_call] if len(first_call) == len(options.shape) else []
     specs = {
-        name: tf.TensorSpec([size if isinstance(size, int) else None for size in sizes])
-        for name, sizes in options.shape.items()
+        name: tf.TensorSpec(free_sizes(sizes), dtype)
+        for (name, sizes), dtype in zip_longest(options.shape.items(), dtypes, fillvalue=tf.float32)
     }
     return list(specs) if len(specs) > 1 else next(iter(specs)), specs
 

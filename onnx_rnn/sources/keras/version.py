@@ -73,7 +73,26 @@ class KerasVersion:
     @property
     def kept_state_beats_initial_state(self) -> bool:
         """A stateful layer that is also given an initial state uses it only while its own state is all zeros."""
-        return self.generation == 2 and not self.is_standalone and self.numbers >= (2, 3, 0)
+        return self.generation == 2 and not self.predates_tensorflow_2_2
+
+    @property
+    def predates_tensorflow_2_2(self) -> bool:
+        """TensorFlow 1.13 to 2.1 all label their files "2.2.4-tf", and 2.2 is the first to say "2.3.0-tf"."""
+        return self.is_standalone or self.numbers < (2, 3, 0)
+
+    @property
+    def resizes_from_the_corner(self) -> bool:
+        """Bilinear upsampling lines up the first pixels, where later versions line up the images' centres."""
+        return self.is_standalone or self.numbers < (2, 2, 0)
+
+    @property
+    def relu_passes_mask(self) -> bool:
+        return self.is_standalone or self.numbers >= (2, 5, 0)
+
+    @property
+    def attention_sees_masks(self) -> bool:
+        """`MultiHeadAttention` reads the masks on its inputs, and passes the query's on."""
+        return self.numbers >= (2, 10, 0)
 
     @property
     def recurrent_layers_pass_mask(self) -> bool:

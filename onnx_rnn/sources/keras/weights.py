@@ -78,7 +78,7 @@ def load_weights(
     else:
         _Loader(source, stored, notes).load(order)
     for variable in source.model.weights:
-        if not np.isfinite(np.asarray(variable.numpy(), np.float64)).all():
+        if not np.isfinite(variable.numpy()).all():
             raise RefusedError(
                 f"The weight '{getattr(variable, 'path', variable.name)}' holds NaN or infinity, as after training "
                 "that diverged. Use an earlier checkpoint."

@@ -7,7 +7,7 @@ Set KERAS_PACKAGE to choose the import: keras (the default), tensorflow.keras or
 | keras            | keras 2.2.2 with tensorflow 1.10.1, Python 3.6                                       |
 | keras            | keras 2.2.4 with theano 1.0.5 and KERAS_BACKEND=theano, Python 3.7                   |
 | keras            | keras 3.3.3, 3.10.0 or 3.15.0 with tensorflow 2.22, Python 3.11                      |
-| tensorflow.keras | tensorflow 1.12.3 (Python 3.6), 1.13.2 or 1.15.5 (Python 3.7)                        |
+| tensorflow.keras | tensorflow 1.12.3 (Python 3.6), 1.13.2, 1.15.5 or 2.4.0 (Python 3.7)                 |
 | tf_keras         | tf-keras and tensorflow 2.22, Python 3.11                                            |
 
 The old Pythons need "h5py<3", and Keras 2.2.2 needs keras-applications 1.0.4 and keras-preprocessing 1.0.2.
@@ -95,6 +95,37 @@ def legacy_merge():
     return Model([a, b], layers.merge([layers.GRU(4)(joined), layers.LSTM(4)(b)], mode="mul", name="y")), 2, [padded]
 
 
+def masked_activations():
+    """Steps and features are as many, so that a mask on the wrong axis gives wrong numbers, and not an error."""
+    x = layers.Input((6, 6), name="x")
+    masked = layers.Masking()(x)
+    after_relu = layers.SimpleRNN(2, return_sequences=True, name="after_relu")(layers.ReLU()(masked))
+    after_softmax = layers.SimpleRNN(3, return_sequences=True, name="after_softmax")(layers.Softmax()(masked))
+    return Model(x, [after_relu, after_softmax]), 2, [padded]
+
+
+def fixed_batch_time_distributed():
+    x = layers.Input(batch_shape=(3, 2, 5, 3), name="x")
+    ids = layers.Input(batch_shape=(3, 5, 1), dtype="int32", name="ids")
+    inner = layers.TimeDistributed(layers.GRU(4, return_sequences=True), name="inner")(layers.Masking()(x))
+    words = layers.TimeDistributed(layers.Embedding(9, 3, mask_zero=True, name="embedding"))(ids)
+    outer = layers.LSTM(2, name="outer")(layers.TimeDistributed(layers.GlobalAveragePooling1D())(words))
+    return Model([x, ids], [inner, outer]), 2, [padded, lambda rng, shape: padded_ids(rng, shape[:2])[..., None]]
+
+
+def nested_sequential():
+    x = layers.Input((None, 3), name="x")
+    inner = Sequential([layers.InputLayer((None, 3)), layers.GRU(4)])
+    image = layers.UpSampling2D(interpolation="bilinear", name="y")(layers.Reshape((2, 2, 1))(inner(x)))
+    return Model(x, image), 1
+
+
+def masked_attention():
+    x = layers.Input((None, 3), name="x")
+    sequence = layers.GRU(4, return_sequences=True)(layers.Masking()(x))
+    return Model(x, layers.LSTM(2, name="y")(layers.MultiHeadAttention(2, 3)(sequence, sequence))), 2, [padded]
+
+
 def theano_front():
     x, h = layers.Input((None, 3), name="x"), layers.Input((4,), name="h")
     convolved = layers.LSTM(2, name="convolved")(layers.Conv1D(5, 3, padding="same")(x))
@@ -122,6 +153,7 @@ CASES = {
             masked_stack: "Masked stacked cells: a masked step outputs the state of the first cell, not of the last",
             masked_merges: "After Add and Concatenate, a step is real where it is real in every masked input",
             masked_time_distributed: "TimeDistributed passes masks to its RNN, also from a wrapped Embedding",
+            nested_sequential: "A nested Sequential whose calls count from 1, and bilinear upsampling from the corner",
             stateful_bidirectional: "Stateful Bidirectional LSTM of fixed batch and length; samples start from zero",
         },
     ),
@@ -140,10 +172,13 @@ CASES = {
         "tf115",
         {
             masked_bidirectional: "Masked Bidirectional layers give zeros at masked steps, but only in sequences",
+            masked_activations: "ReLU drops a mask, and Softmax passes one on without reading it",
+            fixed_batch_time_distributed: "With a fixed batch, TimeDistributed neither hands on nor makes a mask",
             unlike_directions: UNLIKE,
             tensorflow_ops: "TensorFlowOpLayer before and after a GRU",
         },
     ),
+    "tensorflow.keras 2.4.0": ("tf24", {masked_attention: "MultiHeadAttention neither reads nor passes on a mask"}),
     "tf_keras 2.22.0": ("tfk", {tensorflow_ops: "TFOpLambda and SlicingOpLambda before and after a GRU"}),
     "keras 3.3.3": ("k33", {masked_merges: "Add and Concatenate pass no mask on"}),
     "keras 3.10.0": (

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tf_keras
-from hypothesis import given, seed, settings
+from hypothesis import Phase, given, seed, settings
 from hypothesis import strategies as st
 from keras_support import assert_close, converted, padded_sequences, predict, randomized, recurrences, run_onnx, saved
 
@@ -56,7 +56,7 @@ def build(package, kind, design):
 @pytest.mark.parametrize("package", [tf_keras, keras], ids=["keras2", "keras3"])
 def test_agrees_with_keras(package, kind, tmp_path):
     @seed(f"{package.__name__} {kind}")
-    @settings(max_examples=8, deadline=None, database=None)
+    @settings(max_examples=8, deadline=None, database=None, phases=[Phase.generate])  # shrinking takes minutes
     @given(designs)
     def check(design):
         model, nodes = build(package, kind, design)

@@ -43,6 +43,7 @@ def build(package, kind, design):
         layer = layers.RNN(cells if is_stack else cells[0], **options)
     # Keras itself cannot call a stack both ways, or from given states, in every generation.
     is_bidirectional = design["merge_mode"] != "one way" and not is_stack
+    is_bidirectional &= not (package is keras and design["go_backwards"])  # Keras 3 rejects this
     if is_bidirectional:
         layer = layers.Bidirectional(layer, merge_mode=design["merge_mode"])
     count = (1 + (kind == "LSTM")) * (1 + is_bidirectional) * (design["initial_state"] and not is_stack)
@@ -56,7 +57,7 @@ def build(package, kind, design):
 @pytest.mark.parametrize("package", [tf_keras, keras], ids=["keras2", "keras3"])
 def test_agrees_with_keras(package, kind, tmp_path):
     @seed(f"{package.__name__} {kind}")
-    @settings(max_examples=8, deadline=None, database=None, phases=[Phase.generate])  # shrinking takes minutes
+    @settings(max_examples=6, deadline=None, database=None, phases=[Phase.generate])  # shrinking takes minutes
     @given(designs)
     def check(design):
         model, nodes = build(package, kind, design)

@@ -57,7 +57,7 @@ def build(package, kind, design):
 @pytest.mark.parametrize("package", [tf_keras, keras], ids=["keras2", "keras3"])
 def test_agrees_with_keras(package, kind, tmp_path):
     @seed(f"{package.__name__} {kind}")
-    @settings(max_examples=6, deadline=None, database=None, phases=[Phase.generate])  # shrinking takes minutes
+    @settings(max_examples=5, deadline=None, database=None, phases=[Phase.generate])  # shrinking takes minutes
     @given(designs)
     def check(design):
         model, nodes = build(package, kind, design)

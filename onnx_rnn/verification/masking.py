@@ -31,7 +31,7 @@ def differs_at_masked_steps(actual: Array, expected: Array) -> bool:
 
 def only_padding_drifts(file: OnnxFile, reference: Reference, results: Sequence[ProbeResult]) -> bool:
     """The same difference, seen through later layers: a GPU's record parts only after masked layers that agree."""
-    masked = {layer.name for layer in file.metadata.layers if "masked" in layer.description} if file.metadata else set()
+    masked = {layer.name for layer in file.metadata.layers if layer.has("masked")} if file.metadata else set()
     has_padding = {
         probe.name
         for probe in reference.probes

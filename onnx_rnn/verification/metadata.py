@@ -28,6 +28,10 @@ class Layer:
     tensors: dict[str, str] = field(default_factory=dict)
     """The initializers that hold its W, R, B and P."""
 
+    def has(self, trait: str) -> bool:
+        """Whether the description lists a trait, such as "reverse" or "masked"."""
+        return trait in self.description.split(", ")
+
 
 @dataclass(frozen=True)
 class Metadata:

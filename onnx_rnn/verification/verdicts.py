@@ -20,7 +20,7 @@ from onnx_rnn.verification.masking import MASKED_STEPS, differs_at_masked_steps
 from onnx_rnn.verification.noise import FileNoise
 from onnx_rnn.verification.reference import Probe, Reference
 from onnx_rnn.verification.report import Comparison, Exact, ProbeResult
-from onnx_rnn.verification.runtime import OnnxFile, Session
+from onnx_rnn.verification.runtime import OnnxFile, Session, is_reverse
 from onnx_rnn.verification.windows import WINDOW, WindowedModel
 
 NOISE_FACTOR = 32
@@ -44,6 +44,12 @@ class Case:
     def layers(self) -> list[str]:
         """In the order of the graph, so that the first failure is the nearest to its cause."""
         return [name for name in self.file.layer_nodes() if any(name in p.layers for p in self.reference.probes)]
+
+    @cached_property
+    def turned(self) -> list[str]:
+        """Layers whose node runs against their description. On an input that never changes, only outputs show that."""
+        nodes, layers = self.file.layer_nodes(), self.file.metadata.layers if self.file.metadata else []
+        return [own.name for own in layers if own.name in nodes and own.has("reverse") != is_reverse(*nodes[own.name])]
 
     @cached_property
     def file_noise(self) -> FileNoise:
@@ -112,7 +118,8 @@ class ProviderJudge:
         if not model.restarts_any:
             return [], [], False
         again = {(c.kind, c.name): c for c in self.case.compare_all(probe, *model.run(probe.inputs, probe.layers))}
-        clear = [c for c in again.values() if c.excess > _CLEAR_EXCESS and (model.restarts_all or c.kind == "layer")]
+        isolated = [c for c in again.values() if model.restarts_all or (c.kind == "layer" and c.name in model.isolated)]
+        clear = [comparison for comparison in isolated if comparison.excess > _CLEAR_EXCESS]
         # A layer that was not restarted keeps its first result, or its failure would be forgotten.
         return [again.get((c.kind, c.name), c) for c in comparisons], clear, model.restarts_all
 
@@ -158,6 +165,11 @@ class ProviderJudge:
         if culprit is None:
             return result
         if culprit.kind == "output":
+            if turned := next(
+                (c for c in result.comparisons if c.kind == "layer" and c.name in self.case.turned), None
+            ):
+                explanation = f"{result.explanation} The layer '{turned.name}' runs the other way than in the source."
+                return replace(result, culprit=turned, explanation=explanation)
             if differs_at_masked_steps(outputs[culprit.name], probe.outputs[culprit.name]):
                 hint = MASKED_STEPS
             elif probe.layers and all(c.agrees for c in result.deciding if c.kind == "layer"):

@@ -8,6 +8,7 @@ and no part inherits another's rounding.
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -44,9 +45,12 @@ class WindowedModel:
             )
             expose(rest, node.input)
         self._rest = Session(file, rest, runtime)
-        recurrent = sum(node.op_type in (*RECURRENT_OPS, "Loop", "Scan") for node in file.proto.graph.node)
+        recurrent = [node.name for node in file.proto.graph.node if node.op_type in (*RECURRENT_OPS, "Loop", "Scan")]
+        restarted = {node.name: names for node, names in self._nodes}
         self.restarts_any = bool(self._nodes)
-        self.restarts_all = 0 < len(self._nodes) == recurrent
+        self.restarts_all = 0 < len(self._nodes) == len(recurrent)
+        self.isolated = [name for node in takewhile(restarted.__contains__, recurrent) for name in restarted[node]]
+        """The layers that cannot inherit rounding from a recurrence that runs as it is."""
 
     def run(self, feed: Mapping[str, Array], layers: Mapping[str, Array]) -> tuple[dict[str, Array], dict[str, Array]]:
         """The outputs and the layers' outputs."""

@@ -1,0 +1,67 @@
+"""Run the shell steps of action.yml as a runner would, with the inputs of the example workflow.
+
+They install the gate alone, so this also shows that it works where TensorFlow is not installed.
+"""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import onnx
+import yaml
+
+import onnx_rnn
+
+ROOT = Path(__file__).resolve().parents[1]
+sys.path.insert(0, str(ROOT / "tests"))
+from gate_faults import gate_scaled, plant  # noqa: E402
+
+ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
+EXAMPLE = yaml.safe_load((ROOT / "docs/examples/gate.yml").read_text())["jobs"]["verify"]["steps"][1]["with"]
+INSTALL, VERIFY = (step for step in ACTION["runs"]["steps"] if "run" in step)
+
+
+def run(step: dict, folder: Path, changes: dict) -> int:
+    inputs = {name: entry.get("default", "") for name, entry in ACTION["inputs"].items()}
+    assert set(EXAMPLE) <= set(inputs)
+    values = {f"inputs.{name}": value for name, value in (inputs | EXAMPLE | changes).items()}
+    values["steps.python.outputs.python-path"] = sys.executable
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    for name, expression in step["env"].items():
+        value = values[re.fullmatch(r"\$\{\{ (.+) }}", expression)[1]]
+        environment[name] = value if isinstance(value, str) else json.dumps(value)
+    environment |= {"RUNNER_TEMP": str(folder), "GITHUB_ACTION_PATH": str(ROOT)}
+    for name in ("GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY"):
+        (folder / name).write_text("")
+        environment[name] = str(folder / name)
+    command = ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", step["run"]]
+    return subprocess.run(command, cwd=folder, env=environment).returncode
+
+
+with tempfile.TemporaryDirectory() as scratch:
+    folder, source = Path(scratch), ROOT / "models/cudnn_lstm_classifier.h5"
+    model = onnx_rnn.convert(source, folder / EXAMPLE["model"]).path
+    assert run(INSTALL, folder, {}) == 0
+
+    def check(status: int, summary: str, changes: dict) -> None:
+        assert run(VERIFY, folder, changes) == status
+        assert (folder / "GITHUB_OUTPUT").read_text() == f"exit-status={status}\n"
+        assert summary in (folder / "GITHUB_STEP_SUMMARY").read_text()
+
+    check(3, "only cpu-rewritten", {})  # no GPU recorded this reference
+    on_cpu = {"require-gpu-reference": False}
+    check(0, "Verified", on_cpu)
+    assert len(list((folder / "onnx-rnn-reports").iterdir())) == 4
+    faulty = folder / "-a $(faulty) one.onnx"
+    gru = next(node.name for node in onnx.load(model).graph.node if node.op_type == "GRU")
+    plant(gate_scaled, model, gru, faulty)
+    check(1, "the layer 'summary'", on_cpu | {"model": faulty.name, "reference": "models/classifier.reference.npz"})
+
+    command = [folder / "onnx-rnn/bin/onnx-rnn", "convert", source]
+    refused = subprocess.run(command, cwd=folder, env={}, capture_output=True, text=True)
+    assert (refused.returncode, "pip install tensorflow" in refused.stderr) == (2, True), refused.stderr
+print("The action passes a good model and stops a faulty one, without TensorFlow.")

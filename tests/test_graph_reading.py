@@ -160,6 +160,7 @@ LOWERED = {
     "fft": lambda x: tf.abs(tf.signal.fft(tf.cast(x, tf.complex64))[..., :2]),
     "small functions": lambda x: [tf.math.log1p(x * x * 1e-6) * 1e6, tf.math.expm1(x * 1e-6) * 1e6, tf.math.erfc(x)],
     "signed integers": lambda x: [tf.cast(x * 20, tf.int32) // 3, tf.cast(x * 20, tf.int32) % -3],
+    "one-hot of padding": lambda x: [tf.one_hot(tf.cast(x * 9, tf.int32), 4, axis=axis) for axis in (-1, 1)],
     "channels first": lambda x: tf.nn.max_pool2d(x[:, :, :, None], [2, 1], 1, "SAME", "NCHW"),
 }
 
@@ -167,3 +168,44 @@ LOWERED = {
 @pytest.mark.parametrize("name", LOWERED)
 def test_ops_that_tf2onnx_lacks_or_gets_wrong(name, tmp_path):
     assert convert_function(LOWERED[name], tmp_path, X, free=(0,)).conversion.report.passed
+
+
+def test_another_flag_keeps_its_default_or_stays_an_input(tmp_path):
+    converted = convert(write_graph(switched("double"), tmp_path / "graph.pb"), tmp_path)
+    converted.assert_gives(simple_rnn(X * 2), X)
+    assert "'double' keeps its default" in converted.notes("info")
+    converted = convert(tmp_path / "graph.pb", tmp_path, inputs=["x", "double"])
+    converted.assert_gives(simple_rnn(X), X, np.array(False))
+
+
+def test_an_unnamed_switch_is_known_by_the_dropout_that_it_turns_on(tmp_path):
+    def build():
+        x = sequence_input()
+        tf.identity(simple_rnn(tf.cond(v1.placeholder(tf.bool, []), lambda: tf.nn.dropout(x, 0.5), lambda: x)), "y")
+
+    convert(write_graph(build, tmp_path / "graph.pb"), tmp_path).assert_gives(simple_rnn(X), X)
+
+
+def test_an_old_style_variable_that_is_used_after_its_assignment_has_the_new_value(tmp_path):
+    def build():
+        state = v1.Variable(np.zeros((2, 4), np.float32), name="state", use_resource=False)
+        with tf.control_dependencies([v1.assign(state, simple_rnn(v1.placeholder(tf.float32, [2, None, 3], "x")))]):
+            tf.matmul(state, weights(4, 2), name="y")
+
+    converted = convert(write_graph(build, tmp_path / "graph.pb"), tmp_path, outputs=["y"])
+    converted.assert_gives([simple_rnn(X) @ weights(4, 2), simple_rnn(X)], X, weights(2, 4))
+
+
+def test_a_stored_state_that_is_not_zeros_is_pointed_out(tmp_path):
+    total = tf.Variable(np.ones((2, 4), np.float32), name="total")
+    function = tf.function(lambda x: total.assign_add(simple_rnn(x)) * 2, input_signature=[tf.TensorSpec([2, None, 3])])
+    assert "feed it as total_in" in convert(function, tmp_path).notes("warning")
+
+
+def test_both_results_of_a_branch_share_one_if_that_holds_its_recurrence(tmp_path):
+    def run(x):
+        return tf.cond(tf.shape(x)[1] > 1, lambda: [simple_rnn(x[:, 1:]), x[:, 1]], lambda: [tf.zeros([1, 4]), x[:, 0]])
+
+    converted = convert_function(run, tmp_path, X[:, :1])
+    assert (converted.ops["If"], converted.recurrent_ops) == (1, [])
+    converted.assert_gives([simple_rnn(X[:, 1:]), X[:, 1]], X)

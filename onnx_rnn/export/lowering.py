@@ -24,6 +24,14 @@ def _log1p(x: Any) -> Any:
     return tf.where(tf.equal(whole, 1), x, tf.math.log(whole) * (x / (whole - 1)))
 
 
+def _one_hot(axis: int, indices: Any, depth: Any, on: Any, off: Any) -> Any:
+    """ONNX's OneHot counts a negative index from the end, where TensorFlow gives a row with nothing on."""
+    spread = tf.expand_dims(tf.cast(indices, tf.int64), axis)
+    trailing = tf.ones([0 if axis == -1 else tf.rank(indices) - axis], tf.int32)
+    classes = tf.reshape(tf.range(tf.cast(depth, tf.int64)), tf.concat([[-1], trailing], 0))
+    return tf.where(tf.equal(spread, classes), on, off)
+
+
 def _truncating_mod(x: Any, y: Any) -> Any:
     return tf.sign(x) * tf.math.floormod(tf.abs(x), tf.abs(y))
 
@@ -55,6 +63,10 @@ def lower_ops(graph: Graph) -> None:
     before = {node.name: node.op for node in graph}
     lower_audio_ops(graph)
     lower_complex_numbers(graph)
+    for node in graph.with_op("OneHot"):
+        node.become(
+            "Identity", splice(graph, node.name, partial(_one_hot, node.attrs["axis"]), node.inputs), T=node.attrs["T"]
+        )
     _lower_selections(graph)
     for rules in (_RULES, _INTEGER_RULES):
         for node in graph.with_op(*rules):

@@ -20,11 +20,11 @@ _REDUCTIONS = """
 """
 _MOVEMENT = """
     BatchToSpaceND BroadcastArgs BroadcastTo Concat ConcatV2 Const DepthToSpace DynamicPartition DynamicStitch
-    EnsureShape ExpandDims ExtractImagePatches Fill Gather GatherNd GatherV2 Identity InvertPermutation ListDiff
-    MatrixBandPart MatrixDiag MatrixDiagPart MatrixDiagPartV3 MatrixDiagV3 MatrixSetDiagV3 MirrorPad OneHot OnesLike
-    Pack Pad PadV2 Placeholder Range LinSpace Rank Reshape ReverseSequence ReverseV2 Roll ScatterNd Shape Size Slice
-    SpaceToBatchND SpaceToDepth SparseToDense Split SplitV Squeeze StridedSlice TensorScatterAdd TensorScatterUpdate
-    Tile Transpose Unpack Where ZerosLike
+    ParallelDynamicStitch EnsureShape ExpandDims ExtractImagePatches Fill Gather GatherNd GatherV2 Identity
+    InvertPermutation ListDiff MatrixBandPart MatrixDiag MatrixDiagPart MatrixDiagPartV3 MatrixDiagV3 MatrixSetDiagV3
+    MirrorPad OneHot OnesLike Pack Pad PadV2 Placeholder Range LinSpace Rank Reshape ReverseSequence ReverseV2 Roll
+    ScatterNd Shape Size Slice SpaceToBatchND SpaceToDepth SparseToDense Split SplitV Squeeze StridedSlice
+    TensorScatterAdd TensorScatterUpdate Tile Transpose Unpack Where ZerosLike
 """
 _LAYERS = """
     AvgPool AvgPool3D BatchMatMul BatchMatMulV2 BatchMatMulV3 BiasAdd BiasAddV1 Conv2D Conv2DBackpropInput Conv3D
@@ -73,6 +73,8 @@ def unsupported(graph: Graph, node: Node, reason: str) -> RefusedError:
     cuts = [f"--inputs {','.join(map(plain_name, sorted(used)))} to start after it"] if used else []
     if node.inputs and node.inputs[0]:
         cuts.append(f"--outputs {plain_name(node.inputs[0])} to end before it")
+    if node.op in ("Enter", "Merge"):  # nothing inside a loop can be cut
+        cuts = ["--inputs and --outputs that leave this loop out"]
     advice = f"Give {' or '.join(cuts)}" if cuts else "Export the model without it"
     if "random" in reason:
         advice = f"If it is dropout, switch it off with --set or export the model for inference. Or: {advice}"

@@ -13,8 +13,6 @@ def bypass_markers(graph: Graph) -> None:
     """Ops that only steer gradients, log or check are the identity at inference."""
     for node in graph.with_op("StopGradient", "PreventGradient", "Snapshot", "CheckNumerics", "Print"):
         node.become("Identity", node.inputs[:1], T=node.attrs["T"])
-    for node in graph.with_op("PlaceholderWithDefault"):
-        node.become("Identity", node.inputs, T=node.attrs["dtype"])
     for node in graph.with_op("PrintV2"):
         node.become("NoOp", [])
 
@@ -94,7 +92,7 @@ def fold_dropout(graph: Graph) -> None:
         if node.op == "Floor" and draw.op != "RandomUniform":
             draw, bound = _draw(graph, test.inputs[1]), test.inputs[0]
         if draw.op == "RandomUniform" and _equals(graph, bound, 0 if node.op == "GreaterEqual" else 1):
-            anchor = graph.add(f"{node.name}/anchor", "Identity", draw.inputs, T=draw.attrs["T"])
+            anchor = graph.add(f"{node.name}/anchor", "Identity", [bound], T=graph.dtype(bound))
             node.become_constant(np.ones((), graph.dtype(node.output()).as_numpy_dtype))
             node.controls = [anchor.name]  # keeps the constant in the same loop or branch
     graph.prune()
@@ -107,7 +105,7 @@ def _equals(graph: Graph, tensor: str, number: int) -> bool:
 
 def _draw(graph: Graph, tensor: str) -> Node:
     """The node behind `tensor`, looking through the `* 1 + 0` that scales a draw to its range."""
-    node = graph.maker(graph.origin(tensor))
+    node = graph.maker(graph.origin(tensor, ("Identity", "Enter")))
     for ops, neutral in ((("Add", "AddV2"), 0), (("Mul",), 1)):
         if node.op in ops and _equals(graph, node.inputs[1], neutral):
             node = graph.maker(graph.origin(node.inputs[0]))

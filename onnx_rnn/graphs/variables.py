@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -36,11 +36,24 @@ def freeze(graph: Graph, value_of: Callable[[Node], Array]) -> dict[str, Node]:
             if position == 0:
                 _read_directly(graph, node, dtype)
         if any(node.op in _UPDATES and position == 0 for node, position in readers):
+            if variable.op != "VarHandleOp":
+                _bypass_aliases(graph, variable.output())
             assigned[variable.name] = replace(variable)
             variable.become("Placeholder", [], dtype=dtype, shape=variable.attrs["shape"])
         else:
             variable.become_constant(value_of(variable))
     return assigned
+
+
+def _bypass_aliases(graph: Graph, variable: str) -> None:
+    """An Identity of an old-style variable shares its memory, so the read happens only when the value is used."""
+    for node in graph:
+        aliases = [
+            tensor for tensor in node.inputs if tensor and tensor != variable and graph.origin(tensor) == variable
+        ]
+        if aliases and node.op != "Identity":
+            node.inputs = [variable if tensor in aliases else tensor for tensor in node.inputs]
+            node.controls += map(node_of, aliases)
 
 
 def _read_directly(graph: Graph, node: Node, dtype: tf.DType) -> None:
@@ -57,6 +70,22 @@ def _read_directly(graph: Graph, node: Node, dtype: tf.DType) -> None:
         graph.maker(axis).controls = [anchor.name]  # keeps the constant in the same loop or branch
         attrs = {"Tparams": dtype, "Tindices": index_type, "Taxis": tf.int32, "batch_dims": batch_dims}
         node.become("GatherV2", [*node.inputs, axis], **attrs)
+
+
+def detached_state_updates(graph: Graph, outputs: Iterable[str]) -> list[Node]:
+    """Assignments of a recurrence's final state to a variable that it starts from, which no output waits for.
+
+    Stateful Keras layers make these in TensorFlow 1, and Keras runs them with every prediction.
+    """
+    needed, found = {node.name for node in graph.ancestors(outputs)}, []
+    for node in graph.with_op("Assign", "AssignVariableOp"):
+        maker = graph.maker(graph.origin(node.inputs[1], ("Identity", "StridedSlice", "Squeeze", "Cast")))
+        if maker.op == "Exit":
+            maker = graph.maker(graph.maker(maker.inputs[0]).inputs[-1])  # its loop's condition
+        is_recurrent = maker.op.startswith(("LoopCond", "While", "StatelessWhile", "CudnnRNN", "BlockLSTM"))
+        if is_recurrent and "Params" not in maker.op and {maker.name, node_of(node.inputs[0])} <= needed:
+            found.append(node)
+    return found
 
 
 def expose_state(

@@ -71,6 +71,9 @@ class Hoister:
             if self.iterations.is_step_number(index):
                 return self.iterations.first_steps(sequence, self.hoist(source), axis)
             return ops.gather(sequence, self.hoist(index))
+        is_pick = node.op == "StridedSlice" and node.attrs["shrink_axis_mask"] == 1 and not self.varies(node.inputs[0])
+        if is_pick and self.shapes.get(node.inputs[1]) == (1,):  # the index comes in a vector of its own
+            return ops.gather(self.hoist(node.inputs[0]), ops.squeeze(self.sequence(node.inputs[1]), 1))
         if node.op in _ELEMENTWISE.split():
             return self._like(node, [self._aligned(operand, self.rank(tensor)) for operand in node.inputs])
         if node.op == "MatMul" and not self.varies(node.inputs[1]) and not node.attrs["transpose_a"]:

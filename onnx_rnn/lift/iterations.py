@@ -89,6 +89,9 @@ class Iterations:
     def _sizes(self, tensor: str) -> Sizes:
         return Sizes(self.graph, static_shapes(self.graph, [tensor, *self.bounds]))
 
+    def _inputs_of(self, tensors: list[str]) -> set[str]:
+        return {node.name for node in self.graph.ancestors(tensors) if node.op == "Placeholder"}
+
     def values_of(self, counter: str) -> str:
         return self.ops.plain("AddV2", self.ops.range(self.count()), self.counters[counter])
 
@@ -101,8 +104,9 @@ class Iterations:
         """As many steps of `sequence`, which is `source` with `axis` first, as the loop reads."""
         sizes = self._sizes(source)
         length, limits = sizes.of_axis(source, axis), {sizes.of_scalar(bound) for bound in self.bounds}
-        # A mask goes with a sequence, so a loop over some tensor's whole length is over the mask's too.
-        if limits == {length} or (self.graph.dtype(source).is_bool and all(isinstance(key, tuple) for key in limits)):
+        # A mask that is made from the sequence's own input has the sequence's length.
+        is_own_mask = self.graph.dtype(source).is_bool and self._inputs_of([source]) & self._inputs_of(self.bounds)
+        if limits == {length} or (is_own_mask and all(isinstance(key, tuple) for key in limits)):
             return sequence
         rank = len(sizes.shapes[source] or ())
         if not rank:

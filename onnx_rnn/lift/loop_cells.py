@@ -36,9 +36,8 @@ def simplify_step(graph: Graph, loop: Loop) -> None:
     fold_constants(step)
     shapes = static_shapes(step, step.outputs.values())
     ones = {inner for inner, outer in loop.captured.items() if is_filled_with(graph, outer, 1)}
-    ones |= {
-        node.output() for node in step.with_op("Const") if node.value.dtype.kind == "f" and (node.value == 1).all()
-    }
+    factors = {tensor for node in step.with_op("Mul") for tensor in node.inputs}
+    ones |= {tensor for tensor in factors if is_filled_with(step, tensor, 1)}
     for node in step.with_op("Mul"):
         for value, mask in (node.inputs, node.inputs[::-1]):
             if (
@@ -80,7 +79,7 @@ def find_cells(loop: Loop, columns: Columns) -> list[LoopCell]:
                 break
     found = {span for cell in cells for span in cell.states}
     read = {tensor for node in loop.step if not node.op.startswith("Select") for tensor in node.inputs}
-    if not cells or any(state not in found and state.tensor in read for state in updates):
+    if (updates and not cells) or any(state not in found and state.tensor in read for state in updates):
         raise NoMatch(reason or _why_no_cell(loop, [new for state, (new, _) in updates.items() if state not in found]))
     return cells
 
@@ -113,11 +112,13 @@ def _tiles(whole: Span, parts: list[Span]) -> bool:
 def _why_no_cell(loop: Loop, unexplained: list[Span]) -> str:
     step = loop.step
     makers = [step.maker(span.tensor) for span in unexplained]
+    is_gated = bool(step.with_op("Sigmoid"))
     reasons = {
-        "clip the cell state": any(node.op in ("Maximum", "Minimum", "ClipByValue") for node in makers),
-        "project the output": any(node.op == "MatMul" for node in makers) and bool(step.with_op("Sigmoid")),
+        "clip the cell state": is_gated and any(node.op in ("Maximum", "Minimum", "ClipByValue") for node in makers),
+        "project the output": is_gated and any(node.op == "MatMul" for node in makers),
         "normalise inside the cell": bool(step.with_op(*_NORMALISING_OPS)),
-        "convolve": bool(step.with_op("Conv2D", "Conv3D")),
+        "attend to another sequence": bool(step.with_op("Softmax")),
+        "convolve": bool(step.with_op("Conv2D", "Conv3D")) and not step.with_op("MatMul"),
     }
     if applying := [what for what, applies in reasons.items() if applies]:
         return f"ONNX's recurrent nodes cannot {' or '.join(applying)}"

@@ -1,4 +1,7 @@
-"""Replace a loop by recurrences, if all that it carries from step to step is the state of standard cells."""
+"""Replace a loop by recurrences, if all that it carries from step to step is the state of standard cells.
+
+A loop that carries nothing, as Keras 3 writes for `TimeDistributed`, becomes plain ops in the same way.
+"""
 
 from __future__ import annotations
 
@@ -53,9 +56,9 @@ class _LoopLifter:
         self.columns: Columns = state_columns(loop)
         self.cells = find_cells(loop, self.columns)
         conditions = {cell.guard.condition if cell.guard else None for cell in self.cells}
-        if len(conditions) != 1:
+        if len(conditions) > 1:
             raise NoMatch("its cells do not skip the same steps")
-        self.condition: Condition | None = conditions.pop()
+        self.condition: Condition | None = next(iter(conditions), None)
         self.carried = {one.current: one for one in loop.carried}
         self.hoister = Hoister(graph, self.iterations, self.columns.shapes, self.from_cells)
         self.placed: dict[LoopCell, _Placed] = {}

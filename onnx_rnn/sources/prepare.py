@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from onnx_rnn.errors import RefusedError
 from onnx_rnn.graphs.allowed import ALLOWED_OPS, check_ops
-from onnx_rnn.graphs.graph import Graph, plain_name
+from onnx_rnn.graphs.graph import Graph, Node, node_of, plain_name
 from onnx_rnn.graphs.inference import bypass_markers, fold_branches, fold_dropout
 from onnx_rnn.graphs.variables import expose_state, freeze
 from onnx_rnn.notes import Notes
@@ -38,6 +39,7 @@ def prepare(raw: RawGraph, options: SourceOptions, notes: Notes) -> Prepared:
     needed = {node.output() for node in graph.ancestors(graph.outputs.values())}
     states = {name: pair for name, pair in states.items() if pair[0] in needed}
     states |= expose_state(graph, assigned, raw.value_of)
+    _warn_of_stored_state(raw, assigned, states, notes)
     _refuse_fed_dropout(graph)
     own_outputs = Graph({node.name: node for node in graph.ancestors(graph.outputs.values(), controls=True)})
     check_ops(own_outputs)
@@ -56,6 +58,19 @@ def prepare(raw: RawGraph, options: SourceOptions, notes: Notes) -> Prepared:
     _check_outputs(graph)
     _note_assertions(graph, notes)
     return Prepared(graph, list(states))
+
+
+def _warn_of_stored_state(
+    raw: RawGraph, assigned: dict[str, Node], states: dict[str, tuple[str, str]], notes: Notes
+) -> None:
+    for name, (first, _) in states.items():
+        with suppress(RefusedError):  # a frozen graph stores no value for its state
+            if (variable := assigned.get(node_of(first))) and raw.value_of(variable).any():
+                notes.add(
+                    "warning",
+                    f"The source holds a state '{name}' that is not zeros. The ONNX file does not: "
+                    f"feed it as {name}_in.",
+                )
 
 
 def _can_compute(graph: Graph, tensor: str) -> bool:

@@ -116,7 +116,9 @@ def _uses(consumers: Consumers, tensor: str) -> Iterator[tuple[Node, int]]:
 
 def _role(graph: Graph, tensor: str, rank: int, uses: list[tuple[Node, int]]) -> tuple[Role, int | None]:
     dtype = graph.dtype(tensor)
-    if dtype.is_bool:
+    consumers = graph.consumers()
+    counts = (after for node, _ in uses if node.op == "Sum" for after, _ in consumers[node.output()])
+    if dtype.is_bool or (rank == 2 and any(node.op == "Cast" and node.attrs["DstT"].is_integer for node in counts)):
         return "mask", None
     if tables := [size for node, position in uses if (size := _table_size(graph, node, position))]:
         return "ids", min(tables)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 import reprlib
 from typing import Any
 
@@ -12,15 +11,16 @@ import tensorflow as tf
 
 from onnx_rnn.errors import RefusedError
 from onnx_rnn.graphs.constants import constant_value, static_shapes
-from onnx_rnn.graphs.graph import Graph, Node, Shape, as_tensor, index_of, node_of, plain_name
+from onnx_rnn.graphs.graph import Graph, Shape, as_tensor, index_of, node_of, plain_name
 from onnx_rnn.graphs.inline import inline_calls
+from onnx_rnn.graphs.variables import detached_state_updates
 from onnx_rnn.notes import Notes
 from onnx_rnn.options import SourceOptions
 from onnx_rnn.sources.likely_outputs import find_outputs
 from onnx_rnn.sources.raw import RawGraph, unknown_name
+from onnx_rnn.sources.switches import pin_training_switches
 
 _PLACEHOLDERS = ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault")
-_MEANS_INFERENCE_WHEN_TRUE = re.compile(r"test|infer|eval|predict|determin", re.IGNORECASE)
 
 
 def select(raw: RawGraph, options: SourceOptions, notes: Notes) -> None:
@@ -33,6 +33,10 @@ def select(raw: RawGraph, options: SourceOptions, notes: Notes) -> None:
     # Marks follow their tensors while calls are inlined. Some names exist only after that.
     found = {f"{flag} {name}": _lookup(raw, flag, name) for flag, name in named}
     graph.marks |= {key: tensor for key, tensor in found.items() if tensor}
+    ends = [tensor for key, tensor in found.items() if tensor and key.startswith("--outputs")]
+    graph.marks |= {
+        f"update {node.name}": node.output() for node in detached_state_updates(graph, ends or graph.outputs.values())
+    }
     if graph.outputs or all(found.values()):
         graph.prune()
     inline_calls(graph, raw.library)
@@ -52,7 +56,10 @@ def select(raw: RawGraph, options: SourceOptions, notes: Notes) -> None:
         _pin(graph, name, tensor, value, notes)
     graph.inputs = {name: _as_placeholder(graph, tensor) for name, tensor in graph.inputs.items()}
     graph.prune()
-    _pin_training_switches(graph, set(chosen["--inputs"]), notes)
+    pin_training_switches(graph, set(chosen["--inputs"]), notes)
+    for node in graph.with_op("PlaceholderWithDefault"):
+        node.become("Identity", node.inputs, T=node.attrs["dtype"])
+        notes.add("info", f"'{node.name}' keeps its default. To feed it, name it in --inputs.")
 
 
 def _lookup(raw: RawGraph, flag: str, name: str) -> str | None:
@@ -118,32 +125,6 @@ def _shape_at_cut(graph: Graph, tensor: str) -> Shape:
         return None
 
 
-def _pin_training_switches(graph: Graph, wanted: set[str], notes: Notes) -> None:
-    names = {tensor: name for name, tensor in graph.inputs.items()}
-    consumers = graph.consumers()
-    for node in graph.with_op(*_PLACEHOLDERS):
-        name, rank = names.get(node.output(), node.name), node.attrs["shape"].rank
-        if (
-            node.attrs["dtype"] != tf.bool
-            or name in wanted
-            or not (rank == 0 or (rank is None and _steers(node, consumers)))
-        ):
-            continue
-        if _MEANS_INFERENCE_WHEN_TRUE.search(name.rpartition("/")[2]):
-            raise RefusedError(f"The graph has a switch '{name}'. Say which way it goes, as in --set {name}=true.")
-        node.become_constant(np.asarray(False))
-        graph.inputs.pop(name, None)
-        notes.add("assumption", f"'{name}' is taken for a training switch and pinned to false (--set changes that).")
-
-
-def _steers(node: Node, consumers: dict[str, list[tuple[Node, int]]]) -> bool:
-    return any(
-        reader.op == "Switch"
-        or (reader.op in ("Identity", "Squeeze", "Enter", "LogicalNot") and _steers(reader, consumers))
-        for reader, _ in consumers[node.output()]
-    )
-
-
 def settle_inputs(graph: Graph, options: SourceOptions, states: set[str], order: list[str], notes: Notes) -> None:
     """Make the inputs exactly what the outputs need, and give each one a shape. `order` is the file's, of nodes."""
     needed = graph.ancestors(graph.outputs.values(), controls=True)
@@ -181,7 +162,9 @@ def _shape_from_use(graph: Graph, name: str, tensor: str, notes: Notes) -> tf.Te
     target = _target_sizes(graph, readers[0].inputs[1]) if [node.op for node in readers] == ["Reshape"] else []
     if sum(size < 0 for size in target) != 1:
         raise RefusedError(
-            f"The graph does not give the shape of '{name}'. State it, as in --shape {name}=batch,time,40."
+            f"The graph does not give the shape of '{name}'. "
+            f"State a size or a name for each axis, as in --shape {name}=batch,time,40 for a sequence or --shape "
+            f"{name}=batch for lengths."
         )
     width = math.prod(size for size in target if size >= 0)
     notes.add("info", f"'{name}' has no shape in the graph, and is declared [batch, {width}] (--shape changes that).")

@@ -117,6 +117,7 @@ def _why_no_cell(loop: Loop, unexplained: list[Span]) -> str:
         "clip the cell state": is_gated and any(node.op in ("Maximum", "Minimum", "ClipByValue") for node in makers),
         "project the output": is_gated and any(node.op == "MatMul" for node in makers),
         "normalise inside the cell": bool(step.with_op(*_NORMALISING_OPS)),
+        "apply this activation": bool(step.with_op("Selu", "Erf", "Erfc")),
         "attend to another sequence": bool(step.with_op("Softmax")),
         "convolve": bool(step.with_op("Conv2D", "Conv3D")) and not step.with_op("MatMul"),
     }

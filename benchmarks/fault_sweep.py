@@ -18,8 +18,10 @@ from pathlib import Path
 
 from typer.testing import CliRunner
 
-import onnx_rnn
 from onnx_rnn.cli.app import app
+from onnx_rnn.verification.isolation import IsolatedRuntime
+from onnx_rnn.verification.judge import judge
+from onnx_rnn.verification.reference import load_reference, reference_path
 from onnx_rnn.verification.runtime import OnnxFile
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
@@ -40,7 +42,8 @@ def untouched(folder: Path, case: dict, model: Path):
             yield "untouched and passed", None
 
 
-def planted(model: Path):
+def planted(model: Path, runtime: IsolatedRuntime):
+    reference = load_reference(reference_path(model))
     layers: dict[str, list[str]] = {}
     for layer, (node, _) in OnnxFile(model).layer_nodes().items():
         layers.setdefault(node.name, []).append(layer)
@@ -48,13 +51,19 @@ def planted(model: Path):
     for node, names in layers.items():
         for fault in FAULTS:
             if plant(fault, model, node, faulty):
-                report = onnx_rnn.verify(faulty, model.with_name("model.reference.npz"), providers=["cpu"])
+                report = judge(OnnxFile(faulty), reference, reference.tolerance, cpu=runtime)
                 if report.status != "drift":
                     yield "missed", f"{fault.__name__} in {node}: {report.status}, {report.headline}"
+                elif names[0] not in reference.probes[0].layers and f"'{names[0]}'" in report.failure:
+                    yield "caught and listed as not compared", None
                 elif report.layer not in names:
                     yield "caught but misnamed", f"{fault.__name__} in {node}: {report.failure[:200]}"
                 else:
                     yield "caught and named", None
+
+
+def summary(counts: Counter) -> str:
+    return ", ".join(f"{count} {outcome}" for outcome, count in counts.items())
 
 
 def main() -> int:
@@ -69,16 +78,17 @@ def main() -> int:
         if case["expect"] == "refuse" or not any(word in str(path) for word in arguments.words or [""]):
             continue
         counts["cases"] += 1
-        with tempfile.TemporaryDirectory() as scratch:
+        with tempfile.TemporaryDirectory() as scratch, IsolatedRuntime() as runtime:
             model = Path(scratch, "model.onnx")
             outcomes = list(untouched(path.parent, case, model))
-            outcomes += planted(model) if model.exists() else []
+            outcomes += planted(model, runtime) if model.exists() else []
         for outcome, problem in outcomes:
             counts[outcome] += 1
             if problem:
                 failed = True
                 print(f"{path.parent.name}: {outcome}: {problem}", flush=True)
-    print(", ".join(f"{count} {outcome}" for outcome, count in counts.items()) or "No case was found.")
+        print(f"{path.parent.name}: so far, {summary(counts)}", file=sys.stderr, flush=True)
+    print(summary(counts) or "No case was found.")
     return int(failed or not counts)
 
 

@@ -163,6 +163,8 @@ def test_layers_that_go_uncompared_are_mentioned(tmp_path):
     edit_reference(model, lambda p: replace(p, layers={"gru": p.layers["gru"], "ghost": np.ones((2, 2, 9), "f")}))
     notes = {note.kind: note.text for note in verify(model).notes if "not compared" in note.text}
     assert notes["warning"].endswith(": ghost.") and notes["info"].endswith(": rnn.")
+    plant(gate_scaled, model, "rnn", model)
+    assert "earlier layer that was not compared: 'rnn'" in verify(model).failure
 
 
 def test_a_reference_of_another_source_is_flagged(tmp_path):

@@ -7,20 +7,17 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import numpy as np
-
 from onnx_rnn.array import Array
 from onnx_rnn.notes import Notes
 from onnx_rnn.options import Tolerance
+from onnx_rnn.verification.diagnosis import Diagnosis
 from onnx_rnn.verification.drift import compare, describe
-from onnx_rnn.verification.exact import ExactLayer
 from onnx_rnn.verification.isolation import Runtime, RuntimeFailure
 from onnx_rnn.verification.layers import LayerReader, padded
-from onnx_rnn.verification.masking import MASKED_STEPS, differs_at_masked_steps
 from onnx_rnn.verification.noise import FileNoise
 from onnx_rnn.verification.reference import Probe, Reference
-from onnx_rnn.verification.report import Comparison, Exact, ProbeResult
-from onnx_rnn.verification.runtime import OnnxFile, Session, is_reverse
+from onnx_rnn.verification.report import Comparison, ProbeResult
+from onnx_rnn.verification.runtime import OnnxFile, Session
 from onnx_rnn.verification.windows import WINDOW, WindowedModel
 
 NOISE_FACTOR = 32
@@ -46,10 +43,8 @@ class Case:
         return [name for name in self.file.layer_nodes() if any(name in p.layers for p in self.reference.probes)]
 
     @cached_property
-    def turned(self) -> list[str]:
-        """Layers whose node runs against their description. On an input that never changes, only outputs show that."""
-        nodes, layers = self.file.layer_nodes(), self.file.metadata.layers if self.file.metadata else []
-        return [own.name for own in layers if own.name in nodes and own.has("reverse") != is_reverse(*nodes[own.name])]
+    def diagnosis(self) -> Diagnosis:
+        return Diagnosis(self.file, self.cpu)
 
     @cached_property
     def file_noise(self) -> FileNoise:
@@ -73,7 +68,6 @@ class ProviderJudge:
         self.case, self.provider, self.runtime = case, provider, runtime
         self.session = Session(case.file, runtime=runtime)
         self.notes = Notes()
-        self._exact_layers: dict[str, ExactLayer] = {}
 
     @cached_property
     def layer_reader(self) -> LayerReader:
@@ -100,7 +94,7 @@ class ProviderJudge:
             probe = self.case.file_noise.added_to(probe)
         beyond = [c for c in failed if c.mismatch or c.max_error > NOISE_FACTOR * _noise(probe, c)]
         result = self._drift(probe, comparisons, beyond[0]) if beyond else self._over_windows(probe, comparisons, mover)
-        return self._diagnosed(result, probe, outputs, layers)
+        return self.case.diagnosis.explained(replace(result, provider=self.provider), probe, outputs, layers)
 
     def _drift(self, probe: Probe, comparisons: list[Comparison], culprit: Comparison) -> ProbeResult:
         """If an earlier layer is off by no more than its noise, windows tell whether the fault is there."""
@@ -157,51 +151,6 @@ class ProviderJudge:
         )
         explanation = f"{describe(failed[0])}. This may be no defect, since {moved}, but that cannot be shown. {remedy}"
         return ProbeResult(probe.name, "unverified", comparisons, windowed, explanation)
-
-    def _diagnosed(
-        self, result: ProbeResult, probe: Probe, outputs: Mapping[str, Array], layers: Mapping[str, Array]
-    ) -> ProbeResult:
-        culprit, exact, hint = result.culprit, None, ""
-        if culprit is None:
-            return result
-        if culprit.kind == "output":
-            if turned := next(
-                (c for c in result.comparisons if c.kind == "layer" and c.name in self.case.turned), None
-            ):
-                explanation = f"{result.explanation} The layer '{turned.name}' runs the other way than in the source."
-                return replace(result, culprit=turned, explanation=explanation)
-            if differs_at_masked_steps(outputs[culprit.name], probe.outputs[culprit.name]):
-                hint = MASKED_STEPS
-            elif probe.layers and all(c.agrees for c in result.deciding if c.kind == "layer"):
-                hint = "The recurrent layers that were compared agree, so look at what follows them."
-        elif exact := self._exact(culprit.name, probe, layers[culprit.name]):
-            hint = (
-                f"The node's exact float64 result is {exact.provider_error:.1e} from {self.provider}'s and "
-                f"{exact.reference_error:.1e} from the reference. "
-            ) + (
-                f"So {self.provider} is further off: suspect the provider, and not the file."
-                if exact.provider_error > exact.reference_error
-                else "So the reference is further off: either the node or what feeds it differs from the original, "
-                "or the reference was computed less precisely, as with TF32."
-            )
-        return replace(result, exact=exact, explanation=f"{result.explanation} {hint}".strip())
-
-    def _exact(self, layer: str, probe: Probe, actual: Array) -> Exact | None:
-        try:
-            if layer not in self._exact_layers:
-                self._exact_layers[layer] = ExactLayer(self.case.file, layer, self.case.cpu)
-            with np.errstate(all="ignore"):
-                exact = self._exact_layers[layer].run(probe.inputs)
-        except RuntimeFailure:  # the drift stands without a diagnosis
-            return None
-        if exact is None or not exact.shape == actual.shape == probe.layers[layer].shape:
-            return None
-        if not np.isfinite(exact).all():
-            return None
-        errors = (
-            np.nan_to_num(np.abs(side - exact), nan=np.inf, posinf=np.inf) for side in (actual, probe.layers[layer])
-        )
-        return Exact(*(float(error.max()) for error in errors))
 
 
 def _drift_over_windows(

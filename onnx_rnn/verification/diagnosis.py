@@ -1,0 +1,81 @@
+"""Say where to look, once a probe has drifted. Nothing here changes a verdict."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import takewhile
+
+import numpy as np
+
+from onnx_rnn.array import Array
+from onnx_rnn.verification.exact import ExactLayer
+from onnx_rnn.verification.isolation import Runtime, RuntimeFailure
+from onnx_rnn.verification.masking import MASKED_STEPS, differs_at_masked_steps
+from onnx_rnn.verification.reference import Probe
+from onnx_rnn.verification.report import Comparison, Exact, ProbeResult
+from onnx_rnn.verification.runtime import OnnxFile, is_reverse
+
+
+class Diagnosis:
+    def __init__(self, file: OnnxFile, cpu: Runtime) -> None:
+        self._file, self._cpu = file, cpu
+        self._described = file.metadata.layers if file.metadata else []
+        self._exact_layers: dict[str, ExactLayer] = {}
+
+    def explained(
+        self, result: ProbeResult, probe: Probe, outputs: Mapping[str, Array], layers: Mapping[str, Array]
+    ) -> ProbeResult:
+        culprit, exact, hints = result.culprit, None, []
+        if culprit is None:
+            return result
+        if culprit.kind == "layer":
+            if exact := self._exact(culprit.name, probe, layers[culprit.name]):
+                hints.append(_which_side(exact, result.provider))
+        elif turned := self._turned(result):
+            culprit = turned
+            hints.append(f"The layer '{turned.name}' runs the other way than in the source.")
+        elif differs_at_masked_steps(outputs[culprit.name], probe.outputs[culprit.name]):
+            hints.append(MASKED_STEPS)
+        elif probe.layers and all(c.agrees for c in result.deciding if c.kind == "layer"):
+            hints.append("The recurrent layers that were compared agree, so look at what follows them.")
+        earlier = takewhile(lambda layer: (culprit.kind, culprit.name) != ("layer", layer.name), self._described)
+        if unseen := [f"'{layer.name}'" for layer in earlier if layer.name not in probe.layers]:
+            hints.append(f"The fault may be in an earlier layer that was not compared: {', '.join(unseen)}.")
+        return replace(result, culprit=culprit, exact=exact, explanation=" ".join([result.explanation or "", *hints]))
+
+    def _turned(self, result: ProbeResult) -> Comparison | None:
+        """A layer whose node runs against its description. On an input that never changes, only outputs show that."""
+        nodes = self._file.layer_nodes()
+        names = [
+            own.name
+            for own in self._described
+            if own.name in nodes and own.has("reverse") != is_reverse(*nodes[own.name])
+        ]
+        return next((c for c in result.comparisons if c.kind == "layer" and c.name in names), None)
+
+    def _exact(self, layer: str, probe: Probe, actual: Array) -> Exact | None:
+        try:
+            if layer not in self._exact_layers:
+                self._exact_layers[layer] = ExactLayer(self._file, layer, self._cpu)
+            with np.errstate(all="ignore"):
+                exact = self._exact_layers[layer].run(probe.inputs)
+        except RuntimeFailure:  # the drift stands without a diagnosis
+            return None
+        sides = actual, probe.layers[layer]
+        if exact is None or any(side.shape != exact.shape for side in sides) or not np.isfinite(exact).all():
+            return None
+        return Exact(*(float(np.nan_to_num(np.abs(side - exact), nan=np.inf, posinf=np.inf).max()) for side in sides))
+
+
+def _which_side(exact: Exact, provider: str) -> str:
+    distances = (
+        f"The node's exact float64 result is {exact.provider_error:.1e} from {provider}'s and "
+        f"{exact.reference_error:.1e} from the reference."
+    )
+    if exact.provider_error > exact.reference_error:
+        return f"{distances} So {provider} is further off: suspect the provider, and not the file."
+    return (
+        f"{distances} So the reference is further off: either the node or what feeds it differs from the original, "
+        "or the reference was computed less precisely, as with TF32."
+    )

@@ -16,6 +16,9 @@ from typing import Any
 from onnx_rnn.errors import RefusedError, brief
 from onnx_rnn.sources.keras.config import Config, objects
 
+_RESUME_OPCODES = (151, 149, 128)
+"""What a function starts with in Python 3.11 and 3.12, in 3.13, and in 3.14."""
+
 
 def resolve_lambdas(config: Config, custom: dict[str, Any], scope: dict[str, Any], allow_code: bool) -> None:
     """Give each function a name in `custom`, and leave only that name in the configuration."""
@@ -132,7 +135,8 @@ def _foreign_python(dump: bytes) -> str | None:
     opcodes = list(instructions[::2])
     prologue = {dis.opmap["COPY_FREE_VARS"], dis.opmap["MAKE_CELL"]}
     if next((code for code in opcodes if code not in prologue), None) != dis.opmap["RESUME"]:
-        return "Python 3.7 or older" if 0 not in opcodes else "another version of Python 3"
+        is_recent = 0 in opcodes or opcodes[0] in _RESUME_OPCODES
+        return "another version of Python 3" if is_recent else "Python 3.7 or older"
     # Each version follows an instruction with its own number of empty cache entries.
     caches: Any = dis._inline_cache_entries  # type: ignore[attr-defined]
     position = 0

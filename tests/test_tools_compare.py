@@ -1,0 +1,204 @@
+import keras
+import numpy as np
+import onnx
+import pytest
+import tensorflow as tf
+import tf_keras
+from tf_keras.src.layers import CuDNNLSTM
+from tf_keras.src.layers.rnn import legacy_cells
+from tools_helpers import X, chain, cli, cli_json, dynamic, randomized, save_checkpoint, v1, with_dropout
+
+import onnx_rnn
+from onnx_rnn import SourceOptions
+
+L = tf_keras.layers
+Y = SourceOptions(outputs=["y"])
+
+
+def holding(arrays, *layers, **settings):
+    model = chain(*layers, **settings)
+    model.set_weights(arrays)
+    return model
+
+
+def named(result):
+    return [mistake.name for mistake in result.mistakes]
+
+
+def test_copying_cudnn_kernels_and_padding_the_bias():
+    standard = chain(L.LSTM(4, name="lstm"))
+    kernel, recurrent, bias = standard.get_weights()
+    result = onnx_rnn.compare(standard, holding([kernel, recurrent, np.pad(bias, (0, 16))], CuDNNLSTM(4)))
+    assert (result.verdict, named(result)) == ("different", ["cudnn-kernels-not-transposed"])
+    assert "first part at 'lstm', from step 0" in result.explanation
+
+
+def test_copying_cudnn_kernels_and_cutting_the_bias():
+    cudnn = chain(CuDNNLSTM(4))
+    kernel, recurrent, bias = cudnn.get_weights()
+    result = onnx_rnn.compare(
+        cudnn, holding([kernel, recurrent, bias[:16]], L.LSTM(4, recurrent_activation="hard_sigmoid"))
+    )
+    assert named(result) == ["cudnn-kernels-not-transposed", "bias-half-lost", "hard-sigmoid-for-sigmoid"]
+
+
+def test_concatenating_a_gru_cells_kernels_and_adding_a_bias_row(tmp_path):
+    prefix, values, _ = save_checkpoint(tmp_path, dynamic(lambda: legacy_cells.GRUCell(4)))
+    kernel, bias = (
+        np.concatenate([values[f"rnn/gru_cell/{gate}/{part}"] for gate in ("gates", "candidate")], axis=-1)
+        for part in ("kernel", "bias")
+    )
+    wrong = holding([kernel[:3], kernel[3:], np.stack([bias, 0 * bias])], L.GRU(4, return_sequences=True))
+    result = onnx_rnn.compare(prefix, wrong, options_a=Y)
+    assert (result.verdict, named(result)) == ("different", ["gates-permuted", "reset-form-changed"])
+    assert [(d.what, d.a, d.b) for d in result.pairs[0].differences] == [("reset", "before", "after")]
+
+
+@pytest.fixture(scope="module")
+def lstm_cell(tmp_path_factory):
+    prefix, values, _ = save_checkpoint(tmp_path_factory.mktemp("cell"), dynamic(lambda: legacy_cells.LSTMCell(4)))
+    return prefix, values["rnn/lstm_cell/kernel"], values["rnn/lstm_cell/bias"]
+
+
+@pytest.mark.parametrize(
+    ("order", "forget_bias", "mistakes"),
+    [
+        ([0, 2, 1, 3], 1, []),
+        ([0, 2, 1, 3], 0, ["forget-bias-lost"]),
+        ([0, 1, 2, 3], 0, ["gates-permuted", "forget-bias-lost"]),
+    ],
+)
+def test_moving_an_lstm_cell_to_keras(lstm_cell, order, forget_bias, mistakes):
+    prefix, kernel, bias = lstm_cell
+    columns = np.arange(16).reshape(4, 4)[order].ravel()
+    bias = (bias + np.repeat([0, 0, forget_bias, 0], 4))[columns]
+    moved = holding([kernel[:3, columns], kernel[3:, columns], bias], L.LSTM(4, return_sequences=True))
+    result = onnx_rnn.compare(prefix, moved, options_a=Y)
+    assert (result.same, named(result)) == (not mistakes, mistakes)
+    assert [(d.what, d.a, d.b) for d in result.pairs[0].differences] == [("forget bias", "1", "0")]
+
+
+def test_the_two_hard_sigmoids():
+    old = chain(L.GRU(4, recurrent_activation="hard_sigmoid"))
+    new = holding(old.get_weights(), keras.layers.GRU(4, recurrent_activation="hard_sigmoid"), keras=keras)
+    assert named(onnx_rnn.compare(old, new)) == ["hard-sigmoid-slope"]
+
+
+@pytest.mark.parametrize(
+    ("changed", "words"),
+    [(0, "look at what feeds it"), (3, "with other weights"), (5, "they part after them")],
+)
+def test_it_says_where_they_part(changed, words):
+    a, b = (chain(L.Dense(3), L.GRU(4), L.Dense(2)) for _ in range(2))
+    b.weights[changed].assign(b.weights[changed] * 1.05)
+    result = onnx_rnn.compare(a, b)
+    assert (result.verdict, named(result)) == ("different", [])
+    assert words in result.explanation
+
+
+def test_outputs_that_hide_a_layer_do_not_make_them_the_same():
+    a, b = (chain(L.GRU(4), L.Rescaling(1e-9), seed=seed) for seed in (0, 1))
+    result = onnx_rnn.compare(a, b)
+    assert not result.same
+    assert "No probe shows it in the outputs" in result.explanation
+
+
+def test_a_mask_on_one_side_shows_whichever_side_that_is(tmp_path):
+    plain, masked = chain(L.GRU(4)), chain(L.Masking(), L.GRU(4))
+    converted = onnx_rnn.convert(masked, tmp_path / "masked.onnx").path
+    for pair in ((plain, masked), (converted, plain), (plain, converted)):
+        result = onnx_rnn.compare(*pair)
+        assert not result.same
+        assert [difference.what for difference in result.pairs[0].differences] == ["padding"]
+
+
+@pytest.mark.parametrize(
+    ("other", "words"),
+    [
+        (lambda: chain(L.GRU(4), shape=(None, 5)), "Neither takes"),
+        (lambda: chain(L.GRU(4, return_state=True)), "one has more"),
+    ],
+)
+def test_models_that_do_not_match_up(other, words):
+    a = chain(L.GRU(4))
+    b = other()
+    if len(b.outputs) > 1:
+        a = tf_keras.Model(b.inputs, b.outputs[0])
+    result = onnx_rnn.compare(a, b)
+    assert (result.verdict, words in result.explanation) == ("different", True)
+
+
+def test_onnx_files_of_any_origin(tmp_path):
+    model = chain(L.Embedding(9, 3, mask_zero=True), L.Bidirectional(L.LSTM(4)), shape=(None,), dtype="int32")
+    ours = onnx_rnn.convert(model, tmp_path / "ours.onnx").path
+    foreign = onnx.load(ours)
+    foreign.ClearField("metadata_props")
+    for node in foreign.graph.node:
+        node.name = ""
+    onnx.save(foreign, tmp_path / "foreign.onnx")
+    result = onnx_rnn.compare(model, tmp_path / "foreign.onnx")
+    assert (result.same, [pair.agrees for pair in result.pairs]) == (True, [True, True])
+    (node,) = (node for node in foreign.graph.node if node.op_type == "LSTM")
+    for tensor in foreign.graph.initializer:
+        if tensor.name in node.input[1:4]:  # as if Keras's order were ONNX's
+            array = onnx.numpy_helper.to_array(tensor)
+            gates = array.reshape(2, -1, 4, 4, *array.shape[2:])[:, :, [0, 2, 3, 1]]
+            tensor.CopyFrom(onnx.numpy_helper.from_array(gates.reshape(array.shape), tensor.name))
+    onnx.save(foreign, tmp_path / "wrong.onnx")
+    printed = cli_json("compare", ours, tmp_path / "wrong.onnx")
+    assert printed["exit_status"] == 1
+    assert [[m["name"] for m in pair["mistakes"]] for pair in printed["comparison"]["pairs"]] == [
+        ["gates-permuted"]
+    ] * 2
+
+
+def test_amplified_rounding_is_no_difference_and_hides_none(tmp_path):
+    def chaotic():
+        model = randomized(chain(L.SimpleRNN(48, return_sequences=True), shape=(120, 3)), scale=0.05)
+        model.weights[1].assign(model.weights[1] * 14)
+        return model
+
+    a, b = chaotic(), chaotic()
+    b.weights[1].assign(np.nextafter(b.weights[1].numpy(), np.float32(9)))
+    assert np.abs(a(np.tile(X, (1, 20, 1))) - b(np.tile(X, (1, 20, 1)))).max() > 1e-4
+    result = onnx_rnn.compare(a, b)
+    assert result.same
+    assert any(probe.windowed for probe in result.results)
+    b.weights[1].assign(b.weights[1] * 1.002)
+    assert onnx_rnn.compare(a, b).verdict == "different"
+
+
+def test_shared_directions_dropout_and_options_for_one_side(tmp_path):
+    def both_ways(shared):
+        def build(x):
+            forward = legacy_cells.LSTMCell(4)
+            backward = forward if shared else legacy_cells.LSTMCell(4)
+            if not shared:
+                x = v1.nn.dropout(x, keep_prob=v1.placeholder(tf.float32, [], "keep_prob"))
+            return tf.concat(v1.nn.bidirectional_dynamic_rnn(forward, backward, x, dtype=tf.float32)[0], 2)
+
+        return save_checkpoint(tmp_path / str(shared), build)[0]
+
+    words = ("compare", both_ways(True), both_ways(False), "--outputs", "y")
+    printed = cli_json(*words, "--set", "b:keep_prob=1.0")
+    assert printed["exit_status"] == 1
+    assert printed["comparison"]["differences"] == [
+        {"what": "dropout", "a": "none", "b": "before the recurrent layers (at the rate that 'keep_prob' feeds)"}
+    ]
+    shared = {"what": "weights shared between directions", "a": "yes", "b": "no"}
+    assert [pair["differences"] for pair in printed["comparison"]["pairs"]] == [[shared]] * 2
+    refused = cli(*words, "--set", "keep_prob=1.0")
+    assert refused.exit_code == 2
+    assert "A: --set names 'keep_prob'" in refused.output
+
+
+def test_dropout_that_is_still_on(tmp_path):
+    prefix = save_checkpoint(tmp_path, with_dropout("keep_prob"))[0]
+    words = ("compare", prefix, prefix, "--outputs", "y", "--set", "keep_prob=1.0")
+    assert cli(*words).exit_code == 0
+    result = cli(*words, "--set", "b:keep_prob=0.5")
+    assert result.exit_code == 1
+    assert "Dropout is still on at inference in B" in result.output
+    x = tf_keras.Input((None, 3))
+    forced = tf_keras.Model(x, L.GRU(4)(L.Dropout(0.5)(x, training=True)))
+    assert "still on at inference in A" in onnx_rnn.compare(forced, chain(L.GRU(4))).explanation

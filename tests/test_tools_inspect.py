@@ -1,0 +1,116 @@
+import shlex
+
+import keras
+import pytest
+import tensorflow as tf
+import tf_keras
+from tf_keras.src.layers import CuDNNGRU
+from tf_keras.src.layers.rnn import legacy_cell_wrappers, legacy_cells
+from tools_helpers import CASES, MODELS, chain, cli, cli_json, dynamic, run_line, save_checkpoint, v1, with_dropout
+
+import onnx_rnn
+from onnx_rnn import SourceOptions
+
+L = tf_keras.layers
+
+
+def outline(found):
+    return [(x.name, x.kind, x.input_size, x.units, x.direction, x.layout, x.becomes) for x in found.layers]
+
+
+def test_a_source_and_its_onnx_file(tmp_path):
+    source = MODELS / "cudnn_lstm_classifier.h5"
+    found = onnx_rnn.inspect(source)
+    assert (found.format, found.producer, found.obstacles, found.is_ready) == ("Keras HDF5", "Keras 2.2.4", [], True)
+    assert [*map(str, found.inputs + found.outputs)] == ["tokens int32[batch, time]", "label float32[batch, 3]"]
+    assert outline(found) == [
+        ("encoder", "LSTM", 12, 16, "bidirectional", "keras-cudnn", "LSTM"),
+        ("summary", "GRU", 32, 10, "forward", "keras-cudnn", "GRU"),
+    ]
+    converted = onnx_rnn.inspect(onnx_rnn.convert(source, tmp_path / "no ending").path)
+    assert [row[:5] for row in outline(converted)] == [row[:5] for row in outline(found)]
+    assert (converted.inputs, converted.outputs, converted.command) == (found.inputs, found.outputs, None)
+
+
+def test_the_line_converts_a_training_graph_under_an_awkward_name(tmp_path, monkeypatch):
+    def build(x):
+        y = with_dropout("p")(x)  # a name that does not say which value turns it off
+        return tf.cond(v1.placeholder_with_default(False, [], "is_training"), lambda: y * 2, lambda: y)
+
+    def two_ends(x):
+        y = build(x)
+        tf.reduce_sum(y, 1, name="total")
+        return y
+
+    monkeypatch.chdir(tmp_path)
+    save_checkpoint(tmp_path / "run", two_ends)
+    (tmp_path / "run").rename("-it's a $run; [1]")
+    found = onnx_rnn.inspect("-it's a $run; [1]")
+    assert shlex.split(found.command)[2:] == ["./-it's a $run; [1]", "--outputs", "total,y", "--set", "p=1.0"]
+    assert (found.is_ready, len(found.obstacles), sorted(found.switches)) == (True, 2, ["is_training", "p"])
+    assert [(d.place, d.control) for d in found.dropout] == [
+        ("after the recurrent layers", "at the rate that 'p' feeds")
+    ]
+    assert run_line(f"{found.command} -o m.onnx").exit_code == 0
+
+
+def test_dropout_on_the_state_and_a_cell_with_no_node(tmp_path):
+    def cell():
+        inner = legacy_cells.LSTMCell(4, num_proj=2)
+        return legacy_cell_wrappers.DropoutWrapper(inner, state_keep_prob=v1.placeholder(tf.float32, [], "keep_prob"))
+
+    found = onnx_rnn.inspect(save_checkpoint(tmp_path, dynamic(cell))[0])
+    assert [dropout.place for dropout in found.dropout] == ["on the recurrent state"]
+    assert [(layer.becomes, layer.reason) for layer in found.layers] == [("Scan", "ONNX's LSTM has no projection")]
+
+
+def test_an_obstacle_that_no_option_removes():
+    found = onnx_rnn.inspect(CASES / "graphs" / "refuse_dropout_always_on")
+    assert (found.is_ready, len(found.layers)) == (False, 1)
+    assert "draws random numbers" in found.obstacles[-1]
+
+
+@pytest.mark.parametrize(("framework", "ending"), [(tf_keras, "h5"), (keras, "keras")])
+def test_a_lambda_is_described_and_never_run(tmp_path, capsys, framework, ending):
+    loud = framework.layers.Lambda(lambda x: print("it ran") or x, output_shape=(4,), name="loud")
+    chain(framework.layers.GRU(4, name="gru"), loud, keras=framework).save(tmp_path / f"m.{ending}")
+    capsys.readouterr()
+    for allow_code in (False, True):
+        found = onnx_rnn.inspect(tmp_path / f"m.{ending}", options=SourceOptions(allow_code=allow_code))
+        assert "it ran" not in capsys.readouterr().out
+        assert (found.command.endswith(" --allow-code"), len(found.obstacles)) == (True, int(not allow_code))
+        assert outline(found) == [("gru", "GRU", 3, 4, "forward", "keras", "GRU")]
+    assert run_line(f"{found.command} -o {tmp_path}/m.onnx").exit_code == 0
+
+
+def test_a_custom_layer_and_an_architecture_without_weights(tmp_path):
+    class Pooling(L.Layer):
+        def call(self, x):
+            return tf.reduce_mean(x, 1)
+
+    model = chain(L.Dropout(0.1), L.Bidirectional(CuDNNGRU(4, return_sequences=True), name="both"), Pooling())
+    (tmp_path / "m.json").write_text(model.to_json())
+    model.save_weights(tmp_path / "the weights.h5")
+    found = onnx_rnn.inspect(tmp_path / "m.json")
+    expected = ["--weights", str(tmp_path / "the weights.h5"), "--custom-objects", "CUSTOM_OBJECTS.py"]
+    assert (shlex.split(found.command)[3:], found.is_ready) == (expected, False)
+    assert "'Pooling'" in found.obstacles[1]
+    assert outline(found) == [("both", "GRU", 3, 4, "bidirectional", "keras-cudnn", "GRU")]
+    assert [dropout.place for dropout in found.dropout] == ["before the recurrent layers"]
+    bare = onnx_rnn.inspect(tmp_path / "the weights.h5")
+    assert (bare.format, outline(bare)) == (
+        "Keras weights",
+        [("both", "GRU", 3, 4, "bidirectional", "keras-cudnn", None)],
+    )
+    assert "no architecture" in bare.obstacles[0]
+
+
+def test_names_stay_text(tmp_path):
+    chain(keras.layers.GRU(4, name="[red]x"), keras=keras).save(tmp_path / "m.keras")
+    assert "[red]x" in cli("inspect", tmp_path / "m.keras").output
+
+
+@pytest.mark.parametrize("content", [b"", b"<html>", b"\x08\x08\x12\x7fcut short", b'{"a": 1}'])
+def test_a_file_that_cannot_be_read_is_refused(tmp_path, content):
+    (tmp_path / "model").write_bytes(content)
+    assert cli_json("inspect", tmp_path / "model")["exit_status"] == 2

@@ -1,0 +1,167 @@
+import json
+import subprocess
+import sys
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+import tf_keras
+from tf_keras.src.layers import CuDNNGRU, CuDNNLSTM
+from tools_helpers import CASES, MODELS, ROOT, X, chain, cli, randomized
+
+import onnx_rnn
+from onnx_rnn import DriftError, RefusedError
+from onnx_rnn.porting import keras_layers, saved_models, weights_files
+
+L = tf_keras.layers
+PADDED = X * np.array([[0, 1, 1, 0, 1, 0], [1, 1, 1, 1, 0, 0]], np.float32)[..., None]
+
+
+def load(framework, path):
+    return framework.models.load_model(path, compile=False)
+
+
+def test_saved_models_run_in_a_process_without_this_package():
+    """The whole sweep is a check of CI's."""
+    script = [sys.executable, ROOT / ".ci" / "rewrite_cases.py", CASES, "block_lstm_kept_state", "cudnn_bigru_stack"]
+    result = subprocess.run(script, capture_output=True, text=True)
+    assert "2 of 2 cases" in result.stdout, result.stdout + result.stderr
+
+
+def test_large_weights_become_variables(tmp_path):
+    model = chain(L.Embedding(40_000, 8), L.GRU(4), shape=(None,), dtype="int32")
+    onnx_rnn.rewrite(model, tmp_path / "served")
+    assert (tmp_path / "served" / "saved_model.pb").stat().st_size < 200_000
+    ids, loaded = np.array([[39_999, 5, 70]], np.int32), tf.saved_model.load(tmp_path / "served")
+    (actual,) = loaded.signatures["serving_default"](x=tf.constant(ids)).values()
+    np.testing.assert_allclose(actual, model(ids), 1e-4, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("framework", "name", "to"), [(keras, "m.keras", None), (tf_keras, "m.h5", None), (keras, "m.h5", "keras3")]
+)
+def test_cudnn_layers_become_stock_ones_that_train(tmp_path, framework, name, to):
+    first = CuDNNLSTM(4, return_sequences=True, kernel_regularizer=tf_keras.regularizers.L2(0.25))
+    chain(first, L.Bidirectional(CuDNNGRU(5))).save(tmp_path / "gpu.h5")
+    oracle = chain(L.LSTM(4, return_sequences=True), L.Bidirectional(L.GRU(5)))
+    oracle.load_weights(tmp_path / "gpu.h5")
+    assert onnx_rnn.rewrite(tmp_path / "gpu.h5", tmp_path / name, to=to).report.evidence == "cpu-rewritten"
+    model = load(framework, tmp_path / name)
+    np.testing.assert_allclose(model(X), oracle(X), 1e-4, 1e-5)
+    assert [type(layer) for layer in model.layers[1:]] == [framework.layers.LSTM, framework.layers.Bidirectional]
+    assert model.layers[1].kernel_regularizer.l2 == 0.25
+    assert "Zeros" not in type(model.layers[1].kernel_initializer).__name__
+    with tf.GradientTape() as tape:
+        loss = tf.reduce_sum(model(X, training=True))
+    assert [bool(np.any(gradient)) for gradient in tape.gradient(loss, model.trainable_weights)] == [True] * 9
+
+
+def test_masks_states_and_hard_sigmoids_reach_keras_3(tmp_path):
+    x, hard = tf_keras.Input((None, 3), name="x"), {"recurrent_activation": "hard_sigmoid"}
+    sequence, *state = L.LSTM(4, return_sequences=True, return_state=True, **hard)(L.Masking()(x))
+    sequence = L.LSTM(4, return_sequences=True)(L.Dense(3)(sequence), initial_state=state)
+    last = L.GRU(5, reset_after=False, **hard)(sequence)
+    source = randomized(tf_keras.Model(x, {"last": last[:, 1:] * 2.0, "gate": L.Dense(2, "hard_sigmoid")(last)}))
+    onnx_rnn.rewrite(source, tmp_path / "m.keras")
+    actual, expected = load(keras, tmp_path / "m.keras")(PADDED), source(PADDED)
+    for name in ("last", "gate"):
+        np.testing.assert_allclose(actual[name], expected[name], 1e-4, 1e-5)
+
+
+def test_keras_3_goes_back_to_tf_keras(tmp_path):
+    layers = keras.layers
+    source = chain(
+        layers.Masking(), layers.GRU(4, recurrent_activation="hard_sigmoid"), layers.LeakyReLU(0.1), keras=keras
+    )
+    onnx_rnn.rewrite(source, tmp_path / "m.keras", to="tf-keras")
+    np.testing.assert_allclose(load(tf_keras, tmp_path / "m.keras")(PADDED), source(PADDED), 1e-4, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("layers", "words"),
+    [
+        (lambda: [L.LSTM(4, time_major=True)], "no time_major"),
+        (lambda: [L.GRU(4), L.Lambda(lambda x: x * 2)], "Lambda"),
+        (lambda: [L.LSTM(4, activation="hard_sigmoid")], "another slope"),
+    ],
+)
+def test_what_keras_3_cannot_compute_is_refused(tmp_path, layers, words):
+    with pytest.raises(RefusedError, match=f"Keras 3 cannot compute this model.*{words}.*--to tf-keras"):
+        onnx_rnn.rewrite(chain(*layers()), tmp_path / "m.keras")
+    assert not list(tmp_path.iterdir())
+
+
+def test_old_rules_for_masks_are_refused_where_they_show(tmp_path):
+    folder = CASES / "keras" / "k23_masked_bidirectional"
+    result = cli("rewrite", folder / json.loads((folder / "case.json").read_text())["source"], "-o", tmp_path / "m.h5")
+    assert result.exit_code == 2
+    assert "treats masked steps differently from Keras 2.3" in result.output
+    assert not list(tmp_path.iterdir())
+
+
+def test_weights_alone_load_into_standard_layers(tmp_path):
+    chain(CuDNNLSTM(4, return_sequences=True), L.Bidirectional(CuDNNGRU(5)), L.Dense(2)).save_weights(
+        tmp_path / "gpu.h5"
+    )
+    assert onnx_rnn.rewrite(tmp_path / "gpu.h5", tmp_path / "cpu.h5").target == "weights"
+    outputs = []
+    for framework, name in ((tf_keras, "gpu.h5"), (keras, "cpu.h5")):  # only tf-keras converts as it loads
+        layers = framework.layers
+        model = chain(
+            layers.LSTM(4, return_sequences=True), layers.Bidirectional(layers.GRU(5)), layers.Dense(2), keras=framework
+        )
+        model.load_weights(tmp_path / name)
+        outputs.append(model(X))
+    np.testing.assert_allclose(*outputs, 1e-4, 1e-5)
+    with pytest.raises(RefusedError, match="holds no cuDNN"):
+        onnx_rnn.rewrite(tmp_path / "cpu.h5", tmp_path / "again.h5")
+
+
+@pytest.mark.parametrize("module", [keras_layers, weights_files])
+def test_a_faulty_conversion_never_takes_the_name(tmp_path, monkeypatch, module):
+    model = chain(CuDNNLSTM(4))
+    (model.save_weights if module is weights_files else model.save)(tmp_path / "gpu.h5")
+    (tmp_path / "m.h5").write_text("good")
+    monkeypatch.setattr(module, "from_cudnn", lambda kind, arrays: [*arrays[:2], np.add(*np.split(arrays[2], 2))])
+    with pytest.raises(DriftError, match=r"m\.unverified\.h5"):
+        onnx_rnn.rewrite(tmp_path / "gpu.h5", tmp_path / "m.h5")
+    assert (tmp_path / "m.h5").read_text() == "good"
+    assert (tmp_path / "m.unverified.h5").exists()
+
+
+def test_a_saved_model_is_judged_by_its_files_and_replaces_only_its_like(tmp_path, monkeypatch):
+    model, target = chain(L.GRU(4)), tmp_path / "served"
+    for _ in range(2):
+        onnx_rnn.rewrite(model, target)
+    good, write_graph = (target / "saved_model.pb").read_bytes(), saved_models.write_graph
+
+    def faulty(*arguments):
+        graph_def = write_graph(*arguments)
+        next(node for node in graph_def.node if node.op == "Tanh").op = "Softsign"
+        return graph_def
+
+    monkeypatch.setattr(saved_models, "write_graph", faulty)
+    with pytest.raises(DriftError):
+        onnx_rnn.rewrite(model, target)
+    assert (target / "saved_model.pb").read_bytes() == good
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["served", "served.unverified"]
+    (target / "notes.txt").write_text("mine")
+    with pytest.raises(RefusedError, match="holds other things"):
+        onnx_rnn.rewrite(model, target)
+
+
+@pytest.mark.parametrize(
+    ("source", "words", "message"),
+    [
+        ("cudnn_checkpoint", ["m.keras"], "has no Keras layers"),
+        ("keras1_gru.h5", ["m.onnx"], "use `onnx-rnn convert`"),
+        ("keras1_gru.h5", ["m", "--to", "keras3"], "ends in .keras or .h5"),
+        ("keras1_gru.h5", ["m.h5", "--to", "torch"], "no target 'torch'"),
+        ("keras1_gru.h5", ["m.h5", "--outputs", "gru"], "holds the whole model"),
+    ],
+)
+def test_bad_usage(tmp_path, monkeypatch, source, words, message):
+    monkeypatch.chdir(tmp_path)
+    result = cli("rewrite", MODELS / source, "-o", *words)
+    assert (result.exit_code, message in result.output, list(tmp_path.iterdir())) == (2, True, [])

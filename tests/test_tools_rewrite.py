@@ -60,7 +60,7 @@ def test_cudnn_layers_become_stock_ones_that_train(tmp_path, framework, name, to
 def test_masks_states_and_hard_sigmoids_reach_keras_3(tmp_path):
     x, hard = tf_keras.Input((None, 3), name="x"), {"recurrent_activation": "hard_sigmoid"}
     sequence, *state = L.LSTM(4, return_sequences=True, return_state=True, **hard)(L.Masking()(x))
-    sequence = L.LSTM(4, return_sequences=True)(L.Dense(3)(sequence), initial_state=state)
+    sequence = L.LSTM(4, return_sequences=True)(L.TimeDistributed(L.Dense(3))(sequence), initial_state=state)
     last = L.GRU(5, reset_after=False, **hard)(sequence)
     source = randomized(tf_keras.Model(x, {"last": last[:, 1:] * 2.0, "gate": L.Dense(2, "hard_sigmoid")(last)}))
     onnx_rnn.rewrite(source, tmp_path / "m.keras")
@@ -84,6 +84,7 @@ def test_keras_3_goes_back_to_tf_keras(tmp_path):
         (lambda: [L.LSTM(4, time_major=True)], "no time_major"),
         (lambda: [L.GRU(4), L.Lambda(lambda x: x * 2)], "Lambda"),
         (lambda: [L.LSTM(4, activation="hard_sigmoid")], "another slope"),
+        (lambda: [L.TimeDistributed(L.LayerNormalization()), L.GRU(4)], "number of steps"),
     ],
 )
 def test_what_keras_3_cannot_compute_is_refused(tmp_path, layers, words):

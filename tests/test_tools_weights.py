@@ -38,8 +38,19 @@ TF1_SOURCES = {
     "tf1_gru": lambda: legacy_cells.GRUCell(5),
     "peepholes": lambda: legacy_cells.LSTMCell(4, use_peepholes=True, forget_bias=0.5),
     "projection": lambda: legacy_cells.LSTMCell(5, num_proj=2),
-    "clip": lambda: legacy_cells.LSTMCell(4, cell_clip=0.2),
 }
+
+
+def clipped_block(x):
+    kernel, bias, zeros = tf.Variable(tf.zeros([7, 16])), tf.Variable(tf.zeros([16])), tf.zeros([4])
+    state, peepholes = tf.zeros([tf.shape(x)[0], 4]), dict.fromkeys(("wci", "wcf", "wco"), zeros)
+    steps, x = tf.shape(x, tf.int64)[1], tf.transpose(x, [1, 0, 2])
+    block = tf.raw_ops.BlockLSTM(
+        seq_len_max=steps, x=x, cs_prev=state, h_prev=state, w=kernel, b=bias, cell_clip=0.2, **peepholes
+    )
+    return tf.transpose(block.h, [1, 0, 2])
+
+
 REFUSED = {
     "onnx": {"projection": "projection", "clip": "clip"},
     "keras": {"projection": "projection", "clip": "clip", "peepholes": "peepholes"},
@@ -48,7 +59,7 @@ REFUSED = {
 }
 REFUSED["cudnn"] = REFUSED["pytorch"] | {"projection": "projection"}
 REFUSED["keras-cudnn"] = REFUSED["cudnn"] | {"relu_rnn": "simple RNN"}
-NAMES = [*KERAS_SOURCES, *TF1_SOURCES]
+NAMES = [*KERAS_SOURCES, *TF1_SOURCES, "clip"]
 
 
 @pytest.fixture(scope="module")
@@ -58,9 +69,10 @@ def sources(tmp_path_factory):
     for name, layer in KERAS_SOURCES.items():
         model = chain(layer())
         made[name] = (model, SourceOptions(), model(X).numpy())
-    for name, cell in TF1_SOURCES.items():
-        prefix, _, y = save_checkpoint(tmp_path_factory.mktemp(name), dynamic(cell))
-        made[name] = (prefix, SourceOptions(outputs=["y"]), y)
+    for name, build in ({name: dynamic(cell) for name, cell in TF1_SOURCES.items()} | {"clip": clipped_block}).items():
+        has_graph = name != "projection"
+        prefix, _, y = save_checkpoint(tmp_path_factory.mktemp(name), build, meta=has_graph)
+        made[name] = (prefix, SourceOptions(outputs=["y"] * has_graph), y)
     return made
 
 

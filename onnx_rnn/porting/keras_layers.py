@@ -19,6 +19,8 @@ TRAINING_SETTINGS = ("initializer", "regularizer", "constraint")
 _HARD_SIGMOID_SLOPES = {2: 0.2, 3: 1 / 6}
 _RENAMED_IN_3 = {("LeakyReLU", "alpha"): "negative_slope"}
 _BASE_ARGUMENTS = {"name", "trainable", "dtype", "activity_regularizer"}
+_PER_STEP = ("Dense", "Activation", "Dropout")
+"""These treat each step alone even with no wrapper."""
 _FUNCTION_KEYS = ("activation", "recurrent_activation")
 
 
@@ -49,11 +51,23 @@ class LayerMaker:
     def _only_in_its_own(self, reason: str) -> RefusedError:
         return cannot(self.generation, reason, other_keras_can=True)
 
-    def twin(self, old: Any) -> Any:
+    def twin(self, old: Any, has_free_time: bool = False) -> Any:
         """A layer that is called twice stays one layer."""
         if id(old) not in self._made:
-            self._made[id(old)] = (old, self._make(old))
+            if has_free_time and self.crosses and self.generation == 3 and type(old).__name__ == "TimeDistributed":
+                self._made[id(old)] = (old.layer, self._undistributed(old))
+            else:
+                self._made[id(old)] = (old, self._make(old))
         return self._made[id(old)][1]
+
+    def _undistributed(self, old: Any) -> Any:
+        """Traced with a free time axis, Keras 3.16's TimeDistributed takes the batch size for the number of steps."""
+        if type(old.layer).__name__ not in _PER_STEP:
+            raise self._only_in_its_own(
+                f"its TimeDistributed, which '{old.name}' is, goes wrong unless the number of steps is fixed, "
+                "as --shape can do"
+            )
+        return self._make(old.layer, name=old.name)
 
     def _make(self, old: Any, **changes: Any) -> Any:
         kind, layers = type(old).__name__, self.keras.layers
@@ -104,10 +118,10 @@ class LayerMaker:
                 f"the function of the Lambda layer '{old.name}' was written for the other Keras"
             )
         self.has_lambdas = True
-        function, mask = (old._function, old._mask) if self.generation == 3 else (old.function, old.mask)
+        function = old.function
         if function.__name__ != "<lambda>":
             self.custom_objects[function.__name__] = function
-        return self.keras.layers.Lambda(function, old._output_shape, mask, old.arguments, **common)
+        return self.keras.layers.Lambda(function, old._output_shape, old.mask, old.arguments, **common)
 
     def _accepted(self, layer_class: type, config: Mapping[str, Any]) -> dict[str, Any]:
         """Arguments that the other Keras has dropped change nothing at inference, or verification will tell."""

@@ -62,12 +62,14 @@ class Rebuilder:
 
     def _model(self, old: Any, specs: Sequence[InputSpec] = ()) -> Any:
         inner = getattr(old, "_functional", None) or old
-        # A Sequential cannot hand a mask over by name, as Keras 3 needs.
-        names_masks = 3 in (self.maker.generation, self.maker.source_generation) and has_masks(self._source)
-        if isinstance(old, self._source.keras.Sequential) and not (specs and names_masks):
+        # A Sequential cannot hand a mask over by name, and does not show the sizes that reach a TimeDistributed.
+        distributes = any(type(layer).__name__ == "TimeDistributed" for layer in old.layers)
+        needs_wiring = self.maker.generation == 3 and (has_masks(self._source) or distributes)
+        if isinstance(old, self._source.keras.Sequential) and not (specs and needs_wiring):
             layers = [layer for layer in old.layers if type(layer).__name__ != "InputLayer"]
             start = [self._input(spec.name, spec.shape, spec.dtype) for spec in specs[:1]]
-            return self._keras.Sequential([*start, *map(self.maker.twin, layers)], name=old.name)
+            twins = [self.maker.twin(layer, has_free_time=True) for layer in layers]
+            return self._keras.Sequential([*start, *twins], name=old.name)
         is_3 = self.maker.source_generation == 3
         inputs, outputs = (
             (inner._inputs_struct, inner._outputs_struct) if is_3 else (inner._nested_inputs, inner._nested_outputs)
@@ -99,19 +101,24 @@ class Rebuilder:
         source, layers = self._source, self._source.keras.layers
         if not isinstance(old, layers.Layer) or (self.maker.crosses and type(old).__name__.endswith("OpLambda")):
             return self._operation(old)(*args, **{key: value for key, value in kwargs.items() if key != "name"})
-        layer = self.maker.twin(old)
-        if self.maker.generation < 3 or not isinstance(old, (layers.RNN, layers.Bidirectional, layers.TimeDistributed)):
-            return layer(*args, **kwargs)
-        sequence, *rest = args
-        if source.version.generation < 3 and not isinstance(old, layers.TimeDistributed):
-            sequence, state = split_initial_state(old, sequence, kwargs.pop("initial_state", None))
-            if state:  # Keras 3 then ignores a mask that is not given by name
-                kwargs = {"initial_state": state, "mask": getattr(sequence, "_keras_mask", None)} | kwargs
-        result = layer(sequence, *rest, **kwargs)
-        mask = kwargs.get("mask", None if "initial_state" in kwargs else getattr(sequence, "_keras_mask", None))
-        if mask is not None and source.version.recurrent_layers_pass_mask and getattr(old, "return_sequences", True):
-            # Keras 3.16.0 drops it here. Once it is attached, Keras writes it into the call of the next layer.
-            for tensor in tf.nest.flatten(result)[: 1 if getattr(old, "merge_mode", "") is not None else 2]:
+        if self.maker.generation < 3:
+            return self.maker.twin(old)(*args, **kwargs)
+        first, *rest = args
+        is_recurrent = isinstance(old, (layers.RNN, layers.Bidirectional))
+        if is_recurrent and source.version.generation < 3:
+            first, state = split_initial_state(old, first, kwargs.pop("initial_state", None))
+            kwargs |= {"initial_state": state} if state else {}
+        layer = self.maker.twin(old, has_free_time=tuple(getattr(first, "shape", ()))[1:2] == (None,))
+        # Keras 3.16.0 drops a mask after a recurrent layer, and every Keras 3 ignores one beside an initial state.
+        # A mask that is given by name is written into the file, and holds in all of them.
+        mask = kwargs.get("mask", _mapped(lambda tensor: getattr(tensor, "_keras_mask", None), first))
+        is_ignored = "initial_state" in kwargs and source.version.generation == 3
+        if all(one is not None for one in tf.nest.flatten(mask)) and layer._call_has_mask_arg and not is_ignored:
+            kwargs["mask"] = mask
+        result = layer(first, *rest, **kwargs)
+        passes_mask = old.return_sequences if is_recurrent else isinstance(old, layers.TimeDistributed)
+        if mask is not None and passes_mask and source.version.recurrent_layers_pass_mask:
+            for tensor in tf.nest.flatten(result)[: 2 if getattr(old, "merge_mode", "") is None else 1]:
                 tensor._keras_mask = mask
         return result
 

@@ -31,6 +31,10 @@ def standard_graph(original: Original) -> Graph:
     expand_block_ops(graph)
     if left := [node.op for node in graph if "Cudnn" in node.op or "BlockLSTM" in node.op or "BlockCell" in node.op]:
         raise OnnxRnnError(f"The rewritten graph still holds {left[0]}.")
+    # TensorFlow's optimizer fuses layer normalization around this op, and in a loop gets another result.
+    for node in graph.with_op("Rsqrt"):
+        root = graph.add(f"{node.name}/root", "Sqrt", node.inputs, **node.attrs)
+        node.become("Reciprocal", [root.output()], **node.attrs)
     for name in original.half_outputs:
         graph.outputs[name] = graph.add(
             "as_half", "Cast", [graph.outputs[name]], SrcT=tf.float32, DstT=tf.float16

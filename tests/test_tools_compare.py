@@ -112,20 +112,12 @@ def test_a_mask_on_one_side_shows_whichever_side_that_is(tmp_path):
         assert [difference.what for difference in result.pairs[0].differences] == ["padding"]
 
 
-@pytest.mark.parametrize(
-    ("other", "words"),
-    [
-        (lambda: chain(L.GRU(4), shape=(None, 5)), "Neither takes"),
-        (lambda: chain(L.GRU(4, return_state=True)), "one has more"),
-    ],
-)
-def test_models_that_do_not_match_up(other, words):
-    a = chain(L.GRU(4))
-    b = other()
-    if len(b.outputs) > 1:
-        a = tf_keras.Model(b.inputs, b.outputs[0])
-    result = onnx_rnn.compare(a, b)
-    assert (result.verdict, words in result.explanation) == ("different", True)
+def test_models_that_do_not_match_up():
+    both = chain(L.SimpleRNN(4, return_state=True))
+    others = {"Neither takes": chain(L.SimpleRNN(4), shape=(None, 5)), "one has more": both}
+    for words, other in others.items():
+        result = onnx_rnn.compare(tf_keras.Model(both.inputs, both.outputs[0]), other)
+        assert (result.verdict, words in result.explanation) == ("different", True)
 
 
 def test_onnx_files_of_any_origin(tmp_path):

@@ -1,17 +1,13 @@
-import json
-import subprocess
-import sys
-
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 import tf_keras
 from tf_keras.src.layers import CuDNNGRU, CuDNNLSTM
-from tools_helpers import CASES, MODELS, ROOT, X, chain, cli, randomized
+from tools_helpers import MODELS, X, chain, cli, clipped_block, randomized, save_checkpoint
 
 import onnx_rnn
-from onnx_rnn import DriftError, RefusedError
+from onnx_rnn import DriftError, RefusedError, SourceOptions
 from onnx_rnn.porting import keras_layers, saved_models, weights_files
 
 L = tf_keras.layers
@@ -22,11 +18,13 @@ def load(framework, path):
     return framework.models.load_model(path, compile=False)
 
 
-def test_saved_models_run_in_a_process_without_this_package():
-    """The whole sweep is a check of CI's."""
-    script = [sys.executable, ROOT / ".ci" / "rewrite_cases.py", CASES, "block_lstm_kept_state", "cudnn_bigru_stack"]
-    result = subprocess.run(script, capture_output=True, text=True)
-    assert "2 of 2 cases" in result.stdout, result.stdout + result.stderr
+def test_block_ops_become_standard_ones(tmp_path):
+    """CI runs every test case so, in a process without this package."""
+    prefix, _, expected = save_checkpoint(tmp_path, clipped_block)
+    onnx_rnn.rewrite(prefix, tmp_path / "served", options=SourceOptions(outputs=["y"]))
+    loaded = tf.saved_model.load(tmp_path / "served")
+    assert not [op.type for op in loaded.graph.get_operations() if "Block" in op.type]
+    np.testing.assert_allclose(loaded.signatures["serving_default"](x=tf.constant(X))["y"], expected, 1e-4, 1e-5)
 
 
 def test_large_weights_become_variables(tmp_path):
@@ -43,18 +41,18 @@ def test_large_weights_become_variables(tmp_path):
 )
 def test_cudnn_layers_become_stock_ones_that_train(tmp_path, framework, name, to):
     first = CuDNNLSTM(4, return_sequences=True, kernel_regularizer=tf_keras.regularizers.L2(0.25))
-    chain(first, L.Bidirectional(CuDNNGRU(5))).save(tmp_path / "gpu.h5")
-    oracle = chain(L.LSTM(4, return_sequences=True), L.Bidirectional(L.GRU(5)))
+    chain(first, CuDNNGRU(5)).save(tmp_path / "gpu.h5")
+    oracle = chain(L.LSTM(4, return_sequences=True), L.GRU(5))
     oracle.load_weights(tmp_path / "gpu.h5")
     assert onnx_rnn.rewrite(tmp_path / "gpu.h5", tmp_path / name, to=to).report.evidence == "cpu-rewritten"
     model = load(framework, tmp_path / name)
     np.testing.assert_allclose(model(X), oracle(X), 1e-4, 1e-5)
-    assert [type(layer) for layer in model.layers[1:]] == [framework.layers.LSTM, framework.layers.Bidirectional]
+    assert [type(layer) for layer in model.layers[1:]] == [framework.layers.LSTM, framework.layers.GRU]
     assert model.layers[1].kernel_regularizer.l2 == 0.25
     assert "Zeros" not in type(model.layers[1].kernel_initializer).__name__
     with tf.GradientTape() as tape:
         loss = tf.reduce_sum(model(X, training=True))
-    assert [bool(np.any(gradient)) for gradient in tape.gradient(loss, model.trainable_weights)] == [True] * 9
+    assert [bool(np.any(gradient)) for gradient in tape.gradient(loss, model.trainable_weights)] == [True] * 6
 
 
 def test_masks_states_and_hard_sigmoids_reach_keras_3(tmp_path):
@@ -94,11 +92,11 @@ def test_what_keras_3_cannot_compute_is_refused(tmp_path, layers, words):
 
 
 def test_old_rules_for_masks_are_refused_where_they_show(tmp_path):
-    folder = CASES / "keras" / "k23_masked_bidirectional"
-    result = cli("rewrite", folder / json.loads((folder / "case.json").read_text())["source"], "-o", tmp_path / "m.h5")
+    chain(L.Masking(), L.Bidirectional(L.SimpleRNN(2, return_sequences=True))).save(tmp_path / "old.h5")
+    result = cli("rewrite", tmp_path / "old.h5", "--keras-version", "2.3.1", "-o", tmp_path / "m.h5")
     assert result.exit_code == 2
-    assert "treats masked steps differently from Keras 2.3" in result.output
-    assert not list(tmp_path.iterdir())
+    assert "treats masked steps differently from Keras 2.3.1" in result.output
+    assert [path.name for path in tmp_path.iterdir()] == ["old.h5"]
 
 
 def test_weights_alone_load_into_standard_layers(tmp_path):

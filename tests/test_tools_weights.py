@@ -18,7 +18,7 @@ import tf_keras
 from tf_keras.src.layers import CuDNNGRU, CuDNNLSTM
 from tf_keras.src.layers.rnn import legacy_cells
 from tf_keras.src.saving.legacy.hdf5_format import preprocess_weights_for_loading
-from tools_helpers import CASES, MODELS, X, chain, cli, cli_json, dynamic, save_checkpoint, v1
+from tools_helpers import CASES, MODELS, X, chain, cli, cli_json, clipped_block, dynamic, save_checkpoint, v1
 
 import onnx_rnn
 from onnx_rnn import RefusedError, SourceOptions, layouts
@@ -39,18 +39,6 @@ TF1_SOURCES = {
     "peepholes": lambda: legacy_cells.LSTMCell(4, use_peepholes=True, forget_bias=0.5),
     "projection": lambda: legacy_cells.LSTMCell(5, num_proj=2),
 }
-
-
-def clipped_block(x):
-    kernel, bias, zeros = tf.Variable(tf.zeros([7, 16])), tf.Variable(tf.zeros([16])), tf.zeros([4])
-    state, peepholes = tf.zeros([tf.shape(x)[0], 4]), dict.fromkeys(("wci", "wcf", "wco"), zeros)
-    steps, x = tf.shape(x, tf.int64)[1], tf.transpose(x, [1, 0, 2])
-    block = tf.raw_ops.BlockLSTM(
-        seq_len_max=steps, x=x, cs_prev=state, h_prev=state, w=kernel, b=bias, cell_clip=0.2, **peepholes
-    )
-    return tf.transpose(block.h, [1, 0, 2])
-
-
 REFUSED = {
     "onnx": {"projection": "projection", "clip": "clip"},
     "keras": {"projection": "projection", "clip": "clip", "peepholes": "peepholes"},
@@ -168,7 +156,8 @@ def test_a_target_in_another_python_reproduces_the_source(sources, tmp_path, lay
         export(sources, name, layout, tmp_path / f"{name}.npz")
     np.save(tmp_path / "x.npy", X)
     script = Path(__file__).with_name("tools_foreign_targets.py")
-    subprocess.run([python, script, *(tmp_path / f"{name}.npz" for name in names)], check=True)
+    environment = {key: value for key, value in os.environ.items() if key != "TF2_BEHAVIOR"}  # TensorFlow 2 sets it
+    subprocess.run([python, script, *(tmp_path / f"{name}.npz" for name in names)], check=True, env=environment)
     for name in names:
         np.testing.assert_allclose(np.load(tmp_path / f"{name}.npy"), sources[name][2], 1e-4, 1e-5, err_msg=name)
 

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from onnx_rnn.errors import RefusedError
-from onnx_rnn.sources.detect import checkpoint_prefix
+from onnx_rnn.sources.checkpoint_names import checkpoint_prefix
 
 
 def refuse_overwriting(target: Path, *read: object) -> None:

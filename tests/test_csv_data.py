@@ -30,6 +30,7 @@ FORMS = {
     "titles and empty rows": "Sensor export;;\nYear;2024\n\na;b;c\n" + GERMAN.replace("\n", ";\n;;\n"),
     "pandas": ",0,1,2\n0,0.5,-1.25,3\n1,1234.5,0.002,-7\n2,8,9.75,0.001\n",
     "dates": "when,a,b,c\n" + "".join(f"2024-01-02 10:00,{line}\n" for line in PLAIN.split()),
+    "a total": "".join(f"day,{line}\n" for line in PLAIN.split()) + "Total,1243,8.502,-3.999\n",
     "repeated header": "a,b,c\n" + PLAIN.replace("-7\n", "-7\na,b,c\n"),
 }
 
@@ -78,6 +79,7 @@ def test_rows_are_laid_out_as_the_model_takes_them(read):
         ("a,b,c\nnan,nan,nan\n4,5,6\n", "line 2 has 'nan'"),
         ("1,2,3\nx,y,z\n4,5,6\n", "line 2 has 'x'"),
         ("1,2,3,4,5,6\n", "1 rows of 6 numbers"),
+        ("1,2,3,4 kg\n", "line 1 has '4 kg'"),
         ("a,b,c\n", "no numbers"),
         (b"\x89PNG\0\0", "not text"),
     ],

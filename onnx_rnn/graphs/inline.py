@@ -17,6 +17,8 @@ from onnx_rnn import limits
 from onnx_rnn.errors import RefusedError
 from onnx_rnn.graphs.graph import Graph, Node, index_of, node_of
 from onnx_rnn.graphs.protos import read_node
+from onnx_rnn.graphs.soundness import check_soundness
+from onnx_rnn.malformed import refusing_malformed
 
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 _LEGACY_PLACEHOLDERS = 21
@@ -25,36 +27,30 @@ _LOOPS = ("While", "StatelessWhile")
 _BRANCHES = ("If", "StatelessIf")
 
 
+@refusing_malformed("The graph")
 def read_graph(graph_def: Any) -> Graph:
     """The top-level nodes, with calls not yet inlined."""
     graph = Graph()
     graph.nodes = {proto.name: read_node(proto) for proto in graph_def.node}
+    if len(graph.nodes) != len(graph_def.node):
+        raise RefusedError("The graph is damaged: two of its nodes have one name. Copy or export the model again.")
     shapes = [node.attrs["shape"] for node in graph.with_op("Placeholder")]
     # Freezing loses the version, so a shape that only newer versions can write is the better witness.
     if graph_def.versions.producer <= _LEGACY_PLACEHOLDERS and all(shape.is_fully_defined() for shape in shapes):
         for node in graph.with_op("Placeholder"):
             if node.attrs["shape"].rank == 0:  # how those versions wrote an unknown shape
                 node.attrs["shape"] = tf.TensorShape(None)
-    _check_edges(graph)
+    check_soundness(graph)
     return graph
 
 
-def _check_edges(graph: Graph) -> None:
-    for node in graph:
-        for name in (*map(node_of, filter(None, node.inputs)), *node.controls):
-            if name not in graph.nodes:
-                raise RefusedError(
-                    f"The graph is incomplete: '{node.name}' reads '{name}', which is not in it. "
-                    "The file is damaged or cut short; copy it again."
-                )
-
-
+@refusing_malformed("A function of the graph")
 def inline_calls(graph: Graph, library: Any) -> None:
     """Expand every call in the graph, using the functions of a FunctionDefLibrary."""
     inliner = _Inliner(graph, {function.signature.name: function for function in library.function})
     for _ in range(limits.CALL_DEPTH):
         if not inliner.expand_one_level():
-            _check_edges(graph)
+            check_soundness(graph)
             return
     raise RefusedError(f"The graph's functions nest more than {limits.CALL_DEPTH} deep. Export it without recursion.")
 

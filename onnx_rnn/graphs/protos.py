@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from tensorflow.core.framework import attr_value_pb2
 from tensorflow.python.framework import op_def_registry
@@ -29,6 +30,8 @@ def read_node(proto: Any, tensor_name: Callable[[str], str] = as_tensor) -> Node
     if proto.op == "Const":
         node.attrs["dtype"] = tf.as_dtype(proto.attr["dtype"].type)
         node.value = _read_array(proto.name, proto.attr["value"].tensor)
+        if proto.attr["value"].tensor.dtype != proto.attr["dtype"].type:
+            raise RefusedError(f"The constant '{proto.name}' is damaged: it states two types. Copy the file again.")
         return node
     if definition := op_def_registry.get(proto.op):
         for attribute in definition.attr:
@@ -44,6 +47,12 @@ def _read_array(name: str, tensor: Any) -> Array:
     shape = [dimension.size for dimension in tensor.tensor_shape.dim]
     limits.check_array(f"The constant '{name}'", math.prod(shape) * tf.as_dtype(tensor.dtype).size, tensor.ByteSize())
     try:
+        if tensor.ByteSize() < 100 and math.prod(shape) > _BULKY_BYTES and not tensor.tensor_content:
+            listed = [len(values) for field, values in tensor.ListFields() if field.name.endswith("_val")]
+            if sum(listed) <= 1:  # a view takes no memory, however many such constants there are
+                single = type(tensor).FromString(tensor.SerializeToString())
+                single.ClearField("tensor_shape")
+                return np.broadcast_to(tf.make_ndarray(single), shape)
         array: Array = tf.make_ndarray(tensor)
     except (TypeError, ValueError) as error:
         raise RefusedError(f"The constant '{name}' is damaged ({brief(error)}). Copy the file again.") from error

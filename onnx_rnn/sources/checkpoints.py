@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import tempfile
 from pathlib import Path
@@ -10,46 +11,31 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from onnx_rnn import limits
 from onnx_rnn.array import Array
 from onnx_rnn.errors import RefusedError, brief
 from onnx_rnn.graphs.graph import Graph, Node, index_of, node_of
 from onnx_rnn.graphs.inline import inline_calls
 from onnx_rnn.graphs.variables import VARIABLE_OPS
-
-
-def checkpoint_files(prefix: Path) -> list[Path]:
-    """The index and the shards of a V2 checkpoint, or the files of a V1 one."""
-    pattern = re.compile(re.escape(prefix.name) + r"(\.index|(\.data)?-\d{5}-of-\d{5})?")
-    siblings = sorted(prefix.parent.iterdir()) if prefix.parent.is_dir() else []
-    return [path for path in siblings if pattern.fullmatch(path.name) and path.is_file()]
+from onnx_rnn.sources.checkpoint_names import checkpoint_files, named_prefix, step_of
 
 
 def latest_prefix(folder: Path) -> Path | None:
     """The checkpoint that a training folder's `checkpoint` file names, or else the one of the highest step."""
     found = {path.with_suffix("") for end in ("index", "meta") for path in folder.glob(f"*.{end}")}
-    state = folder / "checkpoint"
-    if state.is_file() and (
-        match := re.search(rb'(?m)^(?:\xef\xbb\xbf)?model_checkpoint_path:\s*"(.*)"', state.read_bytes())
-    ):
-        # The path is usually that of the machine that trained the model, and is written with C's escapes.
-        written = match[1].decode("unicode_escape", "replace").encode("latin-1", "replace").decode(errors="replace")
-        named = folder / re.split(r"[\\/]", written)[-1]
-        if named in found or (named.name and checkpoint_files(named)):
+    if named := named_prefix(folder):
+        if named in found or checkpoint_files(named):
             return named
         if found:
             raise RefusedError(
-                f"'{state}' names the checkpoint '{named.name}', which is not there. "
-                f"Give one of the others, such as '{max(found, key=_step)}'."
+                f"'{folder / 'checkpoint'}' names the checkpoint '{named.name}', which is not there. "
+                f"Give one of the others, such as '{max(found, key=step_of)}'."
             )
     if len({re.sub(r"\d+", "", prefix.name) for prefix in found}) > 1:
         raise RefusedError(
             f"'{folder}' holds several checkpoints: {', '.join(sorted(p.name for p in found))}. Give one."
         )
-    return max(found, key=_step, default=None)
-
-
-def _step(prefix: Path) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", prefix.name)]
+    return max(found, key=step_of, default=None)
 
 
 class Checkpoint:
@@ -76,6 +62,8 @@ class Checkpoint:
         return RefusedError(f"The checkpoint '{self.prefix}' is damaged or incomplete ({brief(error)}). Copy it again.")
 
     def read(self, key: str) -> Array:
+        stored = sum(path.stat().st_size for path in self.files)
+        limits.check_array(f"'{key}' of the checkpoint '{self.prefix}'", 4 * math.prod(self.shapes[key]), stored)
         try:
             return np.asarray(self._reader.get_tensor(key))
         except (tf.errors.OpError, ValueError, RuntimeError, IndexError) as error:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
+import tensorflow as tf
 
 from onnx_rnn.array import Array
-from onnx_rnn.errors import RefusedError
+from onnx_rnn.errors import RefusedError, brief
 from onnx_rnn.graphs.graph import Graph, Node
 from onnx_rnn.graphs.session import Session
 from onnx_rnn.notes import Notes
@@ -56,8 +57,13 @@ def _canonical_parts(variables: Variables, packer: Node) -> list[Array] | None:
     results = graph.copy_from(
         source, wanted, {tensor: graph.add_constant("stored", value) for tensor, value in stored.items()}
     )
-    with Session((replace(node, controls=[]) for node in graph), graph.producer) as session:
-        return session.run(results)
+    try:
+        with Session((replace(node, controls=[]) for node in graph), graph.producer) as session:
+            return session.run(results)
+    except tf.errors.OpError as error:
+        raise RefusedError(
+            f"The checkpoint's cuDNN weights do not match the graph ({brief(error)}). Check that both are of one model."
+        ) from error
 
 
 def _check_agreement(node: Node, opaque: Array, parts: list[Array], packer: Node, notes: Notes) -> None:

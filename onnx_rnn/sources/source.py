@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from onnx_rnn import files, limits
 from onnx_rnn.errors import RefusedError
+from onnx_rnn.malformed import refusing_malformed
 from onnx_rnn.notes import Notes
 from onnx_rnn.options import SourceOptions
 from onnx_rnn.sources import functions, tensorflow_files
@@ -81,6 +82,7 @@ def _open_path(path: Path, options: SourceOptions, scratch: Path, notes: Notes, 
     return Source(found.format, found.producer, files.digest(found.files), prepare(found.raw, options, notes))
 
 
+@refusing_malformed("The Keras file")
 def _keras_file(path: Path, kind: str, options: SourceOptions, notes: Notes) -> Source:
     config, version = hdf5_architecture(path) if kind == "hdf5" else (configs.parse(_read_json(path)), None)
     if config is None:
@@ -124,7 +126,8 @@ def _keras_source(
             raise RefusedError(
                 f"'{weights}' is not an HDF5 file. Give --weights the .h5 file from `model.save_weights()`."
             )
-    model = load_model(config, version, weights, options, notes)
+    with refusing_malformed("The Keras model"):
+        model = load_model(config, version, weights, options, notes)
     return Source(label, f"Keras {model.version.text}", files.digest(hashed), model)
 
 

@@ -10,16 +10,20 @@ import numpy as np
 import tensorflow as tf
 from google.protobuf import message, text_format
 from tensorflow.core.protobuf import saved_model_pb2
+from tensorflow.python.framework import op_def_registry
 
+from onnx_rnn import files, limits
 from onnx_rnn.array import Array
 from onnx_rnn.errors import RefusedError
-from onnx_rnn.graphs.graph import Graph, Node, as_tensor, node_of, plain_name
+from onnx_rnn.graphs.graph import Graph, Node, as_tensor, index_of, node_of, plain_name
 from onnx_rnn.graphs.inline import read_graph
+from onnx_rnn.malformed import refusing_malformed
 from onnx_rnn.notes import Notes
 from onnx_rnn.options import SourceOptions
+from onnx_rnn.sources.checkpoint_names import checkpoint_prefix
 from onnx_rnn.sources.checkpoints import Checkpoint, Variables, latest_prefix
 from onnx_rnn.sources.cudnn_checkpoints import restore_with_cudnn
-from onnx_rnn.sources.detect import checkpoint_prefix, detect
+from onnx_rnn.sources.detect import detect
 from onnx_rnn.sources.raw import RawGraph, unknown_name
 
 
@@ -33,7 +37,8 @@ class TensorFlowFile:
 
 def read_proto(path: Path) -> Any:
     """A SavedModel, a MetaGraphDef or a GraphDef, whichever the file holds, in binary or as text."""
-    is_text, content = _is_text(path), path.read_bytes()
+    content = files.read_bounded(path, limits.PROTO_BYTES)
+    is_text = not any(byte < 0x20 and byte not in b"\t\r\n" for byte in content[:256])
     for kind in (tf.compat.v1.GraphDef, tf.compat.v1.MetaGraphDef, saved_model_pb2.SavedModel):
         proto = kind()
         try:
@@ -53,12 +58,6 @@ def read_proto(path: Path) -> Any:
         f"Cannot parse '{path}' as a TensorFlow graph: it is truncated, damaged or something else. "
         "Copy or download it again."
     )
-
-
-def _is_text(path: Path) -> bool:
-    with path.open("rb") as file:
-        head = file.read(256)
-    return not any(byte < 0x20 and byte not in b"\t\r\n" for byte in head)
 
 
 def read_file(path: Path, options: SourceOptions, scratch: Path, notes: Notes) -> TensorFlowFile:
@@ -113,6 +112,7 @@ def _saved_model(path: Path, proto: Any, options: SourceOptions, scratch: Path, 
     return _assemble("SavedModel", path, (serving or proto.meta_graphs)[0], prefix, options, scratch, notes)
 
 
+@refusing_malformed("The graph")
 def _assemble(
     kind: str, path: Path, proto: Any, prefix: Path | None, options: SourceOptions, scratch: Path, notes: Notes
 ) -> TensorFlowFile:
@@ -123,6 +123,7 @@ def _assemble(
     checkpoint = Checkpoint(prefix, scratch) if prefix and has_variables else None
     variables = Variables(checkpoint, graph, graph_def.library) if checkpoint else None
 
+    @refusing_malformed("The part of the graph that restores its weights")
     def value_of(node: Node) -> Array:
         if variables is None:
             raise RefusedError(
@@ -139,7 +140,8 @@ def _assemble(
 
 def _check_constants(graph: Graph) -> None:
     for node in graph.with_op("Const"):
-        if node.value.dtype.kind == "f" and node.value.ndim and np.isnan(node.value).any():
+        stored = node.value if any(node.value.strides) else node.value.flat[:1]  # one value may fill a shape
+        if node.value.dtype.kind == "f" and node.value.ndim and np.isnan(stored).any():
             raise RefusedError(
                 f"The constant '{node.name}' holds NaN, as after training that diverged. Use an earlier checkpoint."
             )
@@ -166,7 +168,8 @@ def _apply_signature(raw: RawGraph, signatures: dict[str, Any], options: SourceO
     for table, stated in ((graph.inputs, signature.inputs), (graph.outputs, signature.outputs)):
         for name in sorted(stated):
             tensor = as_tensor(stated[name].name)
-            if node_of(tensor) not in graph.nodes:
+            maker = graph.nodes.get(node_of(tensor))
+            if maker is None or (op_def_registry.get(maker.op) and index_of(tensor) >= len(maker.output_dtypes())):
                 raise RefusedError(
                     f"'{name}' of the signature '{key}' is sparse, ragged or missing from the graph. "
                     "Choose dense tensors with --inputs and --outputs."

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import re
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass
 from itertools import islice
@@ -17,13 +18,15 @@ from onnx_rnn.errors import RefusedError, brief
 from onnx_rnn.text import decode
 
 _SAMPLE_LINES = 200
-_GROUPING = " '\u2019\u00a0\u202f"
+_GROUPING = " '\u2019"
 _NUMBERS = {
     point: re.compile(
         rf"[+-]?(?:(?:[1-9]\d{{0,2}}(?:[{_GROUPING}{other}]\d{{3}})+|\d+)(?:[{point}]\d*)?|[{point}]\d+)(?:[eE][+-]?\d+)?"
     )
     for point, other in (".,", ",.")
 }
+_WITH_UNIT = re.compile(r"[$€£¥(]? ?[+-]?\d[\d.,]* ?(?:[^\W\d]{1,4}|[%$€£¥)-]|°.?)?")
+_TOTAL = re.compile(r"(?i)(grand )?total:?|sum(me)?:?")
 _MISSING = re.compile(r"(?i)[+-]?(nan|inf|infinity)|#?n/?a|null|none")
 
 
@@ -42,7 +45,11 @@ def read_table(path: Path, *, expects_one_column: bool = False) -> Array:
 
     `expects_one_column` settles whether `3,5` is one number or two.
     """
-    text = decode(files.read_bounded(path, limits.CSV_BYTES)).replace("\u2212", "-").rstrip("\x1a")
+    text = (
+        unicodedata.normalize("NFKC", decode(files.read_bounded(path, limits.CSV_BYTES)))
+        .replace("\u2212", "-")
+        .rstrip("\x1a")
+    )
     try:
         if "\0" in text:
             raise ValueError("it is not text. Give an .npz, .npy or CSV file")
@@ -105,6 +112,8 @@ def _body(rows: list[_Row]) -> tuple[list[str], list[_Row]]:
         start = first + 1
     header = rows[start - 1].cells if start else []
     body = [row for row in rows[start:] if row.cells != header]  # files that were joined repeat it
+    if len(body) > 1 and _TOTAL.fullmatch(body[-1].cells[0]):
+        body.pop()
     for row in body:
         if len(row.cells) != width:
             raise ValueError(f"line {row.line} has {len(row.cells)} values, and others {width}. Fill or delete it")
@@ -120,10 +129,11 @@ def _is_pandas_header(cells: list[str], below: list[_Row]) -> bool:
 
 
 def _numbers(header: list[str], rows: list[_Row], separator: str) -> Array:
+    not_text = (*_NUMBERS.values(), _MISSING, _WITH_UNIT)  # a column of "5 kg" is refused, and not quietly dropped
     columns = [
         column
         for column in range(len(rows[0].cells))
-        if any(_is_number(row.cells[column]) or _MISSING.fullmatch(row.cells[column]) for row in rows)
+        if any(pattern.fullmatch(row.cells[column]) for row in rows for pattern in not_text)
     ]
     if header and header[0] in ("", "Unnamed: 0") and len(columns) > 1 and columns[0] == 0:
         del columns[0]
@@ -132,7 +142,9 @@ def _numbers(header: list[str], rows: list[_Row], separator: str) -> Array:
     plain = str.maketrans(point, ".", _GROUPING + ".,".replace(point, ""))
     for line, cell in cells:
         if not _NUMBERS[point].fullmatch(cell):
-            raise ValueError(f"line {line} has '{cell}', which is not a number written like the others. Mend the line")
+            raise ValueError(
+                f"line {line} has '{cell}', which is not a plain number written like the others. Mend the line"
+            )
     return np.array([float(cell.translate(plain)) for _, cell in cells]).reshape(len(rows), len(columns))
 
 

@@ -78,7 +78,6 @@ def test_large_weights_go_to_external_data_that_moves_with_the_model(tmp_path, m
     assert onnx_rnn.verify((tmp_path / "first").rename(tmp_path / "moved") / "model.onnx").passed
 
 
-@pytest.mark.xfail(reason="tf2onnx orders nodes by their addresses, so which of two equal nodes survives varies")
 def test_the_same_input_gives_the_same_bytes_under_any_hash_seed(tmp_path):
     """The other process has another hash seed, and unlike this one has built no Keras layer yet."""
     names = ["k22_cudnn_encoder_decoder/model.h5", "k224_masked_stack/model.h5", "k315_masked_merges/model.keras"]

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 import tensorflow as tf
+from tf2onnx import graph as tf2onnx_graph
 from tf2onnx import handler, optimizer, tfonnx, utils
 
 from onnx_rnn.errors import RefusedError, brief
@@ -106,9 +107,15 @@ def _contained() -> Iterator[list[str]]:
 
     skipped = {name: lambda graph, ops: ops for name in _RECURRENT_REWRITERS.split()}
     logger = logging.getLogger("tf2onnx")
-    # Its counter for new names is global, and the same input must give the same bytes.
+    extract = tf2onnx_graph.Graph.extract_sub_graph_nodes
+
+    def extract_in_order(*args: Any, **kwargs: Any) -> list[Any]:
+        return sorted(extract(*args, **kwargs), key=lambda node: node.name)
+
+    # The same input must give the same bytes, but its counter for names is global and it orders nodes by address.
     with (
         patched(tfonnx, **skipped),
+        patched(tf2onnx_graph.Graph, extract_sub_graph_nodes=extract_in_order),
         patched(utils, INTERNAL_NAME=1),
         patched(logger, handlers=[Collector()], propagate=False),
     ):

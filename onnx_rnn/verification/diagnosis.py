@@ -21,7 +21,7 @@ class Diagnosis:
     def __init__(self, file: OnnxFile, cpu: Runtime) -> None:
         self._file, self._cpu = file, cpu
         self._described = file.metadata.layers if file.metadata else []
-        self._exact_layers: dict[str, ExactLayer] = {}
+        self._evaluated: set[tuple[str, str]] = set()
 
     def explained(
         self, result: ProbeResult, probe: Probe, outputs: Mapping[str, Array], layers: Mapping[str, Array]
@@ -30,7 +30,9 @@ class Diagnosis:
         if culprit is None:
             return result
         if culprit.kind == "layer":
-            if exact := self._exact(culprit.name, probe, layers[culprit.name]):
+            is_first = (result.provider, culprit.name) not in self._evaluated  # it is slow, and one probe tells
+            self._evaluated.add((result.provider, culprit.name))
+            if is_first and (exact := self._exact(culprit.name, probe, layers[culprit.name])):
                 hints.append(_which_side(exact, result.provider))
         elif turned := self._turned(result):
             culprit = turned
@@ -56,10 +58,8 @@ class Diagnosis:
 
     def _exact(self, layer: str, probe: Probe, actual: Array) -> Exact | None:
         try:
-            if layer not in self._exact_layers:
-                self._exact_layers[layer] = ExactLayer(self._file, layer, self._cpu)
             with np.errstate(all="ignore"):
-                exact = self._exact_layers[layer].run(probe.inputs)
+                exact = ExactLayer(self._file, layer, self._cpu).run(probe.inputs)
         except RuntimeFailure:  # the drift stands without a diagnosis
             return None
         sides = actual, probe.layers[layer]

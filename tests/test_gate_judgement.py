@@ -108,6 +108,19 @@ def test_a_fault_in_the_head_of_a_chaotic_model_is_drift_though_it_is_below_the_
     assert "the output 'score' is off by 0.02, even over windows" in verify(model).failure
 
 
+def test_a_slight_error_in_a_calm_model_is_not_taken_for_rounding(tmp_path):
+    model = converted("classifier", tmp_path)
+    edit_reference(model, lambda probe: replace(probe, output_noise={"label": 5e-6}, layer_noise={}))
+    shift_output(model, 1e-4)
+    assert verify(model).status == "drift"
+
+
+def test_a_layer_that_rounding_alone_puts_out_of_tolerance_is_accepted_and_mentioned(tmp_path):
+    model = converted("saturated", tmp_path)
+    report = verify(model, tolerances={"gru": {"atol": 5e-8, "rtol": 0}})
+    assert report.passed and "rounding alone moves it" in said(report)
+
+
 def test_no_figure_for_noise_excuses_a_layer(tmp_path):
     def scale(gates):
         gates *= 1.0003

@@ -47,6 +47,7 @@ def test_convert_must_match_a_given_reference_too(tmp_path):
     assert command(*words)[0] == 3
     edit_reference(given, lambda p: replace(p, outputs={"label": p.outputs["label"] + 0.1}), evidence="gpu-original")
     assert command(*words)[0] == 1 and not model.exists()
+    assert command("verify", tmp_path / "new.unverified.onnx")[0] == 1
     edit_reference(given, lambda p: replace(p, outputs={"label": p.outputs["label"] - 0.1}))
     status, document = command(*words)
     assert (status, document["conversion"]["report"]["evidence"]) == (0, "gpu-original")

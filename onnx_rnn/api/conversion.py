@@ -11,7 +11,7 @@ from typing import Unpack, get_args
 from onnx_rnn import files
 from onnx_rnn.api.converter_side import require_tensorflow
 from onnx_rnn.api.gating import Gating
-from onnx_rnn.api.outputs import output_path, protected_reference, publish, read_paths, unverified_path
+from onnx_rnn.api.outputs import is_protected, output_path, protected_reference, publish, read_paths, unverified_path
 from onnx_rnn.api.results import Conversion
 from onnx_rnn.errors import DriftError, RefusedError, UnverifiedError
 from onnx_rnn.notes import Notes
@@ -91,7 +91,8 @@ def convert(
                 own, failure = None, str(error)
             announce("Verifying")
             file = OnnxFile(staged)
-            report = _judge_all(file, [r for r in (own, protected, *given) if r], gate, cpu)
+            references = [r for r in (own, protected, *given) if r]
+            report = _judge_all(file, references, gate, cpu)
         for node, reason in cuda_obstacles(file.proto.graph):
             branches.notes.add(
                 "warning", f"ONNX Runtime's CUDA provider would leave '{node}' on the CPU, for {reason}."
@@ -101,12 +102,13 @@ def convert(
         if passed and protected:
             branches.notes.add("info", f"The reference '{reference_path(target).name}' was kept, and verified against.")
         kept_as = target if passed else unverified_path(target)
-        # An earlier conversion's reference must not stay beside a model that it is not of.
-        beside = own or (replace(given[0], origin="convert") if given else None)
-        if beside and not (protected and passed):
+        # Beside a model that failed goes the reference that it failed against, so that `verify` says the same.
+        deciding = next((r for r in reversed(references) if report and r.evidence == report.evidence), None)
+        beside = (own or deciding) if passed else deciding
+        if beside and not is_protected(kept_as):
             staged_reference = folder / "reference.npz"
             with files.writing(target):
-                save_reference(beside, staged_reference)
+                save_reference(replace(beside, origin="convert"), staged_reference)
             if data is not None:
                 branches.notes.add("info", "The reference holds your --data. Keep that in mind before you share it.")
         publish(staged, staged_reference, kept_as)

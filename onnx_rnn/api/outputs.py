@@ -64,6 +64,13 @@ def protected_reference(output: Path) -> Reference | None:
     return None if reference.origin == "convert" else reference
 
 
+def is_protected(output: Path) -> bool:
+    try:
+        return protected_reference(output) is not None
+    except RefusedError:
+        return True
+
+
 def publish(staged: Path, staged_reference: Path | None, target: Path) -> None:
     """The model goes last, so it never stands beside files that are not yet there."""
     for weights in staged.parent.glob("*.data"):

@@ -22,6 +22,8 @@ from onnx_rnn.verification.windows import WINDOW, WindowedModel
 
 NOISE_FACTOR = 32
 """An error may be rounding if it is within this multiple of how far rounding moved the model itself."""
+_CALM_NOISE_FACTOR = 8
+"""The same where rounding stays within the default tolerance. Only amplified rounding varies widely between runs."""
 _CLEAR_EXCESS = 20
 """Over a short window, rounding may just miss the tolerance. It does not miss it by this multiple."""
 _WINDOW_NOISE_FACTOR = 4
@@ -92,7 +94,7 @@ class ProviderJudge:
         mover = "the original" if probe.output_noise else "the ONNX file"
         if not probe.output_noise:
             probe = self.case.file_noise.added_to(probe)
-        beyond = [c for c in failed if c.mismatch or c.max_error > NOISE_FACTOR * _noise(probe, c)]
+        beyond = [c for c in failed if c.mismatch or c.max_error > _reach(_noise(probe, c))]
         result = self._drift(probe, comparisons, beyond[0]) if beyond else self._over_windows(probe, comparisons, mover)
         return self.case.diagnosis.explained(replace(result, provider=self.provider), probe, outputs, layers)
 
@@ -158,6 +160,10 @@ def _drift_over_windows(
 ) -> ProbeResult:
     explanation = f"{describe(culprit)}, even over windows of {WINDOW} steps."
     return ProbeResult(probe.name, "drift", comparisons, windowed, explanation, culprit=culprit)
+
+
+def _reach(noise: float) -> float:
+    return noise * (NOISE_FACTOR if noise > Tolerance().atol else _CALM_NOISE_FACTOR)
 
 
 def _noise(probe: Probe, comparison: Comparison) -> float:

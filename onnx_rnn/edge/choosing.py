@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal
 
 from onnx_rnn.edge.quantizing import Form, Weighted, in_forms, weighted_layers
-from onnx_rnn.edge.timing import interleaved, on_one_thread
+from onnx_rnn.edge.timing import latency_of_each, on_one_thread
 from onnx_rnn.options import Tolerance
 from onnx_rnn.verification.drift import compare
 from onnx_rnn.verification.probes import Feed
@@ -62,7 +63,7 @@ def choose(
 
 
 def latencies(models: Sequence[Any], feed: Feed) -> list[float]:
-    return interleaved([on_one_thread(model, feed) for model in models], _TIMING_SECONDS)
+    return latency_of_each([partial(on_one_thread, model, feed) for model in models], _TIMING_SECONDS, copies=3)
 
 
 def _no_faster(model: Any, trial: Any, feed: Feed) -> str | None:

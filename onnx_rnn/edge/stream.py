@@ -57,8 +57,9 @@ class Stream:
         """Start again: altogether, which allows another batch size, or in some rows of the batch."""
         state = {} if rows is None else {name: array.copy() for name, array in self.state.items()}
         for name, array in state.items():
-            shape = self._shapes[name]
-            np.moveaxis(array, shape.index("batch") if "batch" in shape else 0, 0)[list(rows or ())] = 0
+            if "batch" not in self._shapes[name]:
+                raise ValueError("Single rows need a free batch. Convert with a --shape that starts with batch.")
+            np.moveaxis(array, self._shapes[name].index("batch"), 0)[list(rows or ())] = 0
         self.state = state
 
     def _shapes_for(self, chunk_shapes: tuple[tuple[int, ...], ...]) -> dict[str, tuple[int, ...]]:

@@ -93,17 +93,17 @@ class _Editor:
         for index, (label, width) in enumerate(zip("hc", widths, strict=False)):
             given, final = node.inputs[first_input + index], node.outputs[first_output + index]
             given = None if given is None or is_filled_with(given, 0) else given
-            given = given if is_scan or given is None else op("Squeeze", given, [0])
             if given and self._is_carried(given):
                 start = given
             else:
                 if given and has_started is None:
                     has_started = self._has_started(node, batch)
-                start = self.state(node, label, [batch, Size(width)])
+                # In the node's own shape, since at one frame a call even a Squeeze shows in the latency.
+                start = self.state(node, label, [*[ONE] * (not is_scan), batch, Size(width)])
                 if given:
                     start = op("Where", has_started, start, given)
-                node.replace_input_with(first_input + index, start if is_scan else op("Unsqueeze", start, [0]))
-                self.graph.outputs.append(op("Identity", final) if is_scan else self._final(node, final, start))
+                node.replace_input_with(first_input + index, start)
+                self.graph.outputs.append(final if is_scan else self._final(node, final, start))
             if index == 0 and not is_scan:
                 self._continue_repeating(node, start, is_given=given is not None)
 
@@ -130,8 +130,8 @@ class _Editor:
             kept = op("Where", is_empty, start, final)
             replace(final, kept)
             (kept.producer() or node).replace_input_with(2, final)
-            final = kept
-        return op("Squeeze", final, [0])
+            return kept
+        return final
 
     def _continue_repeating(self, node: ir.Node, start: ir.Value, is_given: bool) -> None:
         """Padding at the start of a chunk repeats the last output of the chunk before."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -12,22 +12,41 @@ import onnxruntime
 
 from onnx_rnn.verification.probes import Feed
 
-_LEAST_ROUNDS = 7
+_LEAST_ROUNDS = 4
 _TURN_SECONDS = 0.004
 
 
-def interleaved(calls: Sequence[Callable[[], object]], seconds: float) -> list[float]:
+def _clock() -> float:
+    return time.process_time() if _has_fine_cpu_clock() else time.perf_counter()
+
+
+@cache
+def _has_fine_cpu_clock() -> bool:
+    """Windows and some sandboxes count CPU time in ticks that are longer than a turn."""
+    return len({time.process_time() for _ in range(200)}) > 10
+
+
+def latency_of_each(loaders: Sequence[Callable[[], Callable[[], object]]], seconds: float, copies: int) -> list[float]:
+    """The median over several loads, since where its buffers happen to lie moves a small model's time by 15%."""
+    times = _interleaved([load() for _ in range(copies) for load in loaders], seconds)
+    return [float(np.median(times[index :: len(loaders)])) for index in range(len(loaders))]
+
+
+def _interleaved(calls: Sequence[Callable[[], object]], seconds: float) -> list[float]:
     """The seconds that each call takes. They take short turns, so that a disturbance meets all of them alike.
 
-    Other work only ever adds time, so this is the lower quartile, over the turns, of each turn's median.
+    A turn counts the process's CPU time, which leaves out waiting for a core. What other work still adds, by way of
+    shared caches, is left out by taking the lower quartile of the turns.
     """
     turns: list[list[float]] = [[] for _ in calls]
     end = time.perf_counter() + seconds
     while len(turns[0]) < _LEAST_ROUNDS or time.perf_counter() < end:
-        for call, medians in zip(calls, turns, strict=True):
+        for call, means in zip(calls, turns, strict=True):
             call()  # the others have emptied the caches
-            medians.append(float(np.median(durations(call, _TURN_SECONDS, least=1))))
-    return [float(np.quantile(medians, 0.25)) for medians in turns]
+            start = _clock()
+            count = len(durations(call, _TURN_SECONDS, least=1))
+            means.append((_clock() - start) / count)
+    return [float(np.quantile(means, 0.25)) for means in turns]
 
 
 def durations(call: Callable[[], object], seconds: float, least: int) -> list[float]:

@@ -47,7 +47,7 @@ def simplify(model: ir.Model) -> None:
     apply(graph, sizes, convolutions.absorb_padding, dense.split_gemm, idle.slice_as_index)
     apply(graph, sizes, restacking.skip_restacking)
     sizes = Sizes(graph)  # a convolution that holds its own padding is seen to keep the length
-    apply(graph, sizes, *_FOLDING, dense.skip_flattening, embeddings.skip_wrapping)
+    apply(graph, sizes, *_FOLDING, dense.skip_flattening, embeddings.skip_wrapping, idle.slice_as_index)
     apply(graph, sizes, reshapes.swap_as_transpose, *_SCALING)
     _share(graph)
     transposes.move_transposes(graph, sizes)

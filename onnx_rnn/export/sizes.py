@@ -138,6 +138,10 @@ class Sizes:
         if subgraphs(node):
             return [self._declared(value) for value in node.outputs]
         found = self._ask_onnx(node, given)
+        if node.op_type == "Split" and len(given) == 1 and (whole := given[0].shape):
+            axis = node.attributes.get_int("axis", 0) % len(whole)
+            if part := whole[axis].over(Size(len(found))):
+                return [Facts(given[0].dtype, (*whole[:axis], part, *whole[axis + 1 :]))] * len(found)
         shape = self._known_shape(node, given, found[0].shape)
         shape = found[0].shape if shape is None else shape
         content = _content(node, given) if found[0].dtype in _INTEGERS else None

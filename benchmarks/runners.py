@@ -1,0 +1,72 @@
+"""Load a model in each runtime, on one thread. As a script: print one file's load time and peak memory."""
+
+from __future__ import annotations
+
+import json
+import sys
+import time
+from collections.abc import Callable
+from functools import cache, partial
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+
+Call = Callable[[], list[np.ndarray]]
+MODULES = {".onnx": "onnxruntime", ".tflite": "ai_edge_litert.interpreter", ".saved": "tensorflow"}
+
+
+def load(path: Path, x: np.ndarray) -> Call:
+    """A call that runs the model on `x`, with zeros for any state."""
+    runtime = import_module(MODULES[path.suffix])
+    if path.suffix == ".onnx":
+        options = runtime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = 1, 3
+        session = runtime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        first, *states = session.get_inputs()
+        zeros = {s.name: np.zeros([n if isinstance(n, int) else len(x) for n in s.shape], np.float32) for s in states}
+        return partial(session.run, [output.name for output in session.get_outputs()], {first.name: x, **zeros})
+    if path.suffix == ".tflite":
+        interpreter = runtime.Interpreter(model_path=str(path), num_threads=1)
+        interpreter.allocate_tensors()
+        feed = {i["index"]: _or_zeros(x, i["shape"]) for i in interpreter.get_input_details()}
+        outputs = [output["index"] for output in interpreter.get_output_details()]
+
+        def invoke() -> list[np.ndarray]:
+            for index, array in feed.items():
+                interpreter.set_tensor(index, array)
+            interpreter.invoke()
+            return [interpreter.get_tensor(index) for index in outputs]
+
+        return invoke
+    use_one_thread(runtime)
+    saved = _saved_model(runtime, path)
+    arguments = [runtime.constant(_or_zeros(x, spec.shape)) for spec in saved.run.input_signature]
+    return lambda: [tensor.numpy() for tensor in runtime.nest.flatten(saved.run(*arguments))]
+
+
+@cache
+def _saved_model(tf, path: Path):
+    return tf.saved_model.load(str(path))
+
+
+def use_one_thread(tf) -> None:
+    tf.config.threading.set_intra_op_parallelism_threads(1)
+    tf.config.threading.set_inter_op_parallelism_threads(1)
+
+
+def _or_zeros(x: np.ndarray, shape) -> np.ndarray:
+    return x if tuple(shape) == x.shape else np.zeros(tuple(shape), np.float32)
+
+
+def peak_bytes(process: int | str = "self") -> int:
+    status = Path(f"/proc/{process}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024
+
+
+if __name__ == "__main__":
+    model = Path(sys.argv[1])
+    import_module(MODULES[model.suffix])
+    given, start = np.load(sys.argv[2]), time.perf_counter()
+    load(model, given)()
+    print(json.dumps([time.perf_counter() - start, peak_bytes()]))

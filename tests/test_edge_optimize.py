@@ -96,6 +96,14 @@ def test_speed_keeps_only_what_is_measurably_faster(tmp_path, clock, factor, den
     assert 1e-4 < np.abs(run(result.path, inputs(1)) - run(path, inputs(1))).max() < 0.01
 
 
+def test_one_scale_is_taken_where_it_is_faster_still(tmp_path, monkeypatch):
+    monkeypatch.setattr(choosing, "latencies", lambda models, feed: [2.0, 1.0])
+    path = write_model(tmp_path)
+    result = onnx_rnn.optimize(path, tmp_path / "s.onnx", data=inputs(1), atol=0.02)
+    assert set(forms(result).values()) == {"int8 arithmetic, one scale"}
+    assert 1e-4 < np.abs(run(result.path, inputs(1)) - run(path, inputs(1))).max() < 0.02
+
+
 def test_a_gru_is_not_passed_over_in_silence(tmp_path, clock):
     clock()
     result = onnx_rnn.optimize(write_model(tmp_path, "GRU"), tmp_path / "s.onnx")

@@ -19,8 +19,11 @@ Goal = Literal["speed", "size"]
 
 HEADROOM = 0.9
 """The share of the budget that may be used. Another CPU rounds differently, and must pass the replay too."""
-_STEPS: dict[Goal, tuple[Form, ...]] = {"speed": ("int8 arithmetic",), "size": ("float16", "int8")}
-"""Every layer is halved before any is quartered, so that one layer cannot spend the budget of all."""
+_STEPS: dict[Goal, tuple[Form, ...]] = {
+    "speed": ("int8 arithmetic", "int8 arithmetic, one scale"),
+    "size": ("float16", "int8"),
+}
+"""Every layer tries the finer form before any tries the coarser, so that one layer cannot spend the whole budget."""
 _LEAST_SPEED_UP, _LEAST_SAVED_BYTES = 1.03, 512
 _TIMING_SECONDS = 0.4
 

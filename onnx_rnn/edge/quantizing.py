@@ -13,7 +13,7 @@ from onnx import helper, numpy_helper
 from onnx_rnn.array import Array
 from onnx_rnn.verification.runtime import RECURRENT_OPS, attribute
 
-Form = Literal["float32", "float16", "int8", "int8 arithmetic"]
+Form = Literal["float32", "float16", "int8", "int8 arithmetic", "int8 arithmetic, one scale"]
 RUNTIME_DOMAIN = "com.microsoft"
 
 _ARITHMETIC_LIMIT = 63
@@ -92,7 +92,7 @@ def in_forms(model: Any, forms: Mapping[Weighted, Form]) -> Any:
         arrays = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer if tensor.name in stored}
         added: dict[str, Array] = {}
         nodes = [node for name, array in arrays.items() for node in _store(name, array, *stored[name], added)]
-        integers = {name for name in arrays if stored[name][0] == "int8 arithmetic"}
+        integers = {name for name in arrays if "arithmetic" in stored[name][0]}
         for node in graph.node:
             nodes += _in_integers(node) if integers & set(node.input) else [node]
         for index in reversed(range(len(graph.initializer))):
@@ -119,6 +119,8 @@ def _store(name: str, array: Array, form: Form, axes: tuple[int, ...], added: di
             added[small] = array.astype(np.float16)
         return [helper.make_node("Cast", [small], [name], f"{name}/widen", to=_FLOAT)]
     limit = 127 if form == "int8" else _ARITHMETIC_LIMIT
+    if form.endswith("one scale"):  # for each direction: coarser, and a little faster
+        axes = (array.ndim - 2, array.ndim - 1)
     scales = np.maximum(np.abs(array).max(axis=axes, keepdims=True) / limit, np.finfo(np.float32).tiny)
     added[small], added[scale] = np.rint(array / scales).astype(np.int8), scales.astype(np.float32)
     if form == "int8":
@@ -126,7 +128,7 @@ def _store(name: str, array: Array, form: Form, axes: tuple[int, ...], added: di
             helper.make_node("Cast", [small], [f"{name}/wide"], f"{name}/widen", to=_FLOAT),
             helper.make_node("Mul", [f"{name}/wide", scale], [name], f"{name}/rescale"),
         ]
-    added[scale] = added[scale].squeeze(axes)
+    added[scale] = np.asarray(added[scale].squeeze(axes))
     added[f"{name}/zero"] = np.zeros_like(added[scale], np.int8)
     if array.ndim == 3:
         added[small] = added[small].transpose(0, 2, 1)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 import onnx
 import onnx_ir as ir
-import onnxruntime
 
 from onnx_rnn.export.builder import Builder, constant_of, subgraphs
 from onnx_rnn.export.passes.rules import RECURRENT
@@ -39,6 +38,8 @@ def fold_constants(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value | 
     inputs = [onnx.helper.make_tensor_value_info(name, value.dtype or 0, None) for name, value in given.items()]
     graph = onnx.helper.make_graph([proto], "fold", inputs, [onnx.ValueInfoProto(name="out")])
     model = onnx.helper.make_model_gen_version(graph, opset_imports=[onnx.helper.make_opsetid("", sizes.opset)])
+    import onnxruntime  # only here, since most conversions get by without it in this process
+
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     try:

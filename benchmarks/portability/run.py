@@ -1,0 +1,128 @@
+"""Run converted models in OpenVINO, tract and onnxruntime-web, against their references, and print a table.
+
+    python benchmarks/portability/run.py FOLDER --python PYTHON --node-modules FOLDER
+
+FOLDER holds M.onnx files, at any depth, each beside its reference. PYTHON has openvino, tract and numpy, and the
+node_modules folder has onnxruntime-web. Only probes on which ONNX Runtime's outputs agree are used.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import subprocess
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+from onnx_rnn.edge.portability import hazards
+from onnx_rnn.notes import Notes
+from onnx_rnn.verification.drift import compare
+from onnx_rnn.verification.matching import match_reference
+from onnx_rnn.verification.reference import Probe, Reference, load_reference, reference_path
+from onnx_rnn.verification.runtime import RECURRENT_OPS, OnnxFile, Session, attribute, optional
+
+HERE = Path(__file__).parent
+RUNTIMES = ("OpenVINO", "tract", "onnxruntime-web")
+
+
+def kind_of(file: OnnxFile) -> str:
+    """The rarest thing in the model."""
+    nodes = file.proto.graph.node
+    layers = [node for node in nodes if node.op_type in RECURRENT_OPS]
+    traits = {
+        "A `Loop`, `Scan` or `If`": any(node.op_type in ("Loop", "Scan", "If") for node in nodes),
+        "Peepholes": any(optional(node.input, 7) for node in layers),
+        "Other activations, such as `HardSigmoid`": any(attribute(node, "activations") for node in layers),
+        "Masks or lengths": any(optional(node.input, 4) for node in layers),
+    }
+    return next((name for name, applies in traits.items() if applies), "Plain LSTM, GRU and RNN")
+
+
+def agrees(outputs: dict[str, np.ndarray], probe: Probe, reference: Reference) -> bool:
+    return all(compare(n, "output", outputs[n], y, reference.tolerance).agrees for n, y in probe.outputs.items())
+
+
+def write_job(file: OnnxFile, probes: list[Probe], folder: Path) -> dict[str, object]:
+    """Arrays go as raw bytes, which every language reads."""
+    folder.mkdir()
+    feeds = []
+    for number, probe in enumerate(probes):
+        feeds.append([])
+        for index, value in enumerate(file.proto.graph.input):
+            array, path = probe.inputs[value.name], folder / f"in{number}_{index}"
+            array.tofile(path)
+            feeds[-1].append({"name": value.name, "dtype": str(array.dtype), "shape": array.shape, "file": str(path)})
+    outputs = [value.name for value in file.proto.graph.output]
+    return {"model": str(file.path), "feeds": feeds, "outputs": outputs, "result": str(folder / "result.json")}
+
+
+def run_jobs(command: list[str], jobs: list[dict], work: Path, environment: dict[str, str]) -> list[dict]:
+    """A runner does the jobs in order. One that crashes or hangs it counts as an error, and the rest go on."""
+    results = [Path(job["result"]) for job in jobs]
+    for result in results:
+        result.unlink(missing_ok=True)
+    while waiting := [job for job, result in zip(jobs, results, strict=True) if not result.exists()]:
+        (work / "jobs.json").write_text(json.dumps(waiting))
+        try:
+            done = subprocess.run([*command, work / "jobs.json"], env=environment, capture_output=True, timeout=900)
+            problem = f"exit status {done.returncode}: {done.stderr.decode(errors='replace')[-300:]}"
+        except subprocess.TimeoutExpired:
+            problem = "no answer in time"
+        if stuck := next((result for result in results if not result.exists()), None):
+            stuck.write_text(json.dumps({"error": problem}))
+    return [json.loads(result.read_text()) for result in results]
+
+
+def verdict(result: dict, file: OnnxFile, probes: list[Probe], reference: Reference) -> tuple[str, str]:
+    names = [value.name for value in file.proto.graph.output]
+    for probe, answer in zip(probes, result.get("answers", ()), strict=False):
+        outputs = {n: np.array(y["data"], np.float64).reshape(y["shape"]) for n, y in zip(names, answer, strict=True)}
+        if not agrees(outputs, probe, reference):
+            errors = [
+                compare(n, "output", outputs[n], y, reference.tolerance).max_error for n, y in probe.outputs.items()
+            ]
+            return "wrong", f"off by {max(errors):.1e} on '{probe.name}'"
+    return ("error", " ".join(result["error"].split())[-200:]) if "error" in result else ("right", "")
+
+
+def main(arguments: argparse.Namespace, work: Path) -> int:
+    cases = []
+    for path in sorted(arguments.folder.resolve().rglob("*.onnx")):
+        if reference_path(path).exists() and not path.name.endswith(".unverified.onnx"):
+            file = OnnxFile(path)
+            reference, session = match_reference(file, load_reference(reference_path(path)), Notes()), Session(file)
+            if probes := [p for p in reference.probes if agrees(session.run(p.inputs), p, reference)]:
+                cases.append((file, probes, reference))
+    jobs = [write_job(file, probes, work / str(number)) for number, (file, probes, _) in enumerate(cases)]
+    commands = {name: [arguments.python, HERE / "native.py", name] for name in RUNTIMES[:2]}
+    commands[RUNTIMES[2]] = ["node", HERE / "web.cjs"]
+    environment = os.environ | {"NODE_PATH": str(arguments.node_modules.resolve()), "RUST_BACKTRACE": "0"}
+    counts, unwarned = Counter[tuple[str, str, str]](), 0
+    for runtime in arguments.runtimes.split(","):
+        for case, result in zip(cases, run_jobs(commands[runtime], jobs, work, environment), strict=True):
+            word, detail = verdict(result, *case)
+            counts[kind_of(case[0]), runtime, word] += 1
+            is_silent = word == "wrong" and all(found.runtime != runtime for found in hazards(case[0].proto))
+            unwarned += is_silent
+            if word != "right":
+                print(f"{runtime}: {case[0].path}: {word}{', with no warning' * is_silent}: {detail}", flush=True)
+    print(f"\n| Models: right / wrong / error | {' | '.join(RUNTIMES)} |\n| --- |{' ---: |' * len(RUNTIMES)}")
+    for kind, _ in Counter(kind_of(file) for file, _, _ in cases).most_common():
+        cells = (" / ".join(str(counts[kind, runtime, w]) for w in ("right", "wrong", "error")) for runtime in RUNTIMES)
+        print(f"| {kind} | {' | '.join(cells)} |")
+    print(f"\nWrong results of which `convert` gives no warning: {unwarned}")
+    return int(unwarned > 0)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--python", required=True)
+    parser.add_argument("--node-modules", type=Path, required=True)
+    parser.add_argument("--runtimes", default=",".join(RUNTIMES))
+    with tempfile.TemporaryDirectory() as scratch:
+        raise SystemExit(main(parser.parse_args(), Path(scratch)))

@@ -65,6 +65,16 @@ def test_dropout_on_the_state_and_a_cell_with_no_node(tmp_path):
     assert (layer.becomes in ("Loop", "Scan"), "project" in layer.reason) == (True, True)
 
 
+def test_an_input_pipeline_is_cut_off(tmp_path):
+    with tf.Graph().as_default(), v1.Session() as session:
+        x = v1.data.make_one_shot_iterator(tf.data.Dataset.from_tensors(tf.zeros([2, 5, 3]))).get_next()
+        tf.identity(dynamic(lambda: legacy_cells.GRUCell(4))(x), "y")
+        session.run(v1.global_variables_initializer())
+        prefix = v1.train.Saver().save(session, str(tmp_path / "model.ckpt"))
+    found = onnx_rnn.inspect(prefix)
+    assert (found.is_ready, shlex.split(found.command)[3:]) == (True, ["--inputs", "IteratorGetNext"])
+
+
 def test_an_obstacle_that_no_option_removes():
     found = onnx_rnn.inspect(CASES / "graphs" / "refuse_dropout_always_on")
     assert (found.is_ready, len(found.layers)) == (False, 1)

@@ -4,7 +4,8 @@ import pytest
 import tensorflow as tf
 import tf_keras
 from tf_keras.src.layers import CuDNNGRU, CuDNNLSTM
-from tools_helpers import MODELS, X, chain, cli, clipped_block, randomized, save_checkpoint
+from tf_keras.src.layers.rnn import legacy_cells
+from tools_helpers import MODELS, X, chain, cli, clipped_block, dynamic, randomized, save_checkpoint, v1
 
 import onnx_rnn
 from onnx_rnn import DriftError, RefusedError, SourceOptions
@@ -24,6 +25,20 @@ def test_block_ops_become_standard_ones(tmp_path):
     onnx_rnn.rewrite(prefix, tmp_path / "served", options=SourceOptions(outputs=["y"]))
     loaded = tf.saved_model.load(tmp_path / "served")
     assert not [op.type for op in loaded.graph.get_operations() if "Block" in op.type]
+    np.testing.assert_allclose(loaded.signatures["serving_default"](x=tf.constant(X))["y"], expected, 1e-4, 1e-5)
+
+
+def test_layer_normalization_in_a_loop_survives_tensorflows_optimizer(tmp_path):
+    class Normalized(legacy_cells.BasicRNNCell):
+        def call(self, x, state):
+            h = super().call(x, state)[0]
+            gain, shift = (v1.get_variable(name, [4]) for name in ("gain", "shift"))
+            h = tf.nn.batch_normalization(h, *v1.nn.moments(h, [1], keep_dims=True), shift, gain, 1e-12)
+            return h, h
+
+    prefix, _, expected = save_checkpoint(tmp_path, dynamic(lambda: Normalized(4)))
+    onnx_rnn.rewrite(prefix, tmp_path / "served", options=SourceOptions(outputs=["y"]))
+    loaded = tf.saved_model.load(tmp_path / "served")
     np.testing.assert_allclose(loaded.signatures["serving_default"](x=tf.constant(X))["y"], expected, 1e-4, 1e-5)
 
 

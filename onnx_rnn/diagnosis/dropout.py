@@ -83,14 +83,14 @@ class GraphDropout:
                 return found
         return None
 
-    def _rates(self, draw: Node, test: Node) -> list[str]:
+    def _rates(self, draw: Node, test: Node) -> list[Node]:
+        """The scalar inputs that the rate is computed from: numbers, or a flag that chooses between two."""
         nodes = self._graph.ancestors(test.inputs, stop=draw.output().__eq__)
-        return [
-            n.name for n in nodes if n.op in PLACEHOLDERS and n.attrs["dtype"].is_floating and not n.attrs["shape"].rank
-        ]
+        scalars = (node for node in nodes if node.op in PLACEHOLDERS and not node.attrs["shape"].rank)
+        return [node for node in scalars if node.attrs["dtype"].is_floating or node.attrs["dtype"].is_bool]
 
-    def rate_inputs(self) -> list[str]:
-        return list(dict.fromkeys(name for draw, test, _ in self._masks for name in self._rates(draw, test)))
+    def rate_inputs(self) -> list[Node]:
+        return [node for draw, test, _ in self._masks for node in self._rates(draw, test)]
 
     def described(self) -> list[Dropout]:
         graph = self._graph
@@ -116,5 +116,5 @@ class GraphDropout:
         if flags:
             return f"switched by '{flags[0]}'"
         if rates := self._rates(draw, test):
-            return f"at the rate that '{rates[0]}' feeds"
+            return f"at the rate that '{rates[0].name}' feeds"
         return "in a branch" if conditions else "at a fixed rate"

@@ -32,14 +32,17 @@ class GraphOutline:
         self._choose_outputs()
         graph.prune()
         inline_calls(graph, file.raw.library)
-        cut = {as_tensor(name) for name in options.inputs}
+        cut = self._cut = {*graph.inputs.values(), *map(as_tensor, options.inputs)}
         graph.nodes = {node.name: node for node in graph.ancestors(graph.outputs.values(), controls=True)}
-        self._needed = graph.ancestors(
-            graph.outputs.values(), stop=lambda t: t in cut or graph.maker(t).op in _PIPELINE_OPS
-        )
+
+        def is_fed(tensor: str) -> bool:
+            op = graph.maker(tensor).op
+            return op in _PIPELINE_OPS or (tensor in cut and op not in PLACEHOLDERS)
+
+        self._needed = graph.ancestors(graph.outputs.values(), stop=is_fed)
         self._dropout = GraphDropout(graph)
         self._names = {node_of(tensor): name for name, tensor in graph.inputs.items()}
-        self._rates = [self._names.get(name, name) for name in self._dropout.rate_inputs()]
+        self._rates = {self._name(node): node.attrs["dtype"].is_bool for node in self._dropout.rate_inputs()}
         fed = [node for node in self._needed if node.op in PLACEHOLDERS]
         flags = [self._name(node) for node in fed if node.attrs["dtype"].is_bool and not node.attrs["shape"].rank]
         inputs = [self._summary(node) for node in fed if self._name(node) not in (*flags, *self._rates)]
@@ -47,9 +50,9 @@ class GraphOutline:
         self.inspection = Inspection(
             file.format,
             file.producer,
-            inputs,
+            [*(TensorSummary(k) for k, t in graph.inputs.items() if node_of(t) in graph.nodes and is_fed(t)), *inputs],
             [TensorSummary(name) for name in graph.outputs],
-            [*flags, *self._rates],
+            list(dict.fromkeys([*flags, *self._rates])),
             self._dropout.described(),
             list(self._layers()),
         )
@@ -73,13 +76,15 @@ class GraphOutline:
             try:
                 graph.outputs = find_outputs(graph, Notes())
             except RefusedError:
-                likely = [name for name in likely_outputs(graph) if not graph.nodes[name].op.startswith("TensorArray")]
-                chosen = [name for name in likely if graph.nodes[name].op != "Exit"] or likely
+                likely = likely_outputs(graph)
+                ends = [name for name in likely if graph.nodes[name].op != "Exit"] or likely
+                chosen = [name for name in ends if "/" not in name] or ends  # the author named these
                 graph.outputs = {name: as_tensor(name) for name in chosen or graph.nodes}
                 if chosen and not self.options.outputs:
+                    others = ", ".join([name for name in likely if name not in chosen][:8])
                     self.obstacles.append(
-                        "The graph does not say which tensors are its outputs, so --outputs must. These are the likely "
-                        "ones: they follow from a recurrent layer, and nothing but training reads them."
+                        "The graph does not say which tensors are its outputs, so --outputs must. The line has the "
+                        f"likeliest.{f' Others are {others}.' if others else ''}"
                     )
                     self.options = replace(self.options, outputs=chosen)
 
@@ -92,7 +97,7 @@ class GraphOutline:
         return TensorSummary(self._name(node), node.attrs["dtype"].name, sizes)
 
     def _cut_pipeline(self, placeholders: list[str]) -> None:
-        read = {t for node in self._needed for t in node.inputs if self._graph.maker(t).op in _PIPELINE_OPS}
+        read = {t for node in self._needed for t in node.inputs if self._graph.maker(t).op in _PIPELINE_OPS} - self._cut
         if read and not self.options.inputs:
             cuts = [plain_name(tensor) for tensor in sorted(read, key=lambda t: (node_of(t), index_of(t)))]
             self.obstacles.append(f"The graph reads from an input pipeline, which is cut off at {', '.join(cuts)}.")
@@ -115,7 +120,9 @@ class GraphOutline:
         """Options to try, the likeliest first. Only one value of each rate turns its dropout off."""
         yield self.options
         open_rates = [name for name in self._rates if name not in map(plain_name, self.options.set)]
-        choices = [(1.0, 0.0) if "keep" in name.lower() else (0.0, 1.0) for name in open_rates]
+        choices = [
+            (False,) if self._rates[n] else (1.0, 0.0) if "keep" in n.lower() else (0.0, 1.0) for n in open_rates
+        ]
         for values in itertools.islice(itertools.product(*choices), _MOST_ATTEMPTS if choices else 0):
             inputs = [name for name in self.options.inputs if name not in open_rates]
             yield replace(

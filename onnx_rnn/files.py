@@ -19,14 +19,14 @@ def digest(paths: Iterable[Path]) -> str:
     """One SHA-256 for the contents of a source's files. For a single file it equals `sha256sum`."""
     parts = []
     for path in paths:
-        with path.open("rb") as file:
+        with reading(path), path.open("rb") as file:
             parts.append(hashlib.file_digest(file, "sha256").hexdigest())
     return parts[0] if len(parts) == 1 else hashlib.sha256("".join(parts).encode()).hexdigest()
 
 
 def read_bounded(path: Path, limit: int) -> bytes:
     """The whole of a regular file. A pipe or a device could keep us waiting, or never end."""
-    try:
+    with reading(path):
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
             raise RefusedError(f"'{path}' is not a regular file. Check the path.")
@@ -35,6 +35,13 @@ def read_bounded(path: Path, limit: int) -> bytes:
                 f"'{path}' is larger than the limit of {limit:,} bytes. Check that it is the right file."
             )
         return path.read_bytes()
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn a missing file or permission into a refusal that names `path`."""
+    try:
+        yield
     except OSError as error:
         raise RefusedError(f"Cannot read '{path}': {error.strerror}. Check the path and its permissions.") from error
 

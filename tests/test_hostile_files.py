@@ -93,6 +93,14 @@ def test_any_member_of_a_checkpoint_stands_for_it(tmp_path):
     assert len({read(path, outputs=["logits"]).sha256 for path in paths}) == 1
 
 
+@pytest.mark.parametrize("ending", ["meta", "index", "data-00000-of-00001"])
+def test_a_git_lfs_pointer_among_a_checkpoints_files_is_named(tmp_path, ending):
+    folder = shutil.copytree(CHECKPOINT, tmp_path / "run")
+    (folder / f"model.ckpt.{ending}").write_text("version https://git-lfs.github.com/spec/v1\n")
+    with pytest.raises(RefusedError, match=f"{ending}' is a Git LFS pointer"):
+        read(folder, outputs=["logits"])
+
+
 def with_wrong_checksum(content):
     return content[:-8] + bytes([content[-8] ^ 1]) + content[-7:]
 

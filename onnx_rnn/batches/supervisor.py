@@ -114,7 +114,10 @@ def _resident_bytes(pid: int) -> int:
     with suppress(OSError):  # it may have just ended
         total = int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
         children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-        total += sum(_resident_bytes(int(child)) for child in children)
+        # Until a child has started its own program, it shows its parent's memory as its own.
+        command = Path(f"/proc/{pid}/cmdline").read_bytes()
+        started = (child for child in children if Path(f"/proc/{child}/cmdline").read_bytes() != command)
+        total += sum(_resident_bytes(int(child)) for child in started)
     return total
 
 

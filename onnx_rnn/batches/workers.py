@@ -56,12 +56,12 @@ class Worker:
             process.wait()
 
     def _start(self) -> subprocess.Popen[bytes]:
-        # With -P, a `numpy.py` among the models in the current folder is not imported.
+        # The worker imports from where we do. With -P, a `numpy.py` in the current folder is not added to that.
         return subprocess.Popen(
             [sys.executable, "-P", "-m", "onnx_rnn.batches.supervisor"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=None if self._verbose else subprocess.DEVNULL,
-            env=os.environ | _ENVIRONMENT,
+            env=os.environ | _ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(filter(None, map(str, sys.path)))},
             start_new_session=True,  # Ctrl-C is for the caller, which then closes us in good order
         )

@@ -18,6 +18,7 @@ from onnx_rnn.graphs.graph import Graph, Node, index_of, node_of
 from onnx_rnn.graphs.inline import inline_calls
 from onnx_rnn.graphs.variables import VARIABLE_OPS
 from onnx_rnn.sources.checkpoint_names import checkpoint_files, named_prefix, step_of
+from onnx_rnn.sources.detect import refuse_stand_in
 
 
 def latest_prefix(folder: Path) -> Path | None:
@@ -51,6 +52,7 @@ class Checkpoint:
         # TensorFlow takes brackets in a path for a pattern, so it gets links with plain names.
         folder = Path(tempfile.mkdtemp(dir=scratch))
         for path, ending in zip(self.files, endings, strict=True):
+            refuse_stand_in(path)
             (folder / f"weights{ending}").symlink_to(path.resolve())
         try:
             self._reader = tf.compat.v1.train.NewCheckpointReader(str(folder / ("weights" if has_data else "weights*")))

@@ -7,10 +7,11 @@ import gzip
 import lzma
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, Literal
 
+from onnx_rnn import files
 from onnx_rnn.errors import RefusedError
 from onnx_rnn.sources.checkpoint_names import checkpoint_prefix as checkpoint_prefix
 
@@ -20,12 +21,15 @@ Format = Literal["hdf5", "json", "zip", "tar", "folder", "checkpoint", "protobuf
 COMPRESSORS: dict[bytes, Callable[[Path], Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
 _HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 _TABLE_MAGIC = bytes.fromhex("57fb808b247547db")  # ends a checkpoint's index, and a V1 checkpoint
-_NOT_MODELS = (
+_STAND_INS = (
     (rb"version https://git-lfs", "a Git LFS pointer, not the model itself. Fetch the model with `git lfs pull`"),
     (
         rb"(?i)\s*(<!doctype|<html|<\?xml|<head)",
         "an HTML page, as a failed download leaves. Download the raw file again",
     ),
+)
+_NOT_MODELS = (
+    *_STAND_INS,
     (rb"\x80[\x02-\x05]", "a Python pickle, as PyTorch writes. onnx-rnn reads TensorFlow and Keras models only"),
     (rb"(?s)....TFL3", "a LiteRT (TFLite) model. Give the TensorFlow model that it was made from"),
     (rb"(?s)\x08[\x03-\x0f]\x12", "already an ONNX model. To check it, use `onnx-rnn verify`"),
@@ -35,10 +39,20 @@ _NOT_MODELS = (
 
 
 def detect(path: Path) -> Format:
-    try:
+    with files.reading(path):
         return _detect(path)
-    except OSError as error:
-        raise RefusedError(f"Cannot read '{path}': {error.strerror}. Check the path and its permissions.") from error
+
+
+def refuse_stand_in(path: Path) -> None:
+    """For a part of a model that is found by its name: what a clone or a download left in its place."""
+    with files.reading(path), path.open("rb") as file:
+        _refuse_known(path, file.read(256), _STAND_INS)
+
+
+def _refuse_known(path: Path, head: bytes, known: Iterable[tuple[bytes, str]]) -> None:
+    for pattern, what in known:
+        if re.match(pattern, head.removeprefix(b"\xef\xbb\xbf")):
+            raise RefusedError(f"'{path}' is {what}.")
 
 
 def hdf5_is_cut_short(head: bytes, size: int) -> bool:
@@ -79,9 +93,7 @@ def _by_content(path: Path, head: bytes, tail: bytes) -> Format:
         return "tar"
     if head.startswith((b"PK\3\4", b"PK\5\6")):
         return "zip"
-    for pattern, what in _NOT_MODELS:
-        if re.match(pattern, head.removeprefix(b"\xef\xbb\xbf")):
-            raise RefusedError(f"'{path}' is {what}.")
+    _refuse_known(path, head, _NOT_MODELS)
     if re.match(rb'(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[ \t\r\n\0]*(\{[\s\0]*"|"[\0]*\{)', head):
         return "json"
     if re.match(

@@ -18,7 +18,7 @@ from onnx_rnn.notes import Notes
 from onnx_rnn.options import SourceOptions
 from onnx_rnn.sources import functions, tensorflow_files
 from onnx_rnn.sources.archives import unpack
-from onnx_rnn.sources.detect import detect
+from onnx_rnn.sources.detect import detect, refuse_stand_in
 from onnx_rnn.sources.finding import is_keras_folder
 from onnx_rnn.sources.folders import sole_model
 from onnx_rnn.sources.keras import config as configs
@@ -101,6 +101,7 @@ def _read_json(path: Path) -> bytes:
 
 
 def _keras_archive(folder: Path, hashed: list[Path], options: SourceOptions, notes: Notes) -> Source:
+    refuse_stand_in(folder / "model.weights.h5")
     try:
         version = str(json.loads(_read_json(folder / "metadata.json"))["keras_version"])
     except (RefusedError, ValueError, KeyError, TypeError, RecursionError):

@@ -23,7 +23,7 @@ from onnx_rnn.options import SourceOptions
 from onnx_rnn.sources.checkpoint_names import checkpoint_prefix
 from onnx_rnn.sources.checkpoints import Checkpoint, Variables, latest_prefix
 from onnx_rnn.sources.cudnn_checkpoints import restore_with_cudnn
-from onnx_rnn.sources.detect import detect
+from onnx_rnn.sources.detect import detect, refuse_stand_in
 from onnx_rnn.sources.raw import RawGraph, unknown_name
 
 
@@ -37,6 +37,7 @@ class TensorFlowFile:
 
 def read_proto(path: Path) -> Any:
     """A SavedModel, a MetaGraphDef or a GraphDef, whichever the file holds, in binary or as text."""
+    refuse_stand_in(path)
     content = files.read_bounded(path, limits.PROTO_BYTES)
     is_text = not any(byte < 0x20 and byte not in b"\t\r\n" for byte in content[:256])
     for kind in (tf.compat.v1.GraphDef, tf.compat.v1.MetaGraphDef, saved_model_pb2.SavedModel):

@@ -14,6 +14,8 @@ from onnx_rnn.edge.portability import hazards
         ("5, 1, 2", "(x, W, R, B, lengths)", []),
         ("5, 1, 2", '(x, W, R, B, "", "", "", P)', ["OpenVINO"]),
         ("5, 1, 2", '<activations = ["HardSigmoid", "Tanh", "Tanh"]> (x, W, R, B)', ["tract"]),
+        ("5, 1, 2", '<direction = "reverse"> (x, W, R, B)', ["tract"]),
+        ("5, 1, 2", '<direction = "bidirectional"> (x, W, R, B)', []),
     ],
 )
 def test_hazards(shape, call, expected):

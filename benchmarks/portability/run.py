@@ -46,6 +46,13 @@ def agrees(outputs: dict[str, np.ndarray], probe: Probe, reference: Reference) -
     return all(compare(n, "output", outputs[n], y, reference.tolerance).agrees for n, y in probe.outputs.items())
 
 
+def is_calm(probe: Probe, reference: Reference) -> bool:
+    """Where rounding alone moves the original beyond the tolerance, no runtime can be blamed."""
+    return all(
+        noise <= reference.tolerance.atol for noise in (*probe.layer_noise.values(), *probe.output_noise.values())
+    )
+
+
 def write_job(file: OnnxFile, probes: list[Probe], folder: Path) -> dict[str, object]:
     """Arrays go as raw bytes, which every language reads."""
     folder.mkdir()
@@ -95,7 +102,9 @@ def main(arguments: argparse.Namespace, work: Path) -> int:
         if reference_path(path).exists() and not path.name.endswith(".unverified.onnx"):
             file = OnnxFile(path)
             reference, session = match_reference(file, load_reference(reference_path(path)), Notes()), Session(file)
-            if probes := [p for p in reference.probes if agrees(session.run(p.inputs), p, reference)]:
+            if probes := [
+                p for p in reference.probes if is_calm(p, reference) and agrees(session.run(p.inputs), p, reference)
+            ]:
                 cases.append((file, probes, reference))
     jobs = [write_job(file, probes, work / str(number)) for number, (file, probes, _) in enumerate(cases)]
     commands = {name: [arguments.python, HERE / "native.py", name] for name in RUNTIMES[:2]}

@@ -29,6 +29,7 @@ def hazards(model: Any) -> list[Hazard]:
             and optional(node.input, 4),
             ("OpenVINO", "it ignores peepholes"): optional(node.input, 7),
             ("tract", "it ignores activations other than the default ones"): attribute(node, "activations"),
+            ("tract", "it runs a layer forwards that goes only backwards"): attribute(node, "direction") == b"reverse",
         }
         for key in (key for key, applies in problems.items() if applies):
             found.setdefault(key, []).append(node.name)

@@ -147,6 +147,6 @@ def save_model(model: ir.Model, path: Path, final_name: str) -> None:
         external = f"{final_name}.{hasher.hexdigest()[:12]}.data"
     ir.save(model, path, format="protobuf", external_data=external)
     try:
-        onnx.checker.check_model(path, full_check=True)
+        common.CheckerPass(full_check=True)(model)  # without the weights, of which the checker would make copies
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         raise OnnxRnnError(f"The converter wrote invalid ONNX: {brief(error)}") from error

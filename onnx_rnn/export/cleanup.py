@@ -67,6 +67,9 @@ def finish(graph: ir.Graph) -> None:
     apply(graph, sizes, *_FOLDING, reshapes.transpose_as_reshape)
     apply(graph, sizes, reshapes.merge_reshapes)
     _share(graph)
+    for node in graph.all_nodes():
+        if node.op_type == "ConstantOfShape" and "value" not in node.attributes:  # tract takes the default for float64
+            node.attributes["value"] = ir.AttrTensor("value", ir.tensor(np.zeros(1, np.float32)))
 
 
 def _share(graph: ir.Graph) -> None:

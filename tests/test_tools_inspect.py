@@ -108,6 +108,7 @@ def test_a_custom_layer_and_an_architecture_without_weights(tmp_path):
     assert "Pooling'" in found.obstacles[1]
     assert outline(found) == [("both", "GRU", 3, 4, "bidirectional", "keras-cudnn", "GRU")]
     assert [dropout.place for dropout in found.dropout] == ["before the recurrent layers"]
+    assert onnx_rnn.inspect(tmp_path).obstacles == found.obstacles[1:]  # a folder pairs the two itself
     bare = onnx_rnn.inspect(tmp_path / "the weights.h5")
     assert (bare.format, outline(bare)) == (
         "Keras weights",

@@ -51,8 +51,8 @@ class KerasOutline:
         )
 
     def _find_weights(self, found: Located) -> Path | None:
-        if self.options.weights or found.content != "Keras JSON":
-            path = Path(self.options.weights or found.path)
+        if self.options.weights or found.weights or found.content != "Keras JSON":
+            path = Path(self.options.weights or found.weights or found.path)
             return path if _is_hdf5(path) else None
         self.obstacles.append("The file is an architecture without weights. Their HDF5 file goes with --weights.")
         beside = [path for path in sorted(found.path.parent.iterdir()) if _is_hdf5(path)]

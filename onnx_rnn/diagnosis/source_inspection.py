@@ -16,6 +16,7 @@ from onnx_rnn.errors import RefusedError
 from onnx_rnn.inventory.bare_weights import Assumptions, bare_layers
 from onnx_rnn.inventory.locating import Located, located
 from onnx_rnn.inventory.sources import OPSET, exported_layers
+from onnx_rnn.malformed import refusing_malformed
 from onnx_rnn.notes import Notes
 from onnx_rnn.options import SourceOptions
 from onnx_rnn.pipeline.branches import Branches
@@ -24,7 +25,7 @@ from onnx_rnn.sources.keras.model import from_live
 
 
 def inspect_source(path: Path, options: SourceOptions) -> Inspection:
-    with located(path) as found:
+    with located(path) as found, refusing_malformed("The model"):
         if found.is_weights_only:
             return _inspect_weights(path, found, options)
         outline = KerasOutline(found, options) if found.config else GraphOutline(found, options)
@@ -101,7 +102,7 @@ def convert_line(path: Path, options: SourceOptions) -> str:
 def dropout_of(source: object, options: SourceOptions) -> list[Dropout] | None:
     """None where the model does not show it."""
     if isinstance(source, str | os.PathLike):
-        with located(Path(source)) as found:
+        with located(Path(source)) as found, refusing_malformed("The model"):
             if found.config:
                 return keras_dropout(found.config)
             return None if found.is_weights_only else GraphOutline(found, options).inspection.dropout

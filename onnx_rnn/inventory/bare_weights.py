@@ -15,6 +15,7 @@ from onnx_rnn.array import Array
 from onnx_rnn.errors import RefusedError
 from onnx_rnn.inventory.layers import FoundLayer, with_unique_names
 from onnx_rnn.inventory.locating import Located
+from onnx_rnn.malformed import refusing_malformed
 from onnx_rnn.notes import Notes
 from onnx_rnn.recurrence import layouts, unpacking
 from onnx_rnn.recurrence.packing import TF1_PEEPHOLES
@@ -66,6 +67,7 @@ class StoredCell:
         return "keras-cudnn" if values[-1].shape == (2 * values[0].shape[1],) else "keras"
 
 
+@refusing_malformed("The file of weights")
 def bare_layers(found: Located, assumptions: Assumptions, notes: Notes) -> list[FoundLayer]:
     if found.content == "checkpoint weights":
         singles = list(_checkpoint_layers(Checkpoint(found.path, found.scratch), assumptions, notes))

@@ -6,7 +6,7 @@ import json
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -15,7 +15,7 @@ from onnx_rnn.notes import Notes
 from onnx_rnn.sources.archives import unpack
 from onnx_rnn.sources.checkpoints import latest_prefix
 from onnx_rnn.sources.detect import checkpoint_prefix, detect
-from onnx_rnn.sources.folders import model_in_folder
+from onnx_rnn.sources.folders import sole_model
 from onnx_rnn.sources.keras import config as configs
 from onnx_rnn.sources.keras.loading import hdf5_architecture
 
@@ -32,6 +32,8 @@ class Located:
     scratch: Path
     config: configs.Config | None = None
     keras_version: str | None = None
+    weights: Path | None = None
+    """Those that its folder pairs with an architecture."""
 
     @property
     def is_weights_only(self) -> bool:
@@ -57,7 +59,9 @@ def _locate(path: Path, given: Path, scratch: Path, is_unpacked: bool) -> Locate
         if (path / "config.json").is_file() and (path / "model.weights.h5").is_file():
             config = configs.parse((path / "config.json").read_bytes())
             return Located("Keras archive", path / "model.weights.h5", scratch, config, _archive_version(path))
-        return _locate(model_in_folder(path, given, Notes()), given, scratch, is_unpacked)
+        inside = sole_model(path, given, Notes())
+        found = _locate(inside.source, given, scratch, is_unpacked)
+        return replace(found, weights=inside.weights or found.weights)
     if kind == "json":
         config = configs.parse(path.read_bytes())
         return Located("Keras JSON", path, scratch, config, config.get("keras_version"))

@@ -128,6 +128,58 @@ def test_a_checkpoint_is_read_under_the_keys_of_its_restore_ops(tmp_path):
     convert(tmp_path / "run", tmp_path, outputs=["y"]).assert_gives(expected, X)
 
 
+def save_with_two_savers(folder, averaged_first):
+    """The checkpoint holds a kernel and its moving average. A second Saver restores the kernel from the average."""
+    with tf.Graph().as_default() as graph, v1.Session() as session:
+        kernel, average = (
+            v1.Variable(weights(3, 4, seed=n), name=name) for n, name in enumerate(["kernel", "average"])
+        )
+        tf.identity(simple_rnn(sequence_input(), tf.convert_to_tensor(kernel)), "y")
+        mappings = [{"kernel": kernel, "average": average}, {"average": kernel}]
+        savers = [v1.train.Saver(mapping) for mapping in mappings[:: -1 if averaged_first else 1]]
+        plain, averaged = savers[:: -1 if averaged_first else 1]
+        session.run(v1.global_variables_initializer())
+        plain.save(session, str(folder / "model"))
+        averaged.export_meta_graph(str(folder / "averaged.meta"))
+        (folder / "graph.pb").write_bytes(graph.as_graph_def().SerializeToString())
+
+
+@pytest.mark.parametrize("averaged_first", [False, True])
+def test_of_two_savers_the_one_that_the_meta_graph_names_gives_the_keys(averaged_first, tmp_path):
+    save_with_two_savers(tmp_path, averaged_first)
+    for seed, name in enumerate(["model.meta", "averaged.meta"]):
+        converted = convert(tmp_path / name, tmp_path, outputs=["y"], weights=tmp_path / "model")
+        converted.assert_gives(simple_rnn(X, weights(3, 4, seed=seed)), X)
+    with pytest.raises(RefusedError, match="'average' and also from 'kernel'"):
+        convert(tmp_path / "graph.pb", tmp_path, outputs=["y"], weights=tmp_path / "model")
+
+
+def test_the_keys_of_a_warm_start_are_not_used(tmp_path):
+    with tf.Graph().as_default(), v1.Session() as session:
+        other = v1.Variable(weights(3, 4, seed=1), name="other")
+        session.run(other.initializer)
+        v1.train.Saver().save(session, str(tmp_path / "old" / "model"))
+    with tf.Graph().as_default() as graph, v1.Session() as session:
+        kernel, _ = (v1.get_variable(name, initializer=weights(3, 4, seed=2)) for name in ("kernel", "other"))
+        v1.train.init_from_checkpoint(str(tmp_path / "old" / "model"), {"other": kernel})
+        tf.identity(simple_rnn(sequence_input(), tf.convert_to_tensor(kernel)), "y")
+        session.run(v1.global_variables_initializer())
+        v1.train.Saver().save(session, str(tmp_path / "model"))
+        (tmp_path / "graph.pb").write_bytes(graph.as_graph_def().SerializeToString())
+    for name in ("model.meta", "graph.pb"):
+        convert(tmp_path / name, tmp_path, outputs=["y"]).assert_gives(simple_rnn(X, weights(3, 4, seed=1)), X)
+
+
+def test_a_variable_that_was_not_saved_does_not_take_the_weights_of_its_namesake(tmp_path):
+    with tf.Graph().as_default(), v1.Session() as session:
+        kernel, other = (v1.Variable(weights(3, 4, seed=n), name=name) for n, name in enumerate(["kernel", "other"]))
+        tf.identity(simple_rnn(sequence_input(), kernel + other), "y")
+        session.run(v1.global_variables_initializer())
+        v1.train.Saver({"kernel": other}).save(session, str(tmp_path / "model"))
+    with pytest.raises(RefusedError, match="no weights for the variable 'kernel'"):
+        convert(tmp_path / "model.meta", tmp_path, outputs=["y"])
+
+
 def test_ambiguous_outputs_are_listed(tmp_path):
     save_checkpoint(tmp_path / "model", ["first", "second"])
     with pytest.raises(RefusedError, match=r"--outputs.*second"):

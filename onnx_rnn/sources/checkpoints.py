@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 import tempfile
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,9 @@ from onnx_rnn.graphs.inline import inline_calls
 from onnx_rnn.graphs.variables import VARIABLE_OPS
 from onnx_rnn.sources.checkpoint_names import checkpoint_files, named_prefix, step_of
 from onnx_rnn.sources.detect import refuse_stand_in
+
+_RESTORE_OPS = ("RestoreV2", "RestoreSlice", "Restore")
+_WARM_START = "checkpoint_initializer"
 
 
 def latest_prefix(folder: Path) -> Path | None:
@@ -75,38 +79,58 @@ class Checkpoint:
 class Variables:
     """The value of each variable of a graph."""
 
-    def __init__(self, checkpoint: Checkpoint, graph: Graph, library: Any) -> None:
+    def __init__(self, checkpoint: Checkpoint, graph: Graph, library: Any, restore_op: str = "") -> None:
+        """`restore_op` is that of the Saver that wrote the checkpoint, where the file says which one did."""
         self.checkpoint = checkpoint
-        self.restoring = graph.copy()
-        self.restoring.outputs, self.restoring.marks = {}, {}
-        if not self.restoring.with_op("RestoreV2", "RestoreSlice", "Restore"):
-            _keep_only_restoring_calls(self.restoring, library)
-        self.restored: dict[str, list[str]] = {}
-        for node in self.restoring.with_op("Assign", "AssignVariableOp"):
-            variable = node_of(self.restoring.origin(node.inputs[0], ("Identity", "Assign")))
-            self.restored.setdefault(variable, []).append(node.inputs[1])
+        self.restoring = graph = graph.copy()
+        graph.outputs, graph.marks = {}, {}
+        if not graph.with_op(*_RESTORE_OPS):
+            _keep_only_restoring_calls(graph, library)
+        own = set(graph.ancestors([f"{restore_op}:0"], controls=True)) if restore_op in graph.nodes else set()
+        by_own_saver: dict[str, list[str]] = {}
+        by_others: dict[str, list[str]] = {}
+        for node in graph.with_op("Assign", "AssignVariableOp"):
+            # A warm start reads another model's checkpoint, whose keys mean other things in this one.
+            if _WARM_START not in graph.maker(graph.origin(node.inputs[1])).name:
+                variable = node_of(graph.origin(node.inputs[0], ("Identity", "Assign")))
+                (by_own_saver if node in own else by_others).setdefault(variable, []).append(node.inputs[1])
+        self.restored = by_others | by_own_saver
 
-    def stored(self, tensor: str) -> Array | None:
-        """What a restore op gives for `tensor`, if that is what makes it and the checkpoint has its key."""
+    def _place(self, tensor: str) -> tuple[str, str] | None:
+        """The key and the part of it that a restore op gives as `tensor`, if one does and the checkpoint has it."""
         graph = self.restoring
         node = graph.maker(tensor := graph.origin(tensor))
-        if node.op not in ("RestoreV2", "RestoreSlice", "Restore"):
+        if node.op not in _RESTORE_OPS:
             return None
         key, *part = (graph.maker(name).value.ravel()[index_of(tensor)].decode() for name in node.inputs[1:])
-        if key not in self.checkpoint.shapes:
-            return None
+        return (key, "".join(part)) if key in self.checkpoint.shapes else None
+
+    def stored(self, tensor: str) -> Array | None:
+        return self._read(*place) if (place := self._place(tensor)) else None
+
+    def _read(self, key: str, part: str) -> Array:
         value = self.checkpoint.read(key)
-        if part and part[0]:  # a shard of a partitioned variable: "rows columns start,count:-"
-            extents = [extent.partition(",") for extent in part[0].split()[-1].split(":")]
+        if part:  # a shard of a partitioned variable: "rows columns start,count:-"
+            extents = [extent.partition(",") for extent in part.split()[-1].split(":")]
             value = value[tuple(slice(None) if a == "-" else slice(int(a), int(a) + int(n)) for a, _, n in extents)]
         return value
 
     def direct(self, node: Node) -> Array | None:
-        for tensor in self.restored.get(node.name, ()):
-            if (value := self.stored(tensor)) is not None:
-                return value
-        keys = (node.name, node.attrs.get("shared_name"))
-        return next((self.checkpoint.read(key) for key in keys if key in self.checkpoint.shapes), None)
+        places = sorted({place for place in map(self._place, self.restored.get(node.name, ())) if place})
+        if len(places) > 1:
+            raise RefusedError(
+                f"The graph restores '{node.name}' from '{places[0][0]}' and also from '{places[1][0]}', and does not "
+                "say which is meant. Give the .meta file of the Saver that you restore with, and --weights."
+            )
+        if places:
+            return self._read(*places[0])
+        # Under its own name, unless a Saver puts another variable there.
+        keys = [key for key in (node.name, node.attrs.get("shared_name")) if key in self.checkpoint.shapes]
+        return next((self.checkpoint.read(key) for key in keys if key not in self._taken), None)
+
+    @cached_property
+    def _taken(self) -> set[str]:
+        return {place[0] for tensors in self.restored.values() for place in map(self._place, tensors) if place}
 
     def checked(self, node: Node, value: Array | None) -> Array:
         if value is None:

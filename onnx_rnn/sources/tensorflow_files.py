@@ -122,7 +122,8 @@ def _assemble(
     _check_constants(graph)
     has_variables = any(node.op.startswith(("Variable", "VarHandle")) for node in graph)
     checkpoint = Checkpoint(prefix, scratch) if prefix and has_variables else None
-    variables = Variables(checkpoint, graph, graph_def.library) if checkpoint else None
+    restore_op = proto.saver_def.restore_op_name if hasattr(proto, "saver_def") else ""
+    variables = Variables(checkpoint, graph, graph_def.library, restore_op) if checkpoint else None
 
     @refusing_malformed("The part of the graph that restores its weights")
     def value_of(node: Node) -> Array:

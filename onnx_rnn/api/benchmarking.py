@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 
 from onnx_rnn.edge.feeds import given_feeds, plain_feed, rows_of
-from onnx_rnn.edge.measuring import measure
 from onnx_rnn.errors import RefusedError, UnverifiedError
 from onnx_rnn.options import Dimension, PathLike
 from onnx_rnn.verification.data import Data
@@ -18,7 +17,6 @@ from onnx_rnn.verification.isolation import RuntimeFailure
 from onnx_rnn.verification.providers import choose_providers, place
 from onnx_rnn.verification.runtime import OnnxFile
 from onnx_rnn.verification.settings import Gate
-from onnx_rnn.verification.worker import Server
 
 _MOST_THREADS = 1024
 
@@ -69,6 +67,9 @@ def bench(
         raise RefusedError("--seconds must be positive and finite. The default is 2.")
     if shape and data is not None:
         raise RefusedError("--shape and --data both give the inputs' sizes. Give one of them.")
+    from onnx_rnn.edge.measuring import measure
+    from onnx_rnn.verification.worker import Server
+
     file = OnnxFile(Path(model))
     feed = plain_feed(file, shape or {}) if data is None else given_feeds(file, data)[0]
     version, installed, known = Server().describe()

@@ -13,6 +13,8 @@ from onnx_rnn.api.converter_side import require_tensorflow
 from onnx_rnn.api.gating import Gating
 from onnx_rnn.api.outputs import is_protected, output_path, protected_reference, publish, read_paths, unverified_path
 from onnx_rnn.api.results import Conversion
+from onnx_rnn.edge.feeds import declared_inputs
+from onnx_rnn.edge.portability import hazards
 from onnx_rnn.errors import DriftError, RefusedError, UnverifiedError
 from onnx_rnn.notes import Notes
 from onnx_rnn.options import PathLike, SourceOptions, Tolerance
@@ -36,6 +38,7 @@ def convert(
     options: SourceOptions | None = None,
     opset: int = DEFAULT_OPSET,
     require_canonical: bool = False,
+    streaming: bool = False,
     data: Data | None = None,
     seed: int = 0,
     atol: float | None = None,
@@ -46,7 +49,8 @@ def convert(
 ) -> Conversion:
     """Convert a path, a live Keras model or a `tf.function`, and verify the result.
 
-    Writes `output` and, beside it, its reference. It must match a given `reference` as well.
+    Writes `output` and, beside it, its reference. It must match a given `reference` as well. With `streaming`, every
+    state is an input and an output, and chunks must give what the whole sequence gives.
     Raises RefusedError for a source that cannot be converted, and
     DriftError or UnverifiedError for a result that is not shown to match, which is kept as M.unverified.onnx.
     """
@@ -65,19 +69,21 @@ def convert(
     given = [] if reference is None else [load_reference(Path(reference))]
     require_tensorflow()
     announce("Reading the source")
+    from onnx_rnn.edge.chunks import with_chunks
     from onnx_rnn.export.model import save_model
     from onnx_rnn.pipeline.branches import Branches
     from onnx_rnn.pipeline.models import make_model
     from onnx_rnn.pipeline.references import make_reference
+    from onnx_rnn.pipeline.streaming import streaming_branches
 
-    branches = Branches(source, options)
+    branches = streaming_branches(source, options) if streaming else Branches(source, options)
     if protected and protected.source_sha256 not in (None, branches.source.sha256):
         raise RefusedError(
             f"'{reference_path(target)}' was recorded from another source. Move it away, or choose another -o."
         )
     with files.staging_folder(target) as folder:
         announce("Exporting ONNX")
-        model, metadata = make_model(branches, opset, require_canonical)
+        model, metadata = make_model(branches, opset, require_canonical, streaming)
         staged, staged_reference = folder / "model.onnx", None
         with files.writing(target):
             save_model(model, staged, target.name)
@@ -91,12 +97,12 @@ def convert(
                 own, failure = None, str(error)
             announce("Verifying")
             file = OnnxFile(staged)
+            added_inputs = declared_inputs(file)[len(branches.original.specs) :]
             references = [r for r in (own, protected, *given) if r]
             report = _judge_all(file, references, gate, cpu)
-        for node, reason in cuda_obstacles(file.proto.graph):
-            branches.notes.add(
-                "warning", f"ONNX Runtime's CUDA provider would leave '{node}' on the CPU, for {reason}."
-            )
+            if streaming and report:
+                report = with_chunks(report, file, references[0], branches.original.specs, cpu)
+        _warn_of_other_runtimes(file, branches.notes)
         report = report and gating.conclude(report)
         passed = report is not None and report.passed
         if passed and protected:
@@ -120,7 +126,7 @@ def convert(
         reference_path(kept_as) if staged_reference or passed else None,
         branches.source.format,
         branches.source.producer,
-        branches.original.specs,
+        [*branches.original.specs, *added_inputs],
         outputs,
         metadata.layers,
         list(notes),
@@ -132,6 +138,13 @@ def convert(
         error_class = DriftError if report and report.status == "drift" else UnverifiedError
         raise error_class(f"{report.failure if report else failure} The model is kept as '{kept_as}'.", conversion)
     return conversion
+
+
+def _warn_of_other_runtimes(file: OnnxFile, notes: Notes) -> None:
+    for node, reason in cuda_obstacles(file.proto.graph):
+        notes.add("warning", f"ONNX Runtime's CUDA provider would leave '{node}' on the CPU, for {reason}.")
+    for hazard in hazards(file.proto):
+        notes.add("warning", str(hazard))
 
 
 def _judge_all(file: OnnxFile, references: list[Reference], gate: Gate, cpu: IsolatedRuntime) -> Report | None:

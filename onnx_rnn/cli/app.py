@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import os
-from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
 
+from onnx_rnn.cli import batch, bench, compare, convert, inspect, optimize, record, rewrite, verify, weights
 from onnx_rnn.version import __version__
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for name in ("convert", "verify", "record", "inspect", "rewrite", "weights", "compare", "optimize", "bench", "batch"):
-    if find_spec(f"onnx_rnn.cli.{name}"):
-        app.command(name)(getattr(import_module(f"onnx_rnn.cli.{name}"), name))
+for command in (
+    *(convert.convert, verify.verify, record.record),
+    *(inspect.inspect, rewrite.rewrite, weights.weights, compare.compare),
+    *(optimize.optimize, bench.bench, batch.batch),
+):
+    app.command()(command)
 
 
 def _print_version(wanted: bool) -> None:

@@ -29,6 +29,9 @@ def convert(
     require_canonical: Annotated[
         bool, typer.Option("--require-canonical", help="Refuse a model that needs a loop.")
     ] = False,
+    streaming: Annotated[
+        bool, typer.Option("--streaming", help="Take chunks of any length, with every state an input and an output.")
+    ] = False,
     reference: Annotated[
         Path | None, typer.Option(help="A recorded reference, or a folder of samples, that it must match as well.")
     ] = None,
@@ -45,6 +48,7 @@ def convert(
             options=options,
             opset=opset,
             require_canonical=require_canonical,
+            streaming=streaming,
             data=data,
             seed=seed,
             atol=atol,

@@ -21,7 +21,7 @@ from onnx_rnn.verification.settings import GateKeywords
 _SOURCE, _CHECKING = "Reading the source", "Verification"
 
 Data = Annotated[
-    Path | None, typer.Option("--data", help="Your own inputs, as .npz or .npy.", rich_help_panel=_CHECKING)
+    Path | None, typer.Option("--data", help="Your own inputs, as .npz, .npy or CSV.", rich_help_panel=_CHECKING)
 ]
 Seed = Annotated[int, typer.Option("--seed", help="Seed of the generated probes.", rich_help_panel=_CHECKING)]
 Atol = Annotated[float | None, typer.Option("--atol", help="Absolute tolerance (1e-5).", rich_help_panel=_CHECKING)]

@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.text import Text
 
 from onnx_rnn.errors import OnnxRnnError, RefusedError, brief
-from onnx_rnn.jsonable import jsonable as jsonable
+from onnx_rnn.jsonable import jsonable
 from onnx_rnn.verification.reports.tables import printable
 
 JSON_VERSION = 1

@@ -12,12 +12,13 @@ from onnx_rnn.edge.causality import TIME
 from onnx_rnn.notes import Notes
 from onnx_rnn.options import Tolerance
 from onnx_rnn.verification.drift import compare
-from onnx_rnn.verification.judge import NOISE_FACTOR
+from onnx_rnn.verification.isolation import Runtime, RuntimeFailure
 from onnx_rnn.verification.matching import match_reference
 from onnx_rnn.verification.probes import Feed, InputSpec
 from onnx_rnn.verification.reference import Probe, Reference
 from onnx_rnn.verification.report import Comparison, ProbeResult, Report
-from onnx_rnn.verification.runtime import OnnxFile, RuntimeFailure, Session
+from onnx_rnn.verification.runtime import OnnxFile, Session
+from onnx_rnn.verification.verdicts import NOISE_FACTOR
 from onnx_rnn.verification.windows import WINDOW
 
 _CHUNK_SIZES = ((1,), (2,), (3, 1, 7, 2, 16))
@@ -25,18 +26,20 @@ _MOST_CHUNKS = 256
 """The rest of a very long probe goes in one chunk."""
 
 
-def with_chunks(report: Report, file: OnnxFile, reference: Reference, specs: Sequence[InputSpec]) -> Report:
+def with_chunks(
+    report: Report, file: OnnxFile, reference: Reference, specs: Sequence[InputSpec], cpu: Runtime
+) -> Report:
     """The report, with one more result for each probe."""
     if not report.passed:
         return report
-    runner = _Runner(file, specs, report.tolerance)
+    runner = _Runner(file, specs, report.tolerance, cpu)
     results = [runner.judge(probe) for probe in match_reference(file, reference, Notes()).probes]
     return replace(report, results=[*report.results, *results])
 
 
 class _Runner:
-    def __init__(self, file: OnnxFile, specs: Sequence[InputSpec], tolerance: Tolerance) -> None:
-        self.session, self.tolerance = Session(file), tolerance
+    def __init__(self, file: OnnxFile, specs: Sequence[InputSpec], tolerance: Tolerance, cpu: Runtime) -> None:
+        self.session, self.tolerance = Session(file, runtime=cpu), tolerance
         self.states = file.metadata.states if file.metadata else []
         self.lengths = [spec.name for spec in specs if spec.role == "lengths"]
         self.axes = {

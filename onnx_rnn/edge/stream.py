@@ -8,7 +8,6 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-import onnxruntime
 from numpy.typing import ArrayLike, NDArray
 
 _DTYPES = {"float": "float32", "double": "float64"}
@@ -76,4 +75,6 @@ class Stream:
 
 
 def _open(path: str | os.PathLike[str]) -> Any:
+    import onnxruntime  # here, since `import onnx_rnn` loads this file and most commands run the runtime apart
+
     return onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])

@@ -8,7 +8,6 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
-import onnxruntime
 
 from onnx_rnn.verification.probes import Feed
 
@@ -59,6 +58,8 @@ def durations(call: Callable[[], object], seconds: float, least: int) -> list[fl
 
 
 def on_one_thread(model: Any, feed: Feed) -> Callable[[], object]:
+    import onnxruntime  # `verify` must not wait for it
+
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])

@@ -60,8 +60,8 @@ def _locate(path: Path, given: Path, scratch: Path, is_unpacked: bool) -> Locate
             config = configs.parse((path / "config.json").read_bytes())
             return Located("Keras archive", path / "model.weights.h5", scratch, config, _archive_version(path))
         inside = sole_model(path, given, Notes())
-        found = _locate(inside.source, given, scratch, is_unpacked)
-        return replace(found, weights=inside.weights or found.weights)
+        model = _locate(inside.source, given, scratch, is_unpacked)
+        return replace(model, weights=inside.weights or model.weights)
     if kind == "json":
         config = configs.parse(path.read_bytes())
         return Located("Keras JSON", path, scratch, config, config.get("keras_version"))

@@ -9,16 +9,21 @@ from onnx_rnn.export.description import describe_layers
 from onnx_rnn.export.model import build_model
 from onnx_rnn.lift.stand_ins import RECURRENCE
 from onnx_rnn.pipeline.branches import Branches
+from onnx_rnn.pipeline.streaming import state_adder
 from onnx_rnn.verification import metadata
 from onnx_rnn.verification.metadata import Metadata
 from onnx_rnn.version import __version__
 
 
-def make_model(branches: Branches, opset: int, require_canonical: bool) -> tuple[ir.Model, Metadata]:
+def make_model(
+    branches: Branches, opset: int, require_canonical: bool, streaming: bool = False
+) -> tuple[ir.Model, Metadata]:
     lifted, original, notes = branches.lifted, branches.original, branches.notes
     if (list(lifted.inputs), list(lifted.outputs)) != (list(original.graph.inputs), list(original.graph.outputs)):
         raise OnnxRnnError("The two readings of the source disagree on its inputs or outputs.")
-    model = build_model(lifted, original.specs, original.half_outputs, opset)
+    model = build_model(
+        lifted, original.specs, original.half_outputs, opset, state_adder(branches) if streaming else None
+    )
     layers = describe_layers(model.graph)
     if require_canonical and (kept := [layer for layer in layers if layer.reason]):
         raise RefusedError(
@@ -48,6 +53,8 @@ def make_model(branches: Branches, opset: int, require_canonical: bool) -> tuple
             )
             break
     preconditions = [note.text for note in notes if note.kind == "precondition"]
-    described = Metadata(__version__, branches.source.sha256, layers, original.states, preconditions)
+    described = Metadata(
+        __version__, branches.source.sha256, layers, [*original.states, *model.meta["states"]], preconditions
+    )
     model.metadata_props[metadata.KEY] = described.to_json()
     return model, described

@@ -19,7 +19,6 @@ from onnx_rnn.verification.reference import Reference
 from onnx_rnn.verification.report import ProbeResult, ProviderRun, Report
 from onnx_rnn.verification.runtime import OnnxFile
 from onnx_rnn.verification.settings import Gate
-from onnx_rnn.verification.verdicts import NOISE_FACTOR as NOISE_FACTOR
 from onnx_rnn.verification.verdicts import Case, ProviderJudge
 from onnx_rnn.version import __version__
 

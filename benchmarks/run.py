@@ -2,7 +2,7 @@
 
     python benchmarks/run.py [--only latency,loading,optimize,conversion] [MODEL ...]
 
-It needs Linux and `pip install ai-edge-litert`. With the defaults it takes about four minutes.
+It needs Linux and `pip install ai-edge-litert`. With the defaults it takes about eight minutes.
 """
 
 from __future__ import annotations
@@ -134,17 +134,24 @@ def conversion(model: Model, folder: Path, rounds: int, with_peer: bool) -> list
 
 
 def _cost(command: Sequence[object]) -> tuple[float, int]:
-    """Seconds, and the sum of the peak memory of the process and of its children."""
-    start, peaks = time.perf_counter(), {}
+    """Seconds, and the most memory that the process and its children held at one time."""
+    start, peak = time.perf_counter(), 0
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         while process.poll() is None:
             with suppress(OSError, IndexError):  # it has just ended
-                for pid in (process.pid, *Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()):
-                    peaks[pid] = runners.peak_bytes(pid)
+                peak = max(peak, runners.peak_bytes(process.pid), _resident_bytes(process.pid))
             time.sleep(0.02)
     if process.returncode:
         sys.exit(f"exit status {process.returncode}: {command}")
-    return time.perf_counter() - start, sum(peaks.values())
+    return time.perf_counter() - start, peak
+
+
+def _resident_bytes(pid: int) -> int:
+    """A child that has not yet started its own program has its parent's memory, and is not counted."""
+    family = [pid, *Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+    programs = {Path(f"/proc/{member}/cmdline").read_bytes(): member for member in reversed(family)}
+    pages = (int(Path(f"/proc/{member}/statm").read_text().split()[1]) for member in programs.values())
+    return sum(pages) * os.sysconf("SC_PAGE_SIZE")
 
 
 def table(caption: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -16,6 +16,7 @@ from onnx_rnn.api.results import Conversion
 from onnx_rnn.edge.feeds import declared_inputs
 from onnx_rnn.edge.portability import hazards
 from onnx_rnn.errors import DriftError, RefusedError, UnverifiedError
+from onnx_rnn.memory import release_memory
 from onnx_rnn.notes import Notes
 from onnx_rnn.options import PathLike, SourceOptions, Tolerance
 from onnx_rnn.verification.data import Data
@@ -88,7 +89,8 @@ def convert(
         with files.writing(target):
             save_model(model, staged, target.name)
         outputs = [value.name or "" for value in model.graph.outputs]
-        del model  # its weights are as large as the source's
+        del model
+        release_memory(staged.stat().st_size)
         with IsolatedRuntime(gate.timeout) as cpu:  # it starts while the original runs
             try:
                 announce("Running the original")
@@ -96,17 +98,21 @@ def convert(
             except UnverifiedError as error:
                 own, failure = None, str(error)
             announce("Verifying")
+            specs, notes = branches.original.specs, branches.notes
+            kind, producer = branches.source.format, branches.source.producer
+            del branches
+            release_memory(staged.stat().st_size)
             file = OnnxFile(staged)
-            added_inputs = declared_inputs(file)[len(branches.original.specs) :]
+            added_inputs = declared_inputs(file)[len(specs) :]
             references = [r for r in (own, protected, *given) if r]
             report = _judge_all(file, references, gate, cpu)
             if streaming and report:
-                report = with_chunks(report, file, references[0], branches.original.specs, cpu)
-        _warn_of_other_runtimes(file, branches.notes)
+                report = with_chunks(report, file, references[0], specs, cpu)
+        _warn_of_other_runtimes(file, notes)
         report = report and gating.conclude(report)
         passed = report is not None and report.passed
         if passed and protected:
-            branches.notes.add("info", f"The reference '{reference_path(target).name}' was kept, and verified against.")
+            notes.add("info", f"The reference '{reference_path(target).name}' was kept, and verified against.")
         kept_as = target if passed else unverified_path(target)
         # Beside a model that failed goes the reference that it failed against, so that `verify` says the same.
         deciding = next((r for r in reversed(references) if report and r.evidence == report.evidence), None)
@@ -116,17 +122,16 @@ def convert(
             with files.writing(target):
                 save_reference(replace(beside, origin="convert"), staged_reference)
             if data is not None:
-                branches.notes.add("info", "The reference holds your --data. Keep that in mind before you share it.")
+                notes.add("info", "The reference holds your --data. Keep that in mind before you share it.")
         publish(staged, staged_reference, kept_as)
-    notes = Notes(branches.notes)
     for note in report.notes if report else ():
         notes.add(note.kind, note.text)
     conversion = Conversion(
         kept_as,
         reference_path(kept_as) if staged_reference or passed else None,
-        branches.source.format,
-        branches.source.producer,
-        [*branches.original.specs, *added_inputs],
+        kind,
+        producer,
+        [*specs, *added_inputs],
         outputs,
         metadata.layers,
         list(notes),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import os
 from typing import Annotated
 
@@ -37,4 +39,7 @@ def _program(
 
 def main() -> None:
     os.environ["KERAS_BACKEND"] = "tensorflow"  # whatever the user's keras.json says
+    # Importing TensorFlow makes a million objects. Searching them for cycles, then and at exit, takes over a second.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     app(prog_name="onnx-rnn")

@@ -10,6 +10,7 @@ import tensorflow as tf
 from onnx_rnn.array import Array
 from onnx_rnn.recurrence import layouts
 from onnx_rnn.recurrence.value import LINEAR, RELU, SIGMOID, TANH, Activation, Cell, Gate, Kind
+from onnx_rnn.sources.functions import current_value
 from onnx_rnn.sources.keras.model import KerasModel
 
 _ACTIVATIONS = {
@@ -74,7 +75,7 @@ def _read_cell(source: KerasModel, cell: Any, stored: list[Array] | None) -> Cel
 
 def _arrays(owner: Any) -> list[Array]:
     variables = (owner.kernel, owner.recurrent_kernel, owner.bias)
-    return [np.asarray(variable.numpy()) for variable in variables if variable is not None]
+    return [current_value(variable) for variable in variables if variable is not None]
 
 
 def _gates(kind: Kind, arrays: list[Array]) -> dict[str, Gate]:

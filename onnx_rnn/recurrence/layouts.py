@@ -84,8 +84,10 @@ class OnnxWeights:
 def to_onnx(cells: Sequence[Cell]) -> OnnxWeights:
     """Pack one cell, or a forward and a backward one."""
     ordered = [[cell.gates[name] for name in ONNX[cell.kind]] for cell in cells]
-    w = np.stack([np.concatenate([gate.kernel.T for gate in gates]) for gates in ordered])
-    r = np.stack([np.concatenate([gate.recurrent.T for gate in gates]) for gates in ordered])
+    # Each is built in one step and in row order, since any copy of it counts in a large model's peak memory.
+    w = np.array([[gate.kernel.T for gate in gates] for gates in ordered])
+    r = np.array([[gate.recurrent.T for gate in gates] for gates in ordered])
+    w, r = (array.reshape(len(cells), array.shape[1] * array.shape[2], array.shape[3]) for array in (w, r))
     b = np.stack(
         [np.concatenate([g.input_bias for g in gates] + [g.recurrent_bias for g in gates]) for gates in ordered]
     )

@@ -63,6 +63,11 @@ def from_concrete(function: Any) -> RawGraph:
         graph.maker(tensor.name).controls += effects
 
     def value_of(node: Node) -> Array:
-        return np.asarray(by_node[node.name].numpy())
+        return current_value(by_node[node.name])
 
     return RawGraph(graph, graph_def.library, value_of)
+
+
+def current_value(variable: Any) -> Array:
+    """A read-only view, where `.numpy()` would copy. TensorFlow moves the variable if it is assigned afterwards."""
+    return np.asarray(tf.convert_to_tensor(variable))

@@ -122,6 +122,7 @@ class Recorder:
                 except Rejected:
                     continue
                 result[index] = with_distance(probe, probe, moved)
+            del weights  # before the next ones are made
         return result
 
 

@@ -54,6 +54,7 @@ class IsolatedRuntime(Runtime):
         self._timeout, self._death = timeout, ""
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, map(str, sys.path)))}
+        environment.setdefault("MALLOC_MMAP_THRESHOLD_", str(1 << 20))  # glibc then returns what loading has freed
         self._process: Any = subprocess.Popen(
             [sys.executable, "-P", str(_WORKER)],
             stdin=subprocess.PIPE,

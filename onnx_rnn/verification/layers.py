@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -43,13 +44,18 @@ class LayerReader:
         self._layers: dict[str, tuple[Any, int]] = {}
         self._session: Session | None = None
         if names or model is not None:
-            model = file.edited() if model is None else model
-            nodes = {node.name: node for node in model.graph.node if node.op_type in RECURRENT_OPS}
-            self._layers = {name: (nodes[found[name][0].name], found[name][1]) for name in names}
-            for node, _ in self._layers.values():
-                node.output[:1] = [optional(node.output, 0) or f"{node.name}/sequence"]
-                expose(model, [node.output[0], optional(node.input, 4)])
-            self._session = Session(file, model, runtime)
+            serialized = self._exposing({name: found[name] for name in names}, model or file.edited())
+            self._session = Session(file, serialized, runtime)
+
+    def _exposing(self, layers: Mapping[str, tuple[Any, int]], model: Any) -> bytes:
+        """It keeps no part of `model`, since that would keep all its weights in memory."""
+        nodes = {node.name: node for node in model.graph.node if node.op_type in RECURRENT_OPS}
+        for name, (original, direction) in layers.items():
+            node = nodes[original.name]
+            node.output[:1] = [optional(node.output, 0) or f"{node.name}/sequence"]
+            expose(model, [node.output[0], optional(node.input, 4)])
+            self._layers[name] = (copy.deepcopy(node), direction)
+        return bytes(model.SerializeToString())
 
     def read(self, feed: Mapping[str, Array]) -> dict[str, Array]:
         """The layers' outputs, in the form in which a reference holds them."""

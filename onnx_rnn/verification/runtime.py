@@ -85,11 +85,11 @@ def optional(names: Sequence[str], position: int) -> str:
 
 
 class Session:
-    """Runs the file itself or, for a look inside, an edited copy of it. By default, in this process on the CPU."""
+    """Runs the file itself or, for a look inside, an edited proto or its bytes. By default, here on the CPU."""
 
     def __init__(self, file: OnnxFile, edited: Any = None, runtime: Runtime | None = None) -> None:
         self._runtime, self._number = runtime or Runtime(), next(_SESSION_NUMBERS)
-        model = str(file.path) if edited is None else edited.SerializeToString()
+        model = edited.SerializeToString() if isinstance(edited, onnx.ModelProto) else edited or str(file.path)
         self._inputs = self._runtime.call("load the model", "open", self._number, model, str(file.path.parent))
         weakref.finalize(self, self._runtime.released.append, self._number)
 

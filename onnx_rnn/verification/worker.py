@@ -79,6 +79,7 @@ class Server:
             model, options, None if self._plugin else self._providers, enable_fallback=0, read_config_from_model=0
         )
         session.disable_fallback()
+        session._model_bytes = None  # it keeps them only to fall back with
         # A provider whose libraries or card are missing costs only a warning, and the session then uses the CPU.
         if (wanted := self._providers[0]) != CPU and wanted[0] not in session.get_providers():
             raise RuntimeError(f"{wanted[0]} did not start")

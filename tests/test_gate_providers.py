@@ -37,6 +37,13 @@ def test_a_missing_provider_is_never_a_pass_unless_allowed(tmp_path):
     assert verify(model, providers=[NOT_INSTALLED], allow_fallback=True).status == "drift"
 
 
+def test_compare_needs_the_providers_that_it_is_asked_for(tmp_path):
+    model = converted("classifier", tmp_path)
+    assert command("compare", model, model, "--provider", "cpu")[0] == 0
+    status, document = command("compare", model, model, "--provider", f"cpu,{NOT_INSTALLED}")
+    assert status == 3 and "not installed" in document["comparison"]["explanation"]
+
+
 def test_a_provider_that_takes_no_node_has_fallen_back(tmp_path):
     if "AzureExecutionProvider" not in onnxruntime.get_available_providers():
         pytest.skip("needs a provider that is installed and has no kernels")
@@ -141,6 +148,10 @@ class TestWebGpu:
         assert report.passed and places(report, "webgpu") == {"encoder": "webgpu", "summary": "webgpu"}
         if os.environ.get("ONNX_RNN_TEST_WEBGPU"):
             assert "software adapter" in report.providers[-1].summary
+
+    def test_compare_runs_both_sides_there(self, tmp_path):
+        result = onnx_rnn.compare(CLASSIFIER, converted("classifier", tmp_path), providers=["webgpu"])
+        assert result.same and "also agree on: webgpu" in result.notes[-1].text
 
     def test_a_fault_is_caught_there(self, tmp_path):
         model = converted("classifier", tmp_path)

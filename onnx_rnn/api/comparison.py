@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from onnx_rnn.api.converter_side import require_tensorflow
 from onnx_rnn.diagnosis.contrast import contrast
+from onnx_rnn.diagnosis.providers import on_providers
 from onnx_rnn.diagnosis.results import Contrast, Difference, Dropout
 from onnx_rnn.diagnosis.sides import OnnxSide, ProbingSide
 from onnx_rnn.errors import RefusedError
@@ -16,6 +18,7 @@ from onnx_rnn.inventory.onnx_files import is_onnx
 from onnx_rnn.options import SourceOptions, Tolerance
 from onnx_rnn.verification.data import Data
 from onnx_rnn.verification.isolation import DEFAULT_TIMEOUT, IsolatedRuntime
+from onnx_rnn.verification.providers import short_name
 from onnx_rnn.verification.runtime import OnnxFile
 
 
@@ -36,10 +39,12 @@ def compare(
     seed: int = 0,
     atol: float | None = None,
     rtol: float | None = None,
+    providers: Sequence[str] = (),
 ) -> Contrast:
     """Say whether two sources or ONNX files compute the same, and where they part. `data` has A's input names.
 
-    A difference is a result and not an error: look at `same`.
+    A difference is a result and not an error: look at `same`. Models that agree on the CPU must then do so on
+    the `providers` too, as ONNX.
     """
     if seed < 0:
         raise RefusedError("--seed must not be negative. The default is 0.")
@@ -48,6 +53,8 @@ def compare(
         first, second = _open("A", a, options_a, resources), _open("B", b, options_b, resources)
         if first.side and second.side:
             result = contrast(first.side, second.side, data, seed, tolerance)
+            if result.same and (others := [name for name in providers if short_name(name) != "cpu"]):
+                result = on_providers(result, first.side, second.side, others, data, seed, tolerance)
         else:
             who = "both" if first.side is second.side else "B" if first.side else "A"
             explanation = f"Dropout is still on at inference in {who}. Switch it off with --set, or export it again."

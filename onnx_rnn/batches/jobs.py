@@ -30,6 +30,7 @@ class Settings:
     options: SourceOptions = field(default_factory=SourceOptions)
     opset: int = DEFAULT_OPSET
     require_canonical: bool = False
+    streaming: bool = False
     data: Path | None = None
     seed: int = 0
     atol: float | None = None

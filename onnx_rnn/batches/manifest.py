@@ -49,7 +49,9 @@ _KEYS: dict[str, tuple[Callable[[Any], bool], str]] = {
     **dict.fromkeys(
         ("inputs", "outputs", "providers"), (lambda value: _is_list(value, _is_text), 'a list such as ["a", "b"]')
     ),
-    **dict.fromkeys(("allow_code", "require_canonical"), (lambda value: isinstance(value, bool), "true or false")),
+    **dict.fromkeys(
+        ("allow_code", "require_canonical", "streaming"), (lambda value: isinstance(value, bool), "true or false")
+    ),
     **dict.fromkeys(("opset", "seed"), (lambda value: type(value) is int, "a whole number")),
     **dict.fromkeys(("atol", "rtol", "time_limit", "memory_limit"), (_is_number, "a number")),
     "set": (_is_table_of(_is_constant), "a table such as { keep_prob = 1.0 }"),

@@ -37,13 +37,12 @@ def batch(
     require_canonical: Annotated[
         bool, typer.Option("--require-canonical", help="Refuse models that need a loop.")
     ] = False,
+    streaming: flags.Streaming = False,
     data: flags.Data = None,
     seed: flags.Seed = 0,
     atol: flags.Atol = None,
     rtol: flags.Rtol = None,
-    provider: Annotated[
-        str, typer.Option(metavar="cpu,cuda,...", help="The providers that must run each model and agree.")
-    ] = "",
+    provider: flags.Providers = None,
 ) -> int:
     """Convert every model of a folder or a manifest. A rerun skips what is unchanged."""
     with _stopping_on_sigterm(), _progress(terminal) as progress:
@@ -53,11 +52,12 @@ def batch(
             options=options,
             opset=opset,
             require_canonical=require_canonical,
+            streaming=streaming,
             data=data,
             seed=seed,
             atol=atol,
             rtol=rtol,
-            providers=provider.replace(",", " ").split(),
+            providers=flags.provider_names(provider),
             workers=workers,
             time_limit=time_limit,
             memory_limit=memory_limit,

@@ -49,6 +49,7 @@ def compare(
     seed: flags.Seed = 0,
     atol: flags.Atol = None,
     rtol: flags.Rtol = None,
+    provider: flags.Providers = None,
 ) -> int:
     """Say whether two models compute the same (exit 0) or not (exit 1), and where they part."""
     given = {"inputs": inputs, "outputs": outputs, "pins": pins, "shapes": shapes, "signature": signature}
@@ -56,7 +57,17 @@ def compare(
     # What is meant for both sides passes over an ONNX file, if the other side can use it.
     shares = [not is_onnx(path) or (is_onnx(a) and is_onnx(b)) for path in (a, b)]
     options_a, options_b = (_options(side, given, allow_code, share) for side, share in zip("ab", shares, strict=True))
-    result = api.compare(a, b, options_a=options_a, options_b=options_b, data=data, seed=seed, atol=atol, rtol=rtol)
+    result = api.compare(
+        a,
+        b,
+        options_a=options_a,
+        options_b=options_b,
+        data=data,
+        seed=seed,
+        atol=atol,
+        rtol=rtol,
+        providers=flags.provider_names(provider),
+    )
     _show(terminal, result)
     terminal.document(comparison=result)
     return _VERDICTS[result.verdict][0]

@@ -29,9 +29,7 @@ def convert(
     require_canonical: Annotated[
         bool, typer.Option("--require-canonical", help="Refuse a model that needs a loop.")
     ] = False,
-    streaming: Annotated[
-        bool, typer.Option("--streaming", help="Take chunks of any length, with every state an input and an output.")
-    ] = False,
+    streaming: flags.Streaming = False,
     reference: Annotated[
         Path | None, typer.Option(help="A recorded reference, or a folder of samples, that it must match as well.")
     ] = None,

@@ -23,6 +23,12 @@ _SOURCE, _CHECKING = "Reading the source", "Verification"
 Data = Annotated[
     Path | None, typer.Option("--data", help="Your own inputs, as .npz, .npy or CSV.", rich_help_panel=_CHECKING)
 ]
+Providers = Annotated[
+    list[str] | None, typer.Option("--provider", metavar="cpu,cuda,...", help="The providers that must agree.")
+]
+Streaming = Annotated[
+    bool, typer.Option("--streaming", help="Take chunks of any length, with every state an input and an output.")
+]
 Seed = Annotated[int, typer.Option("--seed", help="Seed of the generated probes.", rich_help_panel=_CHECKING)]
 Atol = Annotated[float | None, typer.Option("--atol", help="Absolute tolerance (1e-5).", rich_help_panel=_CHECKING)]
 Rtol = Annotated[float | None, typer.Option("--rtol", help="Relative tolerance (1e-4).", rich_help_panel=_CHECKING)]
@@ -63,10 +69,8 @@ def gate_keywords(
         if not (match := re.fullmatch(r"(\w+):([\w.]+)=(.*)", text)):
             raise RefusedError(f"--provider-option got '{text}'. Write it as cuda:device_id=1.")
         options.setdefault(match[1], {})[match[2]] = match[3]
-    if providers and not _names(providers):
-        raise RefusedError("--provider is empty. Name one, such as cpu, or leave it out.")
     return GateKeywords(
-        providers=_names(providers),
+        providers=provider_names(providers),
         provider_options=options,
         allow_fallback=allow_fallback,
         timeout=timeout,
@@ -117,6 +121,12 @@ def source_options(
         allow_code=allow_code,
         keras_version=keras_version,
     )
+
+
+def provider_names(given: list[str] | None) -> list[str]:
+    if given and not _names(given):
+        raise RefusedError("--provider is empty. Name one, such as cpu, or leave it out.")
+    return list(_names(given))
 
 
 def _names(lists: list[str] | None) -> list[str]:

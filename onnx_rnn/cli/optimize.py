@@ -25,9 +25,8 @@ def optimize(
     ] = None,
     atol: Annotated[float | None, typer.Option(help="The budget: how far an output may move (0.01).")] = None,
     rtol: Annotated[float | None, typer.Option(help="The budget's relative part (0).")] = None,
-    provider: Annotated[
-        str, typer.Option(metavar="cpu,cuda,...", help="Where the result must keep the budget.")
-    ] = "cpu",
+    provider: flags.Providers = None,
+    seed: Annotated[int, typer.Option(help="Has no effect: the inputs are the reference's, or yours.")] = 0,
 ) -> int:
     """Make a model faster or smaller with int8 and float16 weights, within a drift budget."""
     from onnx_rnn.api import optimization as api  # it loads ONNX Runtime, which --help does not need
@@ -41,7 +40,7 @@ def optimize(
         reference=reference,
         atol=atol,
         rtol=rtol,
-        providers=provider.split(","),
+        providers=flags.provider_names(provider),
         progress=terminal.progress,
     )
     table = Table(box=None, padding=(0, 2, 0, 0))

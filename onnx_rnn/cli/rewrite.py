@@ -11,6 +11,7 @@ from onnx_rnn.api import rewriting as api
 from onnx_rnn.cli import flags
 from onnx_rnn.cli.summaries import show_notes, show_verdict
 from onnx_rnn.cli.terminal import Terminal, plain
+from onnx_rnn.errors import RefusedError
 from onnx_rnn.options import SourceOptions
 
 _WRITTEN = {
@@ -34,8 +35,15 @@ def rewrite(
     seed: flags.Seed = 0,
     atol: flags.Atol = None,
     rtol: flags.Rtol = None,
+    provider: Annotated[
+        list[str] | None, typer.Option(metavar="cpu", help="The result is verified on the CPU.")
+    ] = None,
 ) -> int:
     """Write a model in standard ops that run on any CPU, as a Keras file or a SavedModel, and verify it."""
+    if any(name.lower() != "cpu" for name in flags.provider_names(provider)):
+        raise RefusedError(
+            "`rewrite` verifies with TensorFlow on the CPU. For other providers, use `onnx-rnn convert`."
+        )
     result = api.rewrite(
         source, output, to=to, options=options, data=data, seed=seed, atol=atol, rtol=rtol, progress=terminal.progress
     )

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import itertools
+import tempfile
+import uuid
 import weakref
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +23,7 @@ from onnx_rnn.verification.metadata import read_metadata
 from onnx_rnn.verification.vetting import vet_model
 
 RECURRENT_OPS = ("LSTM", "GRU", "RNN")
+_LARGE_BYTES = 32 << 20
 _SESSION_NUMBERS = itertools.count()
 
 
@@ -90,8 +94,17 @@ class Session:
     def __init__(self, file: OnnxFile, edited: Any = None, runtime: Runtime | None = None) -> None:
         self._runtime, self._number = runtime or Runtime(), next(_SESSION_NUMBERS)
         model = edited.SerializeToString() if isinstance(edited, onnx.ModelProto) else edited or str(file.path)
-        self._inputs = self._runtime.call("load the model", "open", self._number, model, str(file.path.parent))
+        self._inputs = self._open(model, str(file.path.parent))
         weakref.finalize(self, self._runtime.released.append, self._number)
+
+    def _open(self, model: str | bytes, folder: str) -> Any:
+        if isinstance(model, bytes) and len(model) > _LARGE_BYTES:
+            # From a file, ONNX Runtime makes two copies fewer. A full disk, or external weights, need the bytes.
+            with suppress(OSError, RuntimeFailure), tempfile.TemporaryDirectory(prefix="onnx-rnn-") as scratch:
+                path = Path(scratch, f"{uuid.uuid4()}.onnx")
+                path.write_bytes(model)
+                return self._open(str(path), folder)
+        return self._runtime.call("load the model", "open", self._number, model, folder)
 
     def inputs(self) -> list[Any]:
         """Each has a `name`, a `shape` and a `type`."""

@@ -9,20 +9,11 @@ import tensorflow as tf
 
 from onnx_rnn.array import Array
 from onnx_rnn.recurrence import layouts
-from onnx_rnn.recurrence.value import LINEAR, RELU, SIGMOID, TANH, Activation, Cell, Gate, Kind
+from onnx_rnn.recurrence.names import BY_NAME
+from onnx_rnn.recurrence.value import RELU, SIGMOID, TANH, Activation, Cell, Gate, Kind
 from onnx_rnn.sources.functions import current_value
 from onnx_rnn.sources.keras.model import KerasModel
 
-_ACTIVATIONS = {
-    "sigmoid": SIGMOID,
-    "tanh": TANH,
-    "relu": RELU,
-    "linear": LINEAR,
-    "softsign": Activation("Softsign"),
-    "softplus": Activation("Softplus"),
-    "elu": Activation("Elu", 1.0),
-    "leaky_relu": Activation("LeakyRelu", 0.2),
-}
 HARD_SIGMOID_SLOPE = {1: 0.2, 2: 0.2, 3: 1 / 6}
 """By generation of Keras."""
 _CELL_CLASSES: dict[str, Kind] = {"LSTMCell": "LSTM", "GRUCell": "GRU", "SimpleRNNCell": "RNN"}
@@ -96,7 +87,7 @@ def _activation(source: KerasModel, cell: Any, function: Any) -> Activation:
     if function is activations.hard_sigmoid:
         slope = HARD_SIGMOID_SLOPE[generation]
         return Activation("HardSigmoid", slope if generation == 3 else as_computed(slope), 0.5)
-    for name, activation in _ACTIVATIONS.items():
+    for name, activation in BY_NAME.items():
         if any(function is getattr(module, name, None) for module in (activations, tf.nn)):
             return activation
     if type(function) is layers.LeakyReLU:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from onnx_rnn import RefusedError
+from onnx_rnn.notes import Notes
 from onnx_rnn.verification.data import load_data
 from onnx_rnn.verification.probes import InputSpec
 
@@ -30,6 +31,8 @@ FORMS = {
     "titles and empty rows": "Sensor export;;\nYear;2024\n\na;b;c\n" + GERMAN.replace("\n", ";\n;;\n"),
     "pandas": ",0,1,2\n0,0.5,-1.25,3\n1,1234.5,0.002,-7\n2,8,9.75,0.001\n",
     "dates": "when,a,b,c\n" + "".join(f"2024-01-02 10:00,{line}\n" for line in PLAIN.split()),
+    "dates with dots": "".join(f"02.01.2024;{line}\n" for line in GERMAN.split()),
+    "pandas with a named index": "day,0,1,2\n" + "".join(f"Monday,{a},{b},{c}\n" for a, b, c in TABLE),
     "a total": "".join(f"day,{line}\n" for line in PLAIN.split()) + "Total,1243,8.502,-3.999\n",
     "repeated header": "a,b,c\n" + PLAIN.replace("-7\n", "-7\na,b,c\n"),
 }
@@ -78,6 +81,10 @@ def test_rows_are_laid_out_as_the_model_takes_them(read):
         ("1,2\n4,5,6\n7,8,9\n", "line 1 has 2 values"),
         ("a,b,c\nnan,nan,nan\n4,5,6\n", "line 2 has 'nan'"),
         ("1,2,3\nx,y,z\n4,5,6\n", "line 2 has 'x'"),
+        ("1,2,3\n#DIV/0!,5,6\n", "line 2 has '#DIV/0!'"),
+        ("#WERT!;2;3\n4;5;6\n", "line 1 has '#WERT!'"),
+        ('value\n1\n""\n2\n', "line 3 has no value"),
+        ("a,b,on\n1,2,True\n", "2 numbers .from line 2, without 'on'"),
         ("1,2,3,4,5,6\n", "1 rows of 6 numbers"),
         ("1,2,3,4 kg\n", "line 1 has '4 kg'"),
         ("a,b,c\n", "no numbers"),
@@ -87,6 +94,12 @@ def test_rows_are_laid_out_as_the_model_takes_them(read):
 def test_doubtful_tables_are_refused(read, content, message):
     with pytest.raises(RefusedError, match=message):
         read(content, SEQUENCE)
+
+
+def test_a_note_says_what_was_taken_for_the_data(tmp_path):
+    (tmp_path / "data").write_text(FORMS["dates"])
+    load_data(tmp_path / "data", [SEQUENCE], notes=(notes := Notes()))
+    assert notes[0].text == "--data was read as 3 rows of 3 numbers (from line 2, without 'when')."
 
 
 def test_several_inputs_need_an_npz_file(read):

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from onnx_rnn.array import Array
 from onnx_rnn.errors import RefusedError
+from onnx_rnn.notes import Notes
 from onnx_rnn.options import PathLike
 from onnx_rnn.verification.arrays import is_numpy_file, read_arrays
 from onnx_rnn.verification.probes import Feed, InputSpec
@@ -19,8 +20,11 @@ from onnx_rnn.verification.tables import read_table
 Data = PathLike | Mapping[str, ArrayLike] | Array
 
 
-def load_data(data: Data, specs: Sequence[InputSpec], states: Sequence[str] = ()) -> list[Feed]:
+def load_data(
+    data: Data, specs: Sequence[InputSpec], states: Sequence[str] = (), notes: Notes | None = None
+) -> list[Feed]:
     """One feed, or several where the model's batch is fixed. A state that is not given starts from zero."""
+    notes = Notes() if notes is None else notes
     optional = {f"{name}_in" for name in states}
     required = [spec.name for spec in specs if spec.name not in optional]
     if isinstance(data, np.ndarray):
@@ -30,7 +34,7 @@ def load_data(data: Data, specs: Sequence[InputSpec], states: Sequence[str] = ()
     elif is_numpy_file(Path(data)):
         arrays = read_arrays(Path(data))
     elif len(required) == 1:
-        arrays = {"": _from_table(Path(data), next(spec for spec in specs if spec.name in required))}
+        arrays = {"": _from_table(Path(data), next(spec for spec in specs if spec.name in required), notes)}
     else:
         raise RefusedError(f"A table holds one input. Give --data an .npz file with the arrays {', '.join(required)}.")
     arrays = {
@@ -49,13 +53,15 @@ def load_data(data: Data, specs: Sequence[InputSpec], states: Sequence[str] = ()
     return [_with_zero_states(chunk, specs) for chunk in _chunks(feed, [spec for spec in specs if spec.name in feed])]
 
 
-def _from_table(path: Path, spec: InputSpec) -> Array:
+def _from_table(path: Path, spec: InputSpec, notes: Notes) -> Array:
     """A row is one step of a sequence of features, or else one whole sample."""
     leading = [axis for axis in (spec.batch_axis, spec.time_axis) if axis is not None]
     features = [size for axis, size in enumerate(spec.shape) if axis not in leading]
     width = math.prod(size if isinstance(size, int) else 0 for size in features)
     is_float = np.dtype(spec.dtype).kind == "f"
-    table = read_table(path, expects_one_column=is_float and features == [1])
+    read = read_table(path, expects_one_column=is_float and features == [1])
+    notes.add("info", f"--data was read as {read.description}.")
+    table = read.numbers
     rows, columns = table.shape
     steps = None if spec.time_axis is None else spec.shape[spec.time_axis]
     if len(spec.shape) == 1 and 1 in table.shape:
@@ -73,7 +79,7 @@ def _from_table(path: Path, spec: InputSpec) -> Array:
         return table.reshape(rows, *map(int, features))
     else:
         raise RefusedError(
-            f"'{path}' has {rows} rows of {columns} numbers, which do not fit '{spec.name}' of shape "
+            f"'{path}' has {read.description}, which do not fit '{spec.name}' of shape "
             f"{list(spec.shape)}. Give a row for each step and a column for each feature, or an .npy file."
         )
     return np.moveaxis(samples.reshape(*samples.shape[:2], *map(int, features)), (0, 1), leading)

@@ -7,7 +7,7 @@ import re
 import unicodedata
 from collections import Counter
 from dataclasses import dataclass
-from itertools import islice
+from itertools import dropwhile, islice
 from pathlib import Path
 
 import numpy as np
@@ -25,9 +25,11 @@ _NUMBERS = {
     )
     for point, other in (".,", ",.")
 }
-_WITH_UNIT = re.compile(r"[$€£¥(]? ?[+-]?\d[\d.,]* ?(?:[^\W\d]{1,4}|[%$€£¥)-]|°.?)?")
+_DOTTED_DATE = r"\d{1,4}\.\d\d?\.\d{1,4}$"
+_WITH_UNIT = re.compile(rf"(?!{_DOTTED_DATE})[$€£¥(]? ?[+-]?\d[\d.,]* ?(?:[^\W\d]{{1,4}}|[%$€£¥)-]|°.?)?")
 _TOTAL = re.compile(r"(?i)(grand )?total:?|sum(me)?:?")
-_MISSING = re.compile(r"(?i)[+-]?(nan|inf|infinity)|#?n/?a|null|none")
+_SPREADSHEET_ERROR = re.compile(r"#(N/?[AVD]\b|¡?[A-ZÄÖÜ]{3,}(/0)?[!?])")  # as #N/A, #DIV/0! or #WERT!
+_MISSING = re.compile(rf"{_SPREADSHEET_ERROR.pattern}|(?i:[+-]?(nan|inf|infinity)|#?n/?a|null|none)")
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,22 @@ class _Row:
         return any(_is_number(cell) or _MISSING.fullmatch(cell) for cell in self.cells)
 
 
-def read_table(path: Path, *, expects_one_column: bool = False) -> Array:
+@dataclass(frozen=True)
+class Table:
+    numbers: Array
+    first_line: int
+    left_out: list[str]
+    """The columns that were not read, by their titles or places."""
+
+    @property
+    def description(self) -> str:
+        """What was taken for the data, so that a wrong guess at a header or a column shows."""
+        rows, columns = self.numbers.shape
+        without = f", without {', '.join(self.left_out[:10])}" if self.left_out else ""
+        return f"{rows} rows of {columns} numbers (from line {self.first_line}{without})"
+
+
+def read_table(path: Path, *, expects_one_column: bool = False) -> Table:
     """Rows by columns, without titles, the header, pandas's index, and columns of text such as dates.
 
     `expects_one_column` settles whether `3,5` is one number or two.
@@ -53,14 +70,16 @@ def read_table(path: Path, *, expects_one_column: bool = False) -> Array:
     try:
         if "\0" in text:
             raise ValueError("it is not text. Give an .npz, .npy or CSV file")
-        lines = [
-            "" if line.lstrip().startswith("#") and not _MISSING.match(line) else line for line in text.splitlines()
-        ]
+        lines = ["" if _is_comment(line.lstrip()) else line for line in text.splitlines()]
         separator = _separator(lines, expects_one_column)
         header, rows = _body(_split(lines, separator))
         return _numbers(header, rows, separator)
     except (ValueError, csv.Error) as error:
         raise RefusedError(f"Cannot read '{path}' as a table of numbers: {brief(error)}.") from error
+
+
+def _is_comment(line: str) -> bool:
+    return line.startswith("#") and not _SPREADSHEET_ERROR.match(line)
 
 
 def _is_number(cell: str) -> bool:
@@ -90,11 +109,13 @@ def _separator(lines: list[str], expects_one_column: bool) -> str:
 
 def _split(lines: list[str], separator: str) -> list[_Row]:
     reader = csv.reader((f"{line.strip(' ')}\n" for line in lines), delimiter=separator, skipinitialspace=True)
-    rows = []
+    rows: list[_Row] = []
     for fields in reader:
         cells = [field.strip() for field in fields]
         while cells and not cells[-1]:
             cells.pop()
+        if fields == [""] and rows and len(rows[-1].cells) == 1:  # "" is a missing value in a lone column
+            raise ValueError(f"line {reader.line_num} has no value. Fill or delete it")
         if cells:
             rows.append(_Row(reader.line_num, cells))
     return rows
@@ -122,13 +143,14 @@ def _body(rows: list[_Row]) -> tuple[list[str], list[_Row]]:
 
 def _is_pandas_header(cells: list[str], below: list[_Row]) -> bool:
     """Columns without names are headed 0, 1, 2, which a row of ids could be too."""
-    numbers = cells[1:] if cells[0] == "" else cells
+    numbers = list(dropwhile(lambda cell: not _is_number(cell), cells))
     if numbers != [str(index) for index in range(len(numbers))] or not any(row.cells != cells for row in below):
         return False
-    return cells[0] == "" or (len(cells) > 1 and not any(cell.isdecimal() for cell in below[0].cells))
+    is_whole = (cell.lstrip("-").isdecimal() for cell in below[0].cells[-len(numbers) :])
+    return cells[0] == "" or (len(numbers) > 1 and not any(is_whole))
 
 
-def _numbers(header: list[str], rows: list[_Row], separator: str) -> Array:
+def _numbers(header: list[str], rows: list[_Row], separator: str) -> Table:
     not_text = (*_NUMBERS.values(), _MISSING, _WITH_UNIT)  # a column of "5 kg" is refused, and not quietly dropped
     columns = [
         column
@@ -145,7 +167,10 @@ def _numbers(header: list[str], rows: list[_Row], separator: str) -> Array:
             raise ValueError(
                 f"line {line} has '{cell}', which is not a plain number written like the others. Mend the line"
             )
-    return np.array([float(cell.translate(plain)) for _, cell in cells]).reshape(len(rows), len(columns))
+    numbers = np.array([float(cell.translate(plain)) for _, cell in cells]).reshape(len(rows), len(columns))
+    others = sorted(set(range(len(rows[0].cells))) - set(columns))
+    left_out = [f"'{header[column]}'" if header and header[column] else f"column {column + 1}" for column in others]
+    return Table(numbers, rows[0].line, left_out)
 
 
 def _decimal_mark(cells: list[tuple[int, str]], separator: str) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 import stat
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -13,6 +14,8 @@ from pathlib import Path
 from onnx_rnn.errors import RefusedError
 
 STAGING_PREFIX = ".onnx-rnn-"
+NOT_UTF8 = re.compile("[\ud800-\udfff]")
+"""How Python spells the bytes of a file's name that it cannot decode."""
 
 
 def digest(paths: Iterable[Path]) -> str:
@@ -49,6 +52,8 @@ def reading(path: Path) -> Iterator[None]:
 @contextmanager
 def staging_folder(target: Path) -> Iterator[Path]:
     """A scratch folder beside `target`, from which finished files can be renamed into place."""
+    if NOT_UTF8.search(str(target.parent.absolute())):
+        raise RefusedError(f"The folder of '{target}' is not named in UTF-8, as ONNX needs. Choose another path.")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         scratch = tempfile.TemporaryDirectory(prefix=STAGING_PREFIX, dir=target.parent)

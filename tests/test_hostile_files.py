@@ -22,6 +22,7 @@ import onnx_rnn
 from onnx_rnn import RefusedError, SourceOptions, limits
 from onnx_rnn.graphs.inline import read_graph
 from onnx_rnn.notes import Notes
+from onnx_rnn.sources.detect import detect
 from onnx_rnn.sources.source import open_source
 from onnx_rnn.verification.arrays import read_arrays
 
@@ -62,8 +63,9 @@ def configuration():
         gzip.compress,
         lambda model: bz2.compress(tarred("./run/best", member=model)),
         lambda model: zipped({"run\\": "", "run\\m.h5": model, "__MACOSX/._m.h5": "x", "data.pkl": "x", "a.txt": "\n"}),
+        lambda model: zipped({"m.h5": model, "train.csv.gz": gzip.compress(b"1"), "faiss.index": "x", "a.meta": "x"}),
     ],
-    ids=["gzip", "tar.bz2", "zip from Windows"],
+    ids=["gzip", "tar.bz2", "zip from Windows", "beside other things"],
 )
 def test_a_packed_model_is_the_same_model(tmp_path, pack):
     (tmp_path / "download").write_bytes(pack(KERAS.read_bytes()))
@@ -85,6 +87,26 @@ def test_the_latest_served_version_is_found_inside_an_archive(tmp_path):
     (tmp_path / "all" / "tagger" / "9").mkdir()
     (tmp_path / "all" / "tagger" / "9" / "saved_model.pb").write_bytes(b"older")
     assert read(shutil.make_archive(tmp_path / "a", "gztar", tmp_path / "all")).sha256 == read(SAVED_MODEL).sha256
+
+
+def test_a_choice_among_checkpoints_is_stated(tmp_path):
+    for path in CHECKPOINT.glob("model.ckpt.*"):
+        for name in ("lstm128", "lstm256"):
+            shutil.copy(path, tmp_path / f"{name}{path.suffix}")
+    (tmp_path / "faiss.index").write_text("of another program")
+    open_source(tmp_path, SourceOptions(outputs=["logits"]), notes := Notes())
+    assert "'lstm256' is the one read" in notes[0].text
+
+
+def test_a_graph_that_starts_like_json(tmp_path):
+    node = tf.compat.v1.NodeDef(name="n" * ord('"'), op="NoOp", device="d" * 79)
+    (tmp_path / "m").write_bytes(content := tf.compat.v1.GraphDef(node=[node]).SerializeToString())
+    assert (content[:4], detect(tmp_path / "m")) == (b'\n{\n"', "protobuf")
+
+
+def test_an_output_folder_that_onnx_cannot_name_is_refused(tmp_path):
+    with pytest.raises(RefusedError, match="not named in UTF-8"):
+        onnx_rnn.convert(FROZEN, tmp_path / "caf\udce9" / "m.onnx", options=SourceOptions(outputs=["y"]))
 
 
 def test_any_member_of_a_checkpoint_stands_for_it(tmp_path):
@@ -119,6 +141,11 @@ REFUSED = {
     "bad checksum": (with_wrong_checksum(gzip.compress(tarred("m.h5", member=KERAS.read_bytes()))), "CRC"),
     "pointer in an archive": (zipped({"m.h5": "version https://git-lfs"}), "download/m.h5' is a Git LFS pointer"),
     "no model": (zipped({"notes.txt": "x"}), "no model in"),
+    "tar that breaks off at a header": (tarred("notes", member=b"x")[:1024] + tarred("m.h5")[:99], "breaks off"),
+    "a model beside a checkpoint": (
+        zipped({"m.h5": KERAS.read_bytes()} | {path.name: path.read_bytes() for path in CHECKPOINT.iterdir()}),
+        "several models",
+    ),
     "half a zip": (zipped({"m.h5": KERAS.read_bytes()})[:5000], "truncated"),
     "blank lines and comments": (b" \n#\n" * 1000, "not a model"),
 }

@@ -117,3 +117,8 @@ def _tar_members(path: Path) -> Iterator[_Member]:
     with tarfile.open(path, "r:") as archive:
         for info in archive:
             yield _Member(info.name, info.size, info.isdir(), info.isfile(), partial(archive.extractfile, info))
+        end = archive.offset
+    with path.open("rb") as file:  # tarfile takes a header that is cut short or damaged for the end
+        file.seek(end)
+        if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+            raise EOFError(f"it breaks off after {end:,} bytes")

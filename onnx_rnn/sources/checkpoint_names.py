@@ -33,7 +33,7 @@ def named_prefix(folder: Path) -> Path | None:
     # The path is usually that of the machine that trained the model, and is written with C's escapes.
     written = match[1].decode("unicode_escape", "replace").encode("latin-1", "replace").decode(errors="replace")
     name = re.split(r"[\\/]", written)[-1]
-    return folder / name if name.strip(".") else None
+    return folder / name if name.strip(".") and "\0" not in name else None
 
 
 def step_of(prefix: Path) -> list[int]:

@@ -20,6 +20,7 @@ from onnx_rnn.graphs.inline import inline_calls
 from onnx_rnn.graphs.variables import VARIABLE_OPS
 from onnx_rnn.sources.checkpoint_names import checkpoint_files, named_prefix, step_of
 from onnx_rnn.sources.detect import refuse_stand_in
+from onnx_rnn.sources.finding import checkpoints_in
 
 _RESTORE_OPS = ("RestoreV2", "RestoreSlice", "Restore")
 _WARM_START = "checkpoint_initializer"
@@ -27,7 +28,7 @@ _WARM_START = "checkpoint_initializer"
 
 def latest_prefix(folder: Path) -> Path | None:
     """The checkpoint that a training folder's `checkpoint` file names, or else the one of the highest step."""
-    found = {path.with_suffix("") for end in ("index", "meta") for path in folder.glob(f"*.{end}")}
+    found = checkpoints_in(folder)
     if named := named_prefix(folder):
         if named in found or checkpoint_files(named):
             return named

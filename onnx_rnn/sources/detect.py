@@ -28,12 +28,16 @@ _STAND_INS = (
         "an HTML page, as a failed download leaves. Download the raw file again",
     ),
 )
+_UNOPENED = (
+    _STAND_INS[0],
+    (rb"7z\xbc\xaf|Rar!|\x28\xb5\x2f\xfd", "a 7z, RAR or Zstandard archive. Unpack it, and give the model inside"),
+)
 _NOT_MODELS = (
     *_STAND_INS,
+    *_UNOPENED,
     (rb"\x80[\x02-\x05]", "a Python pickle, as PyTorch writes. onnx-rnn reads TensorFlow and Keras models only"),
     (rb"(?s)....TFL3", "a LiteRT (TFLite) model. Give the TensorFlow model that it was made from"),
     (rb"(?s)\x08[\x03-\x0f]\x12", "already an ONNX model. To check it, use `onnx-rnn verify`"),
-    (rb"7z\xbc\xaf|Rar!|\x28\xb5\x2f\xfd", "a 7z, RAR or Zstandard archive. Unpack it, and give the model inside"),
     (rb"\x93NUMPY", "a NumPy array, not a model. Data goes with --data"),
 )
 
@@ -47,6 +51,18 @@ def refuse_stand_in(path: Path) -> None:
     """For a part of a model that is found by its name: what a clone or a download left in its place."""
     with files.reading(path), path.open("rb") as file:
         _refuse_known(path, file.read(256), _STAND_INS)
+
+
+def refuse_unopened(path: Path) -> None:
+    """A file of which we cannot tell whether it stands for a model."""
+    with files.reading(path), path.open("rb") as file:
+        _refuse_known(path, file.read(256), _UNOPENED)
+
+
+def is_checkpoint_table(path: Path) -> bool:
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - len(_TABLE_MAGIC)))
+        return file.read(len(_TABLE_MAGIC)) == _TABLE_MAGIC
 
 
 def _refuse_known(path: Path, head: bytes, known: Iterable[tuple[bytes, str]]) -> None:
@@ -76,25 +92,23 @@ def _detect(path: Path) -> Format:
             f"'{path}' {'is not a regular file' if path.exists() else 'does not exist'}. Check the path."
         )
     with path.open("rb") as file:
-        head = file.read(4096)
-        file.seek(max(0, path.stat().st_size - 8))
-        tail = file.read(8)
-    return _by_content(path, head, tail)
+        return _by_content(path, file.read(4096))
 
 
-def _by_content(path: Path, head: bytes, tail: bytes) -> Format:
+def _by_content(path: Path, head: bytes) -> Format:
     if not head:
         raise RefusedError(f"'{path}' is empty. Copy or download it again.")
     if any(head[offset:].startswith(_HDF5_MAGIC) for offset in (0, 512, 1024, 2048)):
         return "hdf5"
-    if tail == _TABLE_MAGIC or head.removeprefix(b"\xef\xbb\xbf").startswith(b"model_checkpoint_path:"):
+    if is_checkpoint_table(path) or head.removeprefix(b"\xef\xbb\xbf").startswith(b"model_checkpoint_path:"):
         return "checkpoint"
     if head[257:262] == b"ustar" or head.startswith(tuple(COMPRESSORS)):
         return "tar"
     if head.startswith((b"PK\3\4", b"PK\5\6")):
         return "zip"
     _refuse_known(path, head, _NOT_MODELS)
-    if re.match(rb'(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[ \t\r\n\0]*(\{[\s\0]*"|"[\0]*\{)', head):
+    is_binary = head[0] == 0x0A and b"\x12" in head  # the lengths in a graph's first node can spell the start of JSON
+    if not is_binary and re.match(rb'(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[ \t\r\n\0]*(\{[\s\0]*"|"[\0]*\{)', head):
         return "json"
     if re.match(
         rb"(\xef\xbb\xbf)?(?:\s*+#[^\n]*+\n)*+\s*(node|meta_info_def|graph_def|saved_model_schema_version|meta_graphs)\s*[{:]",

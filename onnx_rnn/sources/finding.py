@@ -11,13 +11,13 @@ from pathlib import Path
 
 from onnx_rnn.errors import RefusedError
 from onnx_rnn.sources.checkpoint_names import checkpoint_files, checkpoint_prefix, named_prefix, step_of
-from onnx_rnn.sources.detect import Format, detect, hdf5_is_cut_short
+from onnx_rnn.sources.detect import Format, detect, hdf5_is_cut_short, is_checkpoint_table, refuse_unopened
 
 SAVED_MODEL_NAMES = ("saved_model.pb", "saved_model.pbtxt")
 _SAVED_MODEL_PARTS = {*SAVED_MODEL_NAMES, "keras_metadata.pb", "fingerprint.pb", "variables", "assets", "assets.extra"}
 _KERAS_FOLDER_PARTS = {"config.json", "metadata.json", "model.weights.h5", "assets"}
-_MODEL_ENDINGS = (".h5", ".hdf5", ".keras", ".pb", ".ckpt", ".zip", ".tar", ".tgz", ".tar.gz")
-"""A file with such a name and unknown content is a damaged model, and is reported rather than passed over."""
+_MODEL_NAME = re.compile(r"(?is).*\.(h5|hdf5|keras|pb|ckpt)(\.(gz|bz2|xz))?")
+_ARCHIVE_NAME = re.compile(r"(?is).*\.(zip|tgz|tar(\.(gz|bz2|xz))?)")
 
 
 class NoModelError(RefusedError):
@@ -49,6 +49,16 @@ def saved_model_file(folder: Path) -> Path | None:
 
 def is_keras_folder(folder: Path) -> bool:
     return os.path.isfile(folder / "config.json") and os.path.isfile(folder / "model.weights.h5")
+
+
+def is_named_as_model(path: Path) -> bool:
+    return bool(_MODEL_NAME.fullmatch(path.name))
+
+
+def checkpoints_in(folder: Path) -> set[Path]:
+    """Their prefixes. Other programs also end the names of their files in .index and .meta."""
+    members = (path for ending in ("index", "meta") for path in folder.glob(f"*.{ending}"))
+    return {checkpoint_prefix(path) for path in members if _kind(path) == "checkpoint"}
 
 
 def find_models(root: Path, left_out: Collection[Path] = ()) -> Iterator[Found | PassedOver]:
@@ -85,14 +95,20 @@ def _among_files(folder: Path, paths: list[Path]) -> Iterator[Found | PassedOver
     yield from _pairs(by_kind.get("architecture", []), by_kind.get("weights", []), by_kind.get("model", []))
     for path in by_kind.get("other HDF5", ()):
         yield PassedOver(path, "This HDF5 file holds neither a Keras model nor Keras weights.")
+    for path in filter(os.path.isfile, by_kind.get(None, ())):
+        try:
+            refuse_unopened(path)
+        except RefusedError as error:
+            yield PassedOver(path, str(error))
 
 
 def _kind(path: Path) -> str | None:
-    is_named_as_model = path.name.lower().endswith(_MODEL_ENDINGS)
+    """A file of unknown content that is named like a model is a damaged one, and must not be passed over."""
+    by_name = "model" if is_named_as_model(path) or _ARCHIVE_NAME.fullmatch(path.name) else None
     try:
-        return _kind_of_format(path, detect(path)) or ("model" if is_named_as_model else None)
+        return _kind_of_format(path, detect(path)) or by_name
     except (RefusedError, OSError, ValueError):
-        return "model" if is_named_as_model else None
+        return by_name
 
 
 def _kind_of_format(path: Path, found: Format) -> str | None:
@@ -101,8 +117,8 @@ def _kind_of_format(path: Path, found: Format) -> str | None:
     if found == "text protobuf":
         return "graph"
     if found == "checkpoint" and not path.name.endswith(".meta"):
-        is_stray_index = path.name.endswith(".index") and len(checkpoint_files(checkpoint_prefix(path))) < 2
-        return None if path.name == "checkpoint" or is_stray_index else "checkpoint"
+        is_lone_index = path.name.endswith(".index") and len(checkpoint_files(checkpoint_prefix(path))) < 2
+        return None if path.name == "checkpoint" or (is_lone_index and not is_checkpoint_table(path)) else "checkpoint"
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
         if found == "hdf5":
             if content.find(b"model_config\0") >= 0 or hdf5_is_cut_short(content[:64], len(content)):
@@ -167,9 +183,10 @@ def files_of(source: Path) -> list[Path]:
         return [source]
     folder, prefixes = source.parent, [checkpoint_prefix(source)]
     if kind != "checkpoint" or source.name == "checkpoint":  # these take the folder's latest weights
-        every = {checkpoint_prefix(path) for path in folder.glob("*.index")}
         prefixes += [folder / "checkpoint", *filter(None, [named_prefix(folder)])]
-        prefixes += [max(sorted(every), key=step_of)] if every else []
+        prefixes += sorted(sorted(checkpoints_in(folder)), key=step_of)[-1:]
+    if kind != "checkpoint":  # a SavedModel's graph under another name
+        prefixes.append(folder / "variables" / "variables")
     related = [source, folder / "graph.pbtxt"]
     if prefixes[0].name == "variables":
         related.append(folder.parent / "saved_model.pb")

@@ -75,6 +75,8 @@ def read_file(path: Path, options: SourceOptions, scratch: Path, notes: Notes) -
         prefix = (
             latest_prefix(path.parent) if any(node.op.startswith(("Restore", "Save")) for node in proto.node) else None
         )
+        if prefix and any(node.op.startswith(("Variable", "VarHandle")) for node in proto.node):
+            notes.add("assumption", f"The graph's weights are those of the checkpoint '{prefix.name}' beside it.")
     is_frozen = prefix is None and isinstance(proto, tf.compat.v1.GraphDef)
     return _assemble("frozen graph" if is_frozen else "checkpoint", path, proto, prefix, options, scratch, notes)
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from onnx_rnn import RefusedError, SourceOptions
-from onnx_rnn.batches.jobs import Settings, fingerprint
+from onnx_rnn.batches.jobs import Job, Settings, fingerprint
 from onnx_rnn.batches.manifest import plan_manifest
 from onnx_rnn.batches.planning import output_names, plan_folder
 
@@ -62,6 +62,13 @@ def test_models_are_found_by_content_and_the_tree_is_mirrored(tmp_path):
     assert sorted(passed_over) == ["dataset.h5", "loop"]
 
 
+def test_what_may_be_a_model_is_never_left_out_in_silence(tmp_path):
+    pointer, index = "version https://git-lfs", (MODELS / "cudnn_checkpoint" / "model.ckpt.index").read_bytes()
+    put(tmp_path, {"a.7z": b"7z\xbc\xaf", "b.model": pointer, "c.h5.gz": pointer, "d.tar.xz": "", "e.index": index})
+    jobs, passed_over = plan(tmp_path)
+    assert (sorted(jobs), passed_over) == (["c.h5.gz", "d.tar.xz", "e"], ["a.7z", "b.model"])
+
+
 def test_each_training_run_gives_one_checkpoint(tmp_path):
     for name in ("run-9", "run-10", "lstm128", "lstm256"):
         put_checkpoint(tmp_path / name)
@@ -87,6 +94,30 @@ def test_weights_are_paired_only_where_there_is_no_choice(tmp_path):
 def test_outputs_never_share_a_file():
     names = output_names([PurePath(name) for name in ("m.h5", "M.pb", "m.H5", "m.unverified.h5", "n.tar.gz")])
     assert names == ["m.h5.onnx", "M.pb.onnx", "m.H5.2.onnx", "m.unverified.h5.onnx", "n.onnx"]
+
+
+def test_outputs_are_named_in_utf8():
+    names = output_names([PurePath(name) for name in ("caf\udce9/m.h5", "café/m.pb", "\ufeff../m.h5")])
+    assert names == ["café/m.h5.onnx", "café/m.pb.onnx", "\ufeff../m.onnx"]
+
+
+def test_the_fingerprint_follows_the_choice_of_weights_and_of_version(tmp_path):
+    def of(source):
+        return fingerprint(Job("m", tmp_path / source, tmp_path, "m.onnx", Settings()))
+
+    folder = shutil.copytree(GRAPHS / "static_rnn_stack" / "saved_model", tmp_path / "served" / "10")
+    before = of("served")
+    folder = folder.rename(folder.with_name("8"))
+    assert of("served") != before
+    before = of((folder / "saved_model.pb").rename(folder / "tagger.pb"))
+    put(folder, {"variables/variables.data-00000-of-00001": "other weights"})
+    assert of(folder / "tagger.pb") != before
+
+
+def test_a_state_file_that_names_no_possible_file(tmp_path):
+    put(tmp_path, {"checkpoint": 'model_checkpoint_path: "a\\000b"'})
+    shutil.copy(GRAPHS / "mfcc_lstm" / "frozen.pb", tmp_path)
+    assert fingerprint(plan(tmp_path)[0]["frozen.pb"])
 
 
 def test_the_fingerprint_follows_contents_and_options_but_not_places(tmp_path, monkeypatch):

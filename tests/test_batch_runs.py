@@ -15,6 +15,9 @@ import pytest
 
 import onnx_rnn
 from onnx_rnn import RefusedError, SourceOptions
+from onnx_rnn.batches.attempt import attempt
+from onnx_rnn.batches.jobs import Settings
+from onnx_rnn.batches.planning import plan_folder
 
 MODEL = Path(__file__).parents[1] / "models" / "keras1_gru.h5"
 ODD_NAME = "<b>[red]\x1b&#?.h5"
@@ -164,6 +167,30 @@ def test_a_stopped_run_leaves_no_process_and_resumes(tmp_path, stop):
     result = onnx_rnn.batch(manifest, out, options=SourceOptions(allow_code=True), workers=1)
     assert statuses(result) == {"first.h5": "unchanged", "second.h5": "verified"}
     assert not list(out.rglob(".onnx-rnn-*"))
+
+
+def test_a_fault_of_ours_costs_only_its_model(tmp_path, monkeypatch):
+    monkeypatch.setattr("onnx_rnn.batches.receipts.fingerprint", lambda job: 1 / 0)
+    result = onnx_rnn.batch(write_manifest(tmp_path, {"a": "", "b": ""}).parent, tmp_path / "out")
+    assert statuses(result) == {"a.h5": "crash", "b.h5": "crash"}
+
+
+def test_a_name_that_is_too_long_and_a_hollow_keras_file_are_refused(tmp_path):
+    shutil.copy(MODEL, tmp_path / f"{'n' * 250}.h5")
+    with zipfile.ZipFile(tmp_path / "m.keras", "w") as archive:
+        archive.writestr("metadata.json", "{}")
+    jobs, _ = plan_folder(tmp_path, tmp_path, Settings())
+    assert [attempt(job).status for job in jobs] == ["refused", "refused"]
+
+
+def test_a_dask_worker_with_other_tolerances_is_refused(tmp_path, monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    shutil.copy(MODEL, tmp_path)
+    (tmp_path / "pyproject.toml").write_text("[tool.onnx-rnn]\natol = 1e-7\n")
+    with distributed.LocalCluster(n_workers=1, host="127.0.0.1", dashboard_address=None) as cluster:
+        monkeypatch.chdir(tmp_path)
+        (model,) = onnx_rnn.batch(tmp_path, tmp_path / "out", scheduler=cluster.scheduler_address).models
+    assert (model.status, "1e-07" in model.message) == ("refused", True)
 
 
 def test_dask_finishes_the_job_of_a_worker_that_is_killed(tmp_path):

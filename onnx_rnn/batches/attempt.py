@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import errno
 import math
-import traceback
 
 from onnx_rnn.api.conversion import convert
 from onnx_rnn.api.results import Conversion
 from onnx_rnn.batches.jobs import Job
 from onnx_rnn.batches.outcomes import Outcome, Status
-from onnx_rnn.errors import DriftError, RefusedError, VerificationError, brief
-from onnx_rnn.sources.finding import NoModelError
+from onnx_rnn.errors import DriftError, RefusedError, VerificationError
+from onnx_rnn.sources.finding import NoModelError, is_named_as_model
 
 
 def attempt(job: Job) -> Outcome:
@@ -21,15 +21,15 @@ def attempt(job: Job) -> Outcome:
     except VerificationError as error:
         return _described(job, "drift" if isinstance(error, DriftError) else "unverified", str(error), error.conversion)
     except RefusedError as error:
-        if job.found_in and isinstance(error, NoModelError):
-            return Outcome(job.name, "ignored", "This archive holds no model.")
+        if job.found_in and isinstance(error, NoModelError) and not is_named_as_model(job.source):
+            return Outcome(job.name, "ignored", str(error))
         return Outcome(job.name, "refused", str(error))
     except MemoryError:
         return over_memory(job)
     except Exception as error:
-        traceback.print_exc()
-        fault = f"{type(error).__name__}: {brief(error)}"
-        return Outcome(job.name, "crash", f"This is a fault in onnx-rnn. {fault} Please report it, with --verbose.")
+        if isinstance(error, OSError) and error.errno == errno.ENAMETOOLONG:
+            return Outcome(job.name, "refused", "Its name is too long for the files made from it. Shorten it.")
+        return Outcome.of_fault(job.name, error)
 
 
 def over_memory(job: Job) -> Outcome:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import threading
 from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -13,6 +14,8 @@ from onnx_rnn.batches.outcomes import Outcome
 from onnx_rnn.batches.receipts import settle
 from onnx_rnn.batches.workers import Worker
 from onnx_rnn.errors import RefusedError, brief
+from onnx_rnn.verification.settings import make_gate
+from onnx_rnn.version import __version__
 
 _of_this_thread = threading.local()
 
@@ -49,7 +52,7 @@ def run_on_dask(jobs: list[Job], address: str) -> Generator[Outcome, None, None]
     except (OSError, ValueError, RuntimeError) as error:
         raise RefusedError(f"Cannot reach the scheduler '{address}': {brief(error)}. Check that it runs.") from error
     with client:
-        job_of = dict(zip(client.map(_settle_on_dask_worker, jobs, pure=False), jobs, strict=True))
+        job_of = dict(zip(client.map(_settle_on_dask_worker, jobs, terms=_terms(), pure=False), jobs, strict=True))
         for future in distributed.as_completed(job_of, loop=client.loop):
             try:
                 yield future.result()
@@ -58,7 +61,18 @@ def run_on_dask(jobs: list[Job], address: str) -> Generator[Outcome, None, None]
                 yield Outcome(job_of[future].name, "crash", message)
 
 
-def _settle_on_dask_worker(job: Job) -> Outcome:
+def _terms() -> str:
+    """What a result depends on and a job does not carry. The tolerances are those of the nearest pyproject.toml."""
+    gate = make_gate(None, None, {})
+    stated = {"atol": gate.atol, "rtol": gate.rtol, "tolerances": gate.project_tolerances or None}
+    settings = json.dumps({key: value for key, value in stated.items() if value is not None}, sort_keys=True)
+    return f"onnx-rnn {__version__} and the project settings {settings}"
+
+
+def _settle_on_dask_worker(job: Job, terms: str) -> Outcome:
+    if _terms() != terms:
+        advice = "Start the workers with the same onnx-rnn, in a folder with the same pyproject.toml."
+        return Outcome(job.name, "refused", f"A Dask worker has {_terms()}, and this run has {terms}. {advice}")
     if not job.folder.is_dir():
         raise FileNotFoundError(f"a worker cannot see '{job.folder}', which must be shared under that very path")
     if not hasattr(_of_this_thread, "worker"):

@@ -77,9 +77,16 @@ def fingerprint(job: Job) -> str:
     read = [*model_files, [job.settings.data] if job.settings.data else []]
     if isinstance(code := options.custom_objects, str | os.PathLike):
         read.append([Path(code), *sorted(Path(code).parent.glob("*.py"))])  # it may import its neighbours
-    digests = [[(path.name, files.digest([path])) for path in paths if path.is_file()] for paths in read]
+    digests = [
+        [(_place(path, job.source), files.digest([path])) for path in paths if os.path.isfile(path)] for paths in read
+    ]
     described = json.dumps([__version__, settings, digests], sort_keys=True, default=lambda array: array.tolist())
     return hashlib.sha256(described.encode()).hexdigest()
+
+
+def _place(path: Path, source: Path) -> str:
+    """Within a source that is a folder, the names of the folders choose the version."""
+    return path.relative_to(source).as_posix() if source in path.parents else path.name
 
 
 def _refuse_links_out_of(root: Path, paths: list[Path]) -> None:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import traceback
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from onnx_rnn.errors import brief
 from onnx_rnn.notes import Note
 from onnx_rnn.verification.metadata import Layer
 
@@ -51,6 +53,12 @@ class Outcome:
         """One line: the message, or else the nodes that were written."""
         nodes = Counter({layer.node: layer.op_type for layer in self.layers}.values())
         return self.message or ", ".join(f"{count} {op_type}" for op_type, count in nodes.items()) or "plain ops"
+
+    @classmethod
+    def of_fault(cls, name: str, error: Exception) -> Outcome:
+        traceback.print_exception(error)
+        fault = f"{type(error).__name__}: {brief(error)}"
+        return cls(name, "crash", f"This is a fault in onnx-rnn. {fault} Please report it, with --verbose.")
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Outcome:

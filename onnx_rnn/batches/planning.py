@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import re
 import unicodedata
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path, PurePath
 
+from onnx_rnn import files
 from onnx_rnn.batches.jobs import Job, Settings
 from onnx_rnn.batches.outcomes import Outcome
 from onnx_rnn.notes import Note
@@ -38,6 +40,7 @@ def plan_folder(root: Path, folder: Path, settings: Settings) -> tuple[list[Job]
 
 def output_names(sources: list[PurePath]) -> list[str]:
     """`a/m.h5` gives `a/m.onnx`. Where two would clash, both keep their endings: `m.h5.onnx` and `m.pb.onnx`."""
+    sources = [PurePath(*map(_in_utf8, source.parts)) for source in sources]
     short = [f"{(source.parent / re.sub(_ENDINGS, '', source.name)).as_posix()}.onnx" for source in sources]
     claims = Counter(map(claim_of, short))
     names, taken = [], {claim for claim, count in claims.items() if count == 1}
@@ -50,6 +53,11 @@ def output_names(sources: list[PurePath]) -> list[str]:
             taken.add(claim_of(name))
         names.append(name)
     return names
+
+
+def _in_utf8(name: str) -> str:
+    """ONNX's libraries take no other paths, and the names on an old Windows disk are in its code page."""
+    return os.fsencode(name).decode("cp1252", "replace") if files.NOT_UTF8.search(name) else name
 
 
 def claim_of(output: str) -> str:

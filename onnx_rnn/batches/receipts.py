@@ -34,6 +34,8 @@ def settle(job: Job, worker: Worker) -> Outcome:
         outcome = Outcome(job.name, "refused", str(error))
     except OSError as error:
         outcome = Outcome(job.name, "refused", f"Cannot read '{error.filename}': {error.strerror}. Check the file.")
+    except Exception as error:  # even a fault of ours costs only this model
+        outcome = Outcome.of_fault(job.name, error)
     if outcome.status != "verified" and os.path.isfile(job.folder / job.output):
         stale = Note("warning", f"'{job.output}' is from an earlier run, and was left as it was.")
         outcome = replace(outcome, notes=[*outcome.notes, stale])

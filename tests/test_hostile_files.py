@@ -25,6 +25,7 @@ from onnx_rnn.notes import Notes
 from onnx_rnn.sources.detect import detect
 from onnx_rnn.sources.source import open_source
 from onnx_rnn.verification.arrays import read_arrays
+from onnx_rnn.verification.vetting import vet_model
 
 TESTS = Path(__file__).parent
 KERAS = TESTS.parent / "models" / "cudnn_lstm_classifier.h5"
@@ -89,6 +90,26 @@ def test_the_latest_served_version_is_found_inside_an_archive(tmp_path):
     assert read(shutil.make_archive(tmp_path / "a", "gztar", tmp_path / "all")).sha256 == read(SAVED_MODEL).sha256
 
 
+def test_an_older_version_never_stands_in_for_a_damaged_one(tmp_path):
+    shutil.copytree(SAVED_MODEL, tmp_path / "served" / "1")
+    shutil.copytree(SAVED_MODEL / "variables", tmp_path / "served" / "2" / "variables")
+    with pytest.raises(RefusedError, match="2, lacks its saved_model"):
+        read(tmp_path / "served")
+    run = shutil.copytree(CHECKPOINT, tmp_path / "all" / "run")
+    (run / "checkpoint").write_text('model_checkpoint_path: "model.ckpt-900"')
+    with pytest.raises(RefusedError, match="which is not there"):
+        read(shutil.make_archive(tmp_path / "a", "zip", tmp_path / "all"))
+
+
+def test_infinite_weights_in_a_frozen_graph(tmp_path):
+    with tf.Graph().as_default() as graph:
+        x = tf.compat.v1.placeholder(tf.float32, [None, 2], "x")
+        tf.matmul(x + tf.constant([0, -np.inf], name="mask"), tf.identity(tf.constant([[1], [np.inf]], name="kernel")))
+    (tmp_path / "m.pb").write_bytes(graph.as_graph_def().SerializeToString())
+    with pytest.raises(RefusedError, match="'kernel' holds NaN or infinity"):
+        read(tmp_path / "m.pb")
+
+
 def test_a_choice_among_checkpoints_is_stated(tmp_path):
     for path in CHECKPOINT.glob("model.ckpt.*"):
         for name in ("lstm128", "lstm256"):
@@ -104,9 +125,11 @@ def test_a_graph_that_starts_like_json(tmp_path):
     assert (content[:4], detect(tmp_path / "m")) == (b'\n{\n"', "protobuf")
 
 
-def test_an_output_folder_that_onnx_cannot_name_is_refused(tmp_path):
+def test_a_path_that_onnx_cannot_name_is_refused(tmp_path):
     with pytest.raises(RefusedError, match="not named in UTF-8"):
         onnx_rnn.convert(FROZEN, tmp_path / "caf\udce9" / "m.onnx", options=SourceOptions(outputs=["y"]))
+    with pytest.raises(RefusedError, match="not in UTF-8"):
+        vet_model(None, tmp_path / "caf\udce9.onnx")
 
 
 def test_any_member_of_a_checkpoint_stands_for_it(tmp_path):
@@ -146,6 +169,9 @@ REFUSED = {
         zipped({"m.h5": KERAS.read_bytes()} | {path.name: path.read_bytes() for path in CHECKPOINT.iterdir()}),
         "several models",
     ),
+    "copied as text": (KERAS.read_bytes().replace(b"\r\n", b"\n"), "binary mode"),
+    "never downloaded": (bytes(5000), "zeros"),
+    "YAML": (b"backend: theano\nclass_name: Sequential\n", "YAML"),
     "half a zip": (zipped({"m.h5": KERAS.read_bytes()})[:5000], "truncated"),
     "blank lines and comments": (b" \n#\n" * 1000, "not a model"),
 }

@@ -28,7 +28,7 @@ def settle(job: Job, worker: Worker) -> Outcome:
         outcome = _remembered(job, current)
         if outcome is None:
             outcome = worker.convert(job)
-            if not outcome.failed:
+            if not outcome.failed and fingerprint(job) == current:  # the source may have been replaced meanwhile
                 _remember(job, current, outcome)
     except RefusedError as error:
         outcome = Outcome(job.name, "refused", str(error))

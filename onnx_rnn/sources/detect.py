@@ -38,6 +38,9 @@ _NOT_MODELS = (
     (rb"\x80[\x02-\x05]", "a Python pickle, as PyTorch writes. onnx-rnn reads TensorFlow and Keras models only"),
     (rb"(?s)....TFL3", "a LiteRT (TFLite) model. Give the TensorFlow model that it was made from"),
     (rb"(?s)\x08[\x03-\x0f]\x12", "already an ONNX model. To check it, use `onnx-rnn verify`"),
+    (rb"\x89HDF", "an HDF5 file that was cut short, or copied as text. Copy it again, in binary mode"),
+    (rb"\0{256}", "filled with zeros at its start, as an unfinished download is. Download it again"),
+    (rb"(backend: \w+\s+)?class_name: ", "an architecture in YAML. Give the same as JSON, from `model.to_json()`"),
     (rb"\x93NUMPY", "a NumPy array, not a model. Data goes with --data"),
 )
 

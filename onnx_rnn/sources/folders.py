@@ -48,6 +48,8 @@ def sole_model(folder: Path, shown_as: Path, notes: Notes) -> Found:
             f"{advice}, or convert all with `onnx-rnn batch`."
         )
     (found,) = models
+    if found.source in checkpoints_in(found.source.parent):
+        latest_prefix(found.source.parent)  # it refuses if the `checkpoint` file names one that is missing
     _note_choice_of_checkpoint(found.source, notes)
     return Found(saved_model_file(found.source) or found.source, found.named_after, found.weights)
 
@@ -76,5 +78,11 @@ def _latest_version(models: list[Found], folder: Path, notes: Notes) -> list[Fou
     if len(versions) < len(models) and versions[0].source.parent != folder:
         return models
     latest = max(versions, key=lambda found: int(found.source.name))
+    numbers = (int(path.name) for path in latest.source.parent.iterdir() if path.name.isdecimal() and path.is_dir())
+    if (highest := max(numbers)) > int(latest.source.name):
+        raise RefusedError(
+            f"The latest version in '{folder}', {highest}, lacks its saved_model.pb. "
+            f"Copy it again, or give the folder of version {latest.source.name}."
+        )
     notes.add("info", f"The folder holds numbered versions, of which the latest is {latest.source.name}.")
     return [latest]

@@ -125,7 +125,8 @@ def _keras_source(
         hashed = [*hashed, weights]
         if detect(weights) != "hdf5":
             raise RefusedError(
-                f"'{weights}' is not an HDF5 file. Give --weights the .h5 file from `model.save_weights()`."
+                f"'{weights}' is not an HDF5 file. Give --weights the .h5 file from `model.save_weights()`, "
+                "unpacked if it is in an archive."
             )
     with refusing_malformed("The Keras model"):
         model = load_model(config, version, weights, options, notes)

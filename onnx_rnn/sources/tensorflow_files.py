@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -101,7 +102,9 @@ def read_checkpoint(path: Path, options: SourceOptions, scratch: Path, notes: No
 
 def _weights_prefix(path: Path) -> Path:
     if detect(path) not in ("folder", "checkpoint"):
-        raise RefusedError(f"'{path}' is not a TensorFlow checkpoint, which is what a graph takes its weights from.")
+        raise RefusedError(
+            f"'{path}' is not a TensorFlow checkpoint. Give --weights one, unpacked if it is in an archive."
+        )
     if path.is_dir() or path.name == "checkpoint":
         if prefix := latest_prefix(path if path.is_dir() else path.parent):
             return prefix
@@ -143,11 +146,16 @@ def _assemble(
 
 
 def _check_constants(graph: Graph) -> None:
+    products = (node for node in graph if re.search(r"MatMul|Conv\dD|LSTM|GRU|RNN", node.op))
+    weights = {node_of(graph.origin(tensor, ("Identity", "Enter"))) for node in products for tensor in node.inputs}
     for node in graph.with_op("Const"):
         stored = node.value if any(node.value.strides) else node.value.flat[:1]  # one value may fill a shape
-        if node.value.dtype.kind == "f" and node.value.ndim and np.isnan(stored).any():
+        if node.value.dtype.kind != "f" or not node.value.ndim:
+            continue
+        if np.isnan(stored).any() or (node.name in weights and np.isinf(stored).any()):  # a mask may hold infinity
             raise RefusedError(
-                f"The constant '{node.name}' holds NaN, as after training that diverged. Use an earlier checkpoint."
+                f"The constant '{node.name}' holds NaN or infinity, as after training that diverged. "
+                "Use an earlier checkpoint."
             )
 
 

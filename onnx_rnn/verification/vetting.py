@@ -8,10 +8,13 @@ from typing import Any
 
 import onnx
 
+from onnx_rnn import files
 from onnx_rnn.errors import RefusedError
 
 
 def vet_model(model: Any, path: Path) -> None:
+    if files.NOT_UTF8.search(str(path.absolute())):
+        raise RefusedError(f"The path '{path}' is not in UTF-8, as ONNX needs. Rename the file or its folder.")
     for message in _messages(model):
         if isinstance(message, onnx.TensorProto):
             if message.data_location == onnx.TensorProto.EXTERNAL or message.external_data:

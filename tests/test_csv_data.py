@@ -59,6 +59,10 @@ def test_the_model_settles_whether_a_comma_parts_columns(read):
     assert read("3,5\n1,25\n", IDS).tolist() == [[3, 5], [1, 25]]
 
 
+def test_an_empty_row_under_a_title_is_no_missing_value(read):
+    assert read('Report\n""\nvalue\n1.5\n', SERIES).tolist() == [[[1.5]]]
+
+
 def test_a_first_row_of_ids_is_no_header(read):
     assert read("0,1,2\n5,4,3\n", IDS).tolist() == [[0, 1, 2], [5, 4, 3]]
 

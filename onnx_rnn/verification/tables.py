@@ -109,15 +109,18 @@ def _separator(lines: list[str], expects_one_column: bool) -> str:
 
 def _split(lines: list[str], separator: str) -> list[_Row]:
     reader = csv.reader((f"{line.strip(' ')}\n" for line in lines), delimiter=separator, skipinitialspace=True)
-    rows: list[_Row] = []
+    rows, gap = [], None
     for fields in reader:
         cells = [field.strip() for field in fields]
         while cells and not cells[-1]:
             cells.pop()
-        if fields == [""] and rows and len(rows[-1].cells) == 1:  # "" is a missing value in a lone column
-            raise ValueError(f"line {reader.line_num} has no value. Fill or delete it")
-        if cells:
+        if fields == [""]:  # "" is how a lone column spells a missing value
+            gap = reader.line_num
+        elif cells:
+            if gap and len(cells) == 1 and _is_number(cells[0]):
+                raise ValueError(f"line {gap} has no value. Fill or delete it")
             rows.append(_Row(reader.line_num, cells))
+            gap = None
     return rows
 
 

@@ -87,3 +87,15 @@ def test_the_same_input_gives_the_same_bytes_under_any_hash_seed(tmp_path):
     subprocess.run([sys.executable, "-c", script, *sources], cwd=tmp_path, env=environment, check=True)
     for index, source in enumerate(sources):
         assert converted(source, tmp_path).path.read_bytes() == (tmp_path / f"{index}.onnx").read_bytes()
+
+
+@pytest.mark.parametrize(("source", "name"), [(SOURCE, "m" * 243), ("m" * 300, "m"), (SOURCE, "d" * 300 + "/m")])
+def test_a_name_that_is_too_long_is_refused(tmp_path, source, name):
+    assert run_convert(source, "-o", tmp_path / f"{name}.onnx").exit_code == 2
+    assert not contents(tmp_path)
+
+
+def test_the_summary_says_how_a_table_was_read(tmp_path):
+    (tmp_path / "ids.csv").write_text("a,b,c\n1,2,3\n3,2,1\n")
+    result = onnx_rnn.convert(MODELS / "cudnn_lstm_classifier.h5", tmp_path / "m.onnx", data=tmp_path / "ids.csv")
+    assert any("read as 2 rows of 3 numbers" in note.text for note in result.notes)

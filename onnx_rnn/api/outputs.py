@@ -10,6 +10,7 @@ from onnx_rnn.errors import RefusedError
 from onnx_rnn.options import SourceOptions
 from onnx_rnn.verification.reference import Reference, load_reference, reference_path
 
+_NAME_BYTES = 255
 _KNOWN_ENDINGS = (
     ".h5",
     ".hdf5",
@@ -35,13 +36,15 @@ def read_paths(source: object, options: SourceOptions, *others: object) -> list[
 
 def output_path(source: object, output: Path | None, inputs: list[Path]) -> Path:
     """By default, the source's name in the current folder."""
-    if output is None or output.is_dir():
-        name = source.resolve().name if isinstance(source, Path) else "model"
+    if output is None or os.path.isdir(output):
+        name = Path(os.path.realpath(source)).name if isinstance(source, Path) else "model"
         while Path(name).suffix.lower() in _KNOWN_ENDINGS:
             name = Path(name).stem
         output = (output or Path()) / f"{name or 'model'}.onnx"
-    for written in (output, reference_path(output)):
-        if any(written.exists() and given.exists() and written.samefile(given) for given in inputs):
+    if len(os.fsencode(reference_path(unverified_path(output)).name)) > _NAME_BYTES:
+        raise RefusedError(f"The name '{output.name}' leaves no room for its reference's. Give a shorter one with -o.")
+    for written in filter(os.path.exists, (output, reference_path(output))):
+        if any(os.path.exists(given) and written.samefile(given) for given in inputs):
             raise RefusedError(f"Writing '{written}' would replace one of the inputs. Choose another name with -o.")
     return output
 
@@ -53,7 +56,7 @@ def unverified_path(output: Path) -> Path:
 def protected_reference(output: Path) -> Reference | None:
     """The reference beside `output`, if `record` or the user made it."""
     path = reference_path(output)
-    if not path.exists():
+    if not os.path.exists(path):
         return None
     try:
         reference = load_reference(path)

@@ -23,7 +23,7 @@ def make_reference(branches: Branches, data: Data | None, seed: int, tolerance: 
     if seed < 0:
         raise RefusedError("--seed must not be negative. The default is 0.")
     original, notes = branches.original, branches.notes
-    feeds = [] if data is None else load_data(data, original.specs, original.states)
+    feeds = [] if data is None else load_data(data, original.specs, original.states, notes)
     with _session(original.graph) as session:
         recorder = Recorder(original.graph, session)
         supplied = recorder.supplied(feeds)

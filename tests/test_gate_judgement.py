@@ -90,6 +90,7 @@ def test_a_chaotic_model_passes_over_windows_and_a_slight_fault_in_it_does_not(t
     report = verify(model)
     whole = max(c.max_error for result in report.results for c in result.comparisons)
     assert report.passed and whole > 1e-3 and report.max_error < 1e-5
+    assert "over whole sequences" in report.headline
     assert f"moves {'the original' if has_noise else 'the ONNX file'}" in said(report)
 
     def scale(gates):
@@ -97,6 +98,29 @@ def test_a_chaotic_model_passes_over_windows_and_a_slight_fault_in_it_does_not(t
 
     edit_model(model, lambda m: change_weights(m, next(n for n in m.graph.node if n.name == "chaos"), [2], scale))
     assert not verify(model).passed
+
+
+@pytest.mark.parametrize(
+    "is_hit",
+    [lambda name, array: array.ndim == 4 and len(array) > 8, lambda name, array: name == "score"],
+    ids=["long sequences", "final state"],
+)
+def test_windows_do_not_hide_a_provider_that_miscomputes_the_whole_sequence(tmp_path, is_hit):
+    class Miscomputing(Runtime):
+        def call(self, purpose, method, *arguments):
+            result = super().call(purpose, method, *arguments)
+            is_whole = method == "run" and list(arguments[1]) == ["x"] and len(arguments[1]["x"][0]) == 90
+            return {k: v * 1.05 if is_hit(k, v) else v for k, v in result.items()} if is_whole else result
+
+    model = converted("chaotic", tmp_path)
+    reference = load_reference(reference_path(model))
+    case = Case(OnnxFile(model), reference, lambda name: Tolerance(), Runtime())
+    result = ProviderJudge(case, "odd", Miscomputing()).judge(reference.probes[2])
+    assert result.status == "drift" and "Suspect the provider" in result.explanation
+
+
+def test_neither_side_is_blamed_for_rounding(tmp_path):
+    assert "neither side" in verify(converted("classifier", tmp_path), atol=0, rtol=0).failure
 
 
 def test_a_fault_in_the_head_of_a_chaotic_model_is_drift_though_it_is_below_the_noise(tmp_path):

@@ -16,6 +16,8 @@ from onnx_rnn.verification.reference import Probe
 from onnx_rnn.verification.report import Comparison, Exact, ProbeResult
 from onnx_rnn.verification.runtime import OnnxFile, is_reverse
 
+_MARKEDLY_FURTHER = 4
+
 
 class Diagnosis:
     def __init__(self, file: OnnxFile, cpu: Runtime) -> None:
@@ -73,6 +75,9 @@ def _which_side(exact: Exact, provider: str) -> str:
         f"The node's exact float64 result is {exact.provider_error:.1e} from {provider}'s and "
         f"{exact.reference_error:.1e} from the reference."
     )
+    nearer, further = sorted((exact.provider_error, exact.reference_error))
+    if further <= _MARKEDLY_FURTHER * nearer:
+        return f"{distances} So neither side is markedly further off."
     if exact.provider_error > exact.reference_error:
         return f"{distances} So {provider} is further off: suspect the provider, and not the file."
     return (

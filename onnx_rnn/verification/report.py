@@ -179,6 +179,8 @@ class Report:
             return "nothing was compared"
         providers = dict.fromkeys(result.provider for result in self.results)
         counted = "probes" if len(providers) == 1 else f"runs of a probe on {' or '.join(providers)}"
-        return (
-            f"{passed} of {len(self.results)} {counted} agree; the largest error of an output is {self.max_error:.1e}"
-        )
+        largest = f"{self.max_error:.1e}"
+        whole = max((c.max_error for r in self.results for c in r.comparisons if c.kind == "output"), default=0.0)
+        if whole > self.max_error:
+            largest += f" as judged over windows, and {whole:.1e} over whole sequences"
+        return f"{passed} of {len(self.results)} {counted} agree; the largest error of an output is {largest}"

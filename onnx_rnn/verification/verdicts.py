@@ -95,7 +95,10 @@ class ProviderJudge:
         if not probe.output_noise:
             probe = self.case.file_noise.added_to(probe)
         beyond = [c for c in failed if c.mismatch or c.max_error > _reach(_noise(probe, c))]
-        result = self._drift(probe, comparisons, beyond[0]) if beyond else self._over_windows(probe, comparisons, mover)
+        if beyond:
+            result = self._drift(probe, comparisons, beyond[0])
+        else:
+            result = self._inconsistency(probe, comparisons) or self._over_windows(probe, comparisons, mover)
         return self.case.diagnosis.explained(replace(result, provider=self.provider), probe, outputs, layers)
 
     def _drift(self, probe: Probe, comparisons: list[Comparison], culprit: Comparison) -> ProbeResult:
@@ -118,6 +121,23 @@ class ProviderJudge:
         clear = [comparison for comparison in isolated if comparison.excess > _CLEAR_EXCESS]
         # A layer that was not restarted keeps its first result, or its failure would be forgotten.
         return [again.get((c.kind, c.name), c) for c in comparisons], clear, model.restarts_all
+
+    def _inconsistency(self, probe: Probe, comparisons: list[Comparison]) -> ProbeResult | None:
+        """Windows run short forward nodes. They speak for the real nodes only if they retrace the provider's own run."""
+        outputs, layers = self.layer_reader.run(probe.inputs)
+        own = replace(
+            probe,
+            outputs={name: outputs[name] for name in probe.outputs if name in outputs},
+            layers={name: layers[name] for name in probe.layers},
+        )
+        windowed, clear, _ = self._windowed(own, comparisons)
+        if not clear:
+            return None
+        explanation = (
+            f"{describe(clear[0])}, against what {self.provider} itself computes over windows of {WINDOW} steps. "
+            "Suspect the provider."
+        )
+        return ProbeResult(probe.name, "drift", comparisons, windowed, explanation, culprit=clear[0])
 
     def _over_windows(self, probe: Probe, comparisons: list[Comparison], mover: str) -> ProbeResult:
         worst = max((c for c in comparisons if not c.agrees), key=lambda c: c.max_error)

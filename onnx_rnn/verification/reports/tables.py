@@ -40,9 +40,13 @@ def worst_rows(report: Report) -> list[tuple[bool, list[str]]]:
     for result in report.results:
         for comparison in result.deciding:
             key = (result.provider, comparison.kind, comparison.name)
-            if key not in worst or comparison.excess > worst[key][1].excess:
+            if key not in worst or _badness(comparison) > _badness(worst[key][1]):
                 worst[key] = result, comparison
     return [(comparison.agrees, row(result, comparison)) for result, comparison in worst.values()]
+
+
+def _badness(comparison: Comparison) -> tuple[bool, float]:
+    return not comparison.agrees, comparison.excess
 
 
 def problems(report: Report) -> list[str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import takewhile
 
@@ -20,8 +20,9 @@ _MARKEDLY_FURTHER = 4
 
 
 class Diagnosis:
-    def __init__(self, file: OnnxFile, cpu: Runtime) -> None:
-        self._file, self._cpu = file, cpu
+    def __init__(self, file: OnnxFile, lost: Sequence[str], cpu: Runtime) -> None:
+        """`lost` are the reference's layers that have no known place in the file."""
+        self._file, self._lost, self._cpu = file, lost, cpu
         self._described = file.metadata.layers if file.metadata else []
         self._evaluated: set[tuple[str, str]] = set()
 
@@ -44,8 +45,10 @@ class Diagnosis:
         elif probe.layers and all(c.agrees for c in result.deciding if c.kind == "layer"):
             hints.append("The recurrent layers that were compared agree, so look at what follows them.")
         earlier = takewhile(lambda layer: (culprit.kind, culprit.name) != ("layer", layer.name), self._described)
-        if unseen := [f"'{layer.name}'" for layer in earlier if layer.name not in probe.layers]:
-            hints.append(f"The fault may be in an earlier layer that was not compared: {', '.join(unseen)}.")
+        if unseen := [layer.name for layer in earlier if layer.name not in probe.layers]:
+            hints.append(f"The fault may be in an earlier layer that was not compared: {_quoted(unseen)}.")
+        elif self._lost:
+            hints.append(f"The fault may be in a layer that was not compared: {_quoted(self._lost)}.")
         return replace(result, culprit=culprit, exact=exact, explanation=" ".join([result.explanation or "", *hints]))
 
     def _turned(self, result: ProbeResult) -> Comparison | None:
@@ -68,6 +71,10 @@ class Diagnosis:
         if exact is None or any(side.shape != exact.shape for side in sides) or not np.isfinite(exact).all():
             return None
         return Exact(*(float(np.nan_to_num(np.abs(side - exact), nan=np.inf, posinf=np.inf).max()) for side in sides))
+
+
+def _quoted(names: Sequence[str]) -> str:
+    return ", ".join(f"'{name}'" for name in names)
 
 
 def _which_side(exact: Exact, provider: str) -> str:

@@ -13,7 +13,7 @@ from onnx_rnn.options import Tolerance
 from onnx_rnn.verification.isolation import IsolatedRuntime, RuntimeFailure
 from onnx_rnn.verification.masking import MASKED_STEPS, only_padding_drifts
 from onnx_rnn.verification.matching import match_reference
-from onnx_rnn.verification.pairing import pair_layers
+from onnx_rnn.verification.pairing import has_constant_outputs, lost_layers, pair_layers
 from onnx_rnn.verification.providers import Provider, choose_providers, place
 from onnx_rnn.verification.reference import Reference
 from onnx_rnn.verification.report import ProbeResult, ProviderRun, Report
@@ -59,7 +59,7 @@ def judge(
         notes,
         runs,
         tolerances,
-        _unmet(runs, gate, notes),
+        [*_unmet(runs, gate, notes), *_unproven(file, reference, notes)],
         model=file.path.name,
         reference_device=reference.device,
         reference_versions=reference.versions,
@@ -107,6 +107,19 @@ def _run(case: Case, provider: Provider, gate: Gate, notes: Notes) -> tuple[Prov
     for note in own.notes:
         notes.add(note.kind, note.text)
     return replace(not_run, ran=True, is_software=is_software, placements=placements, fallback=fallback), results
+
+
+def _unproven(file: OnnxFile, reference: Reference, notes: Notes) -> list[str]:
+    """Outputs that never change say nothing of the layers, so those have to be compared themselves."""
+    lost = lost_layers(file, reference)
+    if (any(probe.layers for probe in reference.probes) and not lost) or not has_constant_outputs(reference):
+        return []
+    constant = "The reference's outputs are the same for every input"
+    remedy = "Use a reference whose inputs move the outputs, such as one of real inputs."
+    if lost:
+        return [f"{constant}, and these layers are not compared, so nothing tests them: {', '.join(lost)}. {remedy}"]
+    notes.add("warning", f"{constant}, and it holds no layers, so it proves little. {remedy}")
+    return []
 
 
 def _unmet(runs: list[ProviderRun], gate: Gate, notes: Notes) -> list[str]:

@@ -7,11 +7,16 @@ from collections import Counter
 
 import numpy as np
 
+from onnx_rnn.array import Array
 from onnx_rnn.notes import Notes
+from onnx_rnn.options import Tolerance
 from onnx_rnn.verification.isolation import Runtime, RuntimeFailure
 from onnx_rnn.verification.layers import LayerReader
 from onnx_rnn.verification.reference import Probe, Reference
 from onnx_rnn.verification.runtime import RECURRENT_OPS, OnnxFile, directions
+
+_OPAQUE_OPS = ("Loop", "Scan", "If", "DynamicQuantizeLSTM")
+"""Nodes that may hold a recurrence whose sequence cannot be read."""
 
 
 def pair_layers(file: OnnxFile, reference: Reference, runtime: Runtime, notes: Notes) -> OnnxFile:
@@ -19,12 +24,12 @@ def pair_layers(file: OnnxFile, reference: Reference, runtime: Runtime, notes: N
     held = list(dict.fromkeys(name for probe in reference.probes for name in probe.layers))
     described = {layer.name: layer for layer in file.metadata.layers} if file.metadata else {}
     loops = [name for name, layer in described.items() if layer.op_type not in RECURRENT_OPS]
-    if unplaced := [name for name in held if name not in file.layer_nodes() and name not in loops]:
+    if unplaced := lost_layers(file, reference):
         file = _paired_by_value(file, reference.probes[0], unplaced, runtime)
     if file.paired:
-        pairs = ", ".join(f"{name} with {node}" for name, (node, _) in file.paired.items())
+        pairs = ", ".join(f"{name} with {file.paired[name][0]}" for name in held if name in file.paired)
         notes.add("info", f"The model's metadata does not place these layers, so they are paired by value: {pairs}.")
-    if lost := [name for name in unplaced if name not in file.paired]:
+    if lost := lost_layers(file, reference):
         notes.add(
             "warning",
             "The reference holds layers for which the model has no known node, so they are not compared: "
@@ -42,12 +47,40 @@ def pair_layers(file: OnnxFile, reference: Reference, runtime: Runtime, notes: N
     return file
 
 
+def lost_layers(file: OnnxFile, reference: Reference) -> list[str]:
+    """The reference's layers for which the file has no known node, other than those that it calls loops."""
+    described = file.metadata.layers if file.metadata else []
+    known = {*file.layer_nodes(), *(layer.name for layer in described if layer.op_type not in RECURRENT_OPS)}
+    return list(dict.fromkeys(name for probe in reference.probes for name in probe.layers if name not in known))
+
+
+def has_constant_outputs(reference: Reference) -> bool:
+    """Whether a model that ignored its inputs would agree, as behind a saturated softmax. One row cannot tell."""
+    default = Tolerance()
+    by_output: dict[str, list[Array]] = {}
+    for probe in reference.probes:
+        for name, array in probe.outputs.items():
+            if array.size:
+                by_output.setdefault(name, []).append(array.reshape(-1, array.shape[-1] if array.ndim > 1 else 1))
+    for tables in by_output.values():
+        if len({table.shape[1] for table in tables}) > 1:  # the last axis is time
+            tables = [table.reshape(-1, 1) for table in tables]
+        rows = np.concatenate(tables).astype(np.float64)
+        if len(rows) < 2 or not np.allclose(rows, rows[0], default.rtol, default.atol, equal_nan=True):
+            return False
+    return True
+
+
 def _list(names: list[str]) -> str:
     return f"{', '.join(names)}."
 
 
 def _paired_by_value(original: OnnxFile, probe: Probe, layers: list[str], runtime: Runtime) -> OnnxFile:
-    """Where as many nodes as layers give a sequence of some shape, each layer gets the nearest of them."""
+    """Among those of one shape, the nearest layer and node are paired first.
+
+    With more nodes than layers, the reference leaves layers out. If the file also has loops, a layer that is held may
+    be one of those, so that no node is its own, and nothing of that shape is paired.
+    """
     file = copy.copy(original)
     file.proto = original.edited()
     taken = {(node.name, direction) for name, (node, direction) in file.layer_nodes().items() if name in probe.layers}
@@ -67,11 +100,12 @@ def _paired_by_value(original: OnnxFile, probe: Probe, layers: list[str], runtim
         return original
     wanted = {name: probe.layers[name] for name in layers if name in probe.layers}
     counts = [Counter(array.shape for array in group.values()) for group in (found, wanted)]
+    has_loops = any(node.op_type in _OPAQUE_OPS for node in file.proto.graph.node)
     distances = sorted(
         (float(np.nan_to_num(np.abs(actual - expected), nan=np.inf).mean()), name, key)
         for name, expected in wanted.items()
         for key, actual in found.items()
-        if actual.shape == expected.shape and counts[0][actual.shape] == counts[1][actual.shape]
+        if actual.shape == expected.shape and not (has_loops and counts[0][actual.shape] > counts[1][actual.shape])
     )
     file.paired = {}
     for _, name, key in distances:

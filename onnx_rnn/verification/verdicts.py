@@ -15,6 +15,7 @@ from onnx_rnn.verification.drift import compare, describe
 from onnx_rnn.verification.isolation import Runtime, RuntimeFailure
 from onnx_rnn.verification.layers import LayerReader, padded
 from onnx_rnn.verification.noise import FileNoise
+from onnx_rnn.verification.pairing import lost_layers
 from onnx_rnn.verification.reference import Probe, Reference
 from onnx_rnn.verification.report import Comparison, ProbeResult
 from onnx_rnn.verification.runtime import OnnxFile, Session
@@ -46,7 +47,7 @@ class Case:
 
     @cached_property
     def diagnosis(self) -> Diagnosis:
-        return Diagnosis(self.file, self.cpu)
+        return Diagnosis(self.file, lost_layers(self.file, self.reference), self.cpu)
 
     @cached_property
     def file_noise(self) -> FileNoise:

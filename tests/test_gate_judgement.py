@@ -322,6 +322,23 @@ def test_a_bad_project_setting_is_refused(tmp_path, monkeypatch, text):
         verify("absent.onnx")
 
 
+def test_an_output_that_the_file_names_differently_keeps_its_tolerance_and_type(tmp_path):
+    def rename(model):
+        model.graph.node.append(helper.make_node("Identity", ["label"], ["Identity:0"]))
+        model.graph.output[0].name = "Identity:0"
+
+    model = converted("classifier", tmp_path)
+    shift_output(model, 1e-3)
+    edit_model(model, rename)
+    for name in ("label", "Identity", "Identity:0"):
+        assert verify(model, tolerances={name: {"atol": 2e-3}}).passed
+    edit_reference(model, tolerances={"label": {"atol": 2e-3}})
+    assert verify(model).passed
+    assert not verify(model, tolerances={"Identity": {"atol": 1e-5}}).passed
+    edit_reference(model, output_dtypes={"label": "float16"})
+    assert "in place of float16" in verify(model).failure
+
+
 def test_growth_since_the_baseline_is_drift_even_within_tolerance(tmp_path):
     model, baseline = converted("classifier", tmp_path), tmp_path / "baseline.json"
     verify(model, reports=[baseline])

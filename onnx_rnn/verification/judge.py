@@ -12,7 +12,7 @@ from onnx_rnn.notes import Notes
 from onnx_rnn.options import Tolerance
 from onnx_rnn.verification.isolation import IsolatedRuntime, RuntimeFailure
 from onnx_rnn.verification.masking import MASKED_STEPS, only_padding_drifts
-from onnx_rnn.verification.matching import match_reference
+from onnx_rnn.verification.matching import match_reference, output_aliases
 from onnx_rnn.verification.pairing import has_constant_outputs, lost_layers, pair_layers
 from onnx_rnn.verification.providers import Provider, choose_providers, place
 from onnx_rnn.verification.reference import Reference
@@ -36,12 +36,12 @@ def judge(
         cpu = cpu or stack.enter_context(IsolatedRuntime(gate.timeout))
         if file.metadata and reference.source_sha256 not in (None, file.metadata.source_sha256):
             notes.add("warning", "The reference was made from another source than the ONNX file was.")
-        reference = match_reference(file, reference, notes)
+        given, reference = reference, match_reference(file, reference, notes)
         if not any(np.isfinite(output).any() for probe in reference.probes for output in probe.outputs.values()):
             raise RefusedError(
                 "The reference's outputs are all empty or NaN, so they prove nothing. Make it again with real inputs."
             )
-        tolerances = _tolerances(reference, tolerance, gate, notes)
+        tolerances = _tolerances(reference, output_aliases(given, reference), tolerance, gate, notes)
         version, installed, known = cpu.call("start", "describe")
         providers = choose_providers(gate, installed, known)
         file = pair_layers(file, reference, cpu, notes)
@@ -67,13 +67,19 @@ def judge(
     )
 
 
-def _tolerances(reference: Reference, tolerance: Tolerance, gate: Gate, notes: Notes) -> dict[str, Tolerance]:
+def _tolerances(
+    reference: Reference, aliases: dict[str, list[str]], tolerance: Tolerance, gate: Gate, notes: Notes
+) -> dict[str, Tolerance]:
     """Those of single outputs and layers. Every departure from the default is noted."""
     names = list(dict.fromkeys(name for probe in reference.probes for name in (*probe.outputs, *probe.layers)))
-    if unknown := [name for name in gate.tolerances if name not in names]:
+    spellings = {name: [name, *(alias for alias in aliases.get(name, ()) if alias not in aliases)] for name in names}
+    if unknown := [name for name in gate.tolerances if not any(name in known for known in spellings.values())]:
         raise RefusedError(f"--tolerance names '{unknown[0]}'. The outputs and layers are: {', '.join(names)}.")
-    limits = gate.named_limits(reference.tolerances)
-    own = {name: replace(tolerance, **limits[name]) for name in names if name in limits}
+    own: dict[str, Tolerance] = {}
+    for table in (reference.tolerances, gate.project_tolerances, gate.tolerances):
+        for name, known in spellings.items():
+            if spelling := next((spelling for spelling in known if spelling in table), None):
+                own[name] = replace(own.get(name, tolerance), **table[spelling])
     for whose, used in {"": tolerance, **{f" of '{name}'": used for name, used in own.items()}}.items():
         if used != Tolerance() or whose:
             notes.add(

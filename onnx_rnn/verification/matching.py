@@ -25,6 +25,7 @@ def match_reference(file: OnnxFile, reference: Reference, notes: Notes) -> Refer
     inputs = {value.name: value for value in graph.input if value.name not in stored}
     outputs = [value.name for value in graph.output]
     states = {name for name in inputs if name.endswith("_in") and f"{name.removesuffix('_in')}_out" in outputs}
+    renamed: dict[str, str] = {}
 
     def matched(probe: Probe) -> Probe:
         required = [name for name in inputs if name not in states or name in probe.inputs]
@@ -46,6 +47,7 @@ def match_reference(file: OnnxFile, reference: Reference, notes: Notes) -> Refer
         feed |= {name: _zeros(inputs[name], sizes, batch) for name in states - set(feed)}
         own = [name for name in outputs if name in probe.outputs or f"{name.removesuffix('_out')}_in" not in states]
         names = _pair("output", probe.outputs, own, notes)
+        renamed.update(names)
         if unchecked := [name for name in own if name not in names.values()]:
             notes.add("warning", f"The reference has nothing to compare these outputs with: {', '.join(unchecked)}.")
         return replace(
@@ -55,7 +57,18 @@ def match_reference(file: OnnxFile, reference: Reference, notes: Notes) -> Refer
             output_noise={names[name]: noise for name, noise in probe.output_noise.items() if name in names},
         )
 
-    return replace(reference, probes=[matched(probe) for probe in reference.probes])
+    probes = [matched(probe) for probe in reference.probes]
+    dtypes = {renamed.get(name, name): dtype for name, dtype in reference.output_dtypes.items()}
+    return replace(reference, probes=probes, output_dtypes=dtypes)
+
+
+def output_aliases(original: Reference, matched: Reference) -> dict[str, list[str]]:
+    """For each output under the file's name, the other names that a tolerance may give it."""
+    return {
+        ours: [theirs, ours.removesuffix(":0")]
+        for before, after in zip(original.probes, matched.probes, strict=True)
+        for theirs, ours in zip(before.outputs, after.outputs, strict=True)
+    }
 
 
 def _pair(kind: str, theirs: dict[str, Array], ours: list[str], notes: Notes) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 from onnx_rnn.api.verification import verify
@@ -11,12 +12,18 @@ from onnx_rnn.verification.reports.tables import printable, problems, worst_rows
 
 
 def assert_verified(model: PathLike, reference: PathLike | None = None, **keywords: Any) -> Report:
-    """Takes what `onnx_rnn.verify` takes. Fails on drift, and also where the model could not be verified as asked."""
+    """Takes what `onnx_rnn.verify` takes. Fails on drift, and also where the model could not be verified as asked.
+
+    The warnings of a report that passes become Python's.
+    """
     __tracebackhide__ = True  # pytest then points at the caller
     report = verify(model, reference, **keywords)
+    warned = [note.text for note in report.notes if note.kind == "warning"]
     if not report.passed:
         lines = [f"{VERDICTS[report.status]}: {report.model}", *problems(report)]
         lines += ["  ".join(filter(None, row)) for agrees, row in worst_rows(report) if not agrees]
-        lines += [f"Warning: {note.text}" for note in report.notes if note.kind == "warning"]
+        lines += [f"Warning: {text}" for text in warned]
         raise AssertionError("\n".join(map(printable, lines)))
+    for text in warned:
+        warnings.warn(printable(f"{report.model}: {text}"), stacklevel=2)
     return report

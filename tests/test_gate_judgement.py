@@ -350,6 +350,21 @@ def test_growth_since_the_baseline_is_drift_even_within_tolerance(tmp_path):
     assert verify(converted("masked", tmp_path), baseline=baseline).status == "unverified"
 
 
+def test_a_run_that_drifted_is_no_baseline(tmp_path):
+    model, baseline = converted("classifier", tmp_path), tmp_path / "baseline.json"
+    shift_output(model, 0.1)
+    verify(model, reports=[baseline])
+    report = verify(converted("classifier", tmp_path), baseline=baseline)
+    assert report.status == "unverified" and "no passing result" in report.failure
+
+
+def test_the_pytest_helper_passes_warnings_on(tmp_path):
+    model = converted("classifier", tmp_path)
+    edit_reference(model, source_sha256="0" * 64)
+    with pytest.warns(UserWarning, match="another source"):
+        assert_verified(model)
+
+
 def test_the_pytest_helper(tmp_path):
     model = converted("classifier", tmp_path)
     assert assert_verified(model).passed

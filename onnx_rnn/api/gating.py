@@ -36,7 +36,9 @@ class Gating:
             )
         grown = [] if self._baseline is None else regressions(report, self._baseline, notes)
         if grown is None:
-            unmet.append("The baseline has no provider, probe and output in common with this run. Store a new one.")
+            unmet.append(
+                "The baseline has no passing result for a provider, probe and output of this run. Store a new one."
+            )
         return replace(report, notes=notes, unmet=unmet, regressions=grown or [])
 
     def write(self, report: Report) -> None:

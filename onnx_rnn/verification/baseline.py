@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,8 @@ def load_baseline(path: Path) -> Errors:
         document = json.loads(path.read_bytes())
         if document["version"] > FORMAT_VERSION:
             raise RefusedError(f"'{path}' is a report of format version {document['version']}. Upgrade onnx-rnn.")
-        return _errors(document.get("conversion", document)["report"])
+        results = document.get("conversion", document)["report"]["results"]
+        return _errors(result for result in results if result["status"] == "pass")  # a fault is no yardstick
     except OSError as error:
         raise RefusedError(f"Cannot read the baseline '{path}': {error.strerror}. Check the path.") from error
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
@@ -35,9 +36,9 @@ def load_baseline(path: Path) -> Errors:
         ) from error
 
 
-def _errors(report: Mapping[str, Any]) -> Errors:
+def _errors(results: Iterable[Mapping[str, Any]]) -> Errors:
     errors: Errors = {}
-    for result in report["results"]:
+    for result in results:
         for item in result["windowed"] or result["comparisons"]:
             if item["max_error"] is not None:
                 if not 0 <= (error := float(item["max_error"])) < float("inf"):
@@ -50,7 +51,7 @@ def _errors(report: Mapping[str, Any]) -> Errors:
 def regressions(report: Report, baseline: Errors, notes: Notes) -> list[str] | None:
     """Compares each output's and layer's largest error over the probes that both runs have. None if they have none."""
     found, compared = [], 0
-    for (provider, kind, name), errors in _errors(jsonable(report)).items():
+    for (provider, kind, name), errors in _errors(jsonable(report.results)).items():
         earlier = baseline.get((provider, kind, name), {})
         if not (shared := errors.keys() & earlier.keys()):
             notes.add("warning", f"The baseline has nothing for the {kind} '{name}' with {provider}.")

@@ -67,9 +67,10 @@ runs:
           if [[ -n $word ]]; then words+=("$word"); fi
         done <<< "$ARGUMENTS"
         for ending in json xml md html; do words+=("--report=$REPORTS/report.$ending"); done
+        # A refusal or a crash writes no report, and the one that is there would be another run's.
+        rm -f -- "$REPORTS/report.md"
         status=0
         "$RUNNER_TEMP/onnx-rnn/bin/onnx-rnn" verify "${words[@]}" -- "$MODEL" || status=$?
         echo "exit-status=$status" >> "$GITHUB_OUTPUT"
-        # A refusal or a crash writes no report, and the one that is there would be another run's.
-        if [[ $status == [013] ]]; then cat -- "$REPORTS/report.md" >> "$GITHUB_STEP_SUMMARY"; fi
+        if [[ -f $REPORTS/report.md ]]; then cat -- "$REPORTS/report.md" >> "$GITHUB_STEP_SUMMARY"; fi
         exit "$status"

@@ -221,3 +221,21 @@ def test_the_page_plots_each_layer_and_needs_nothing_else(reports):
     assert len(lines) == 3 * len(reports["report"].results) and len(lines[0]) == 12
     heights = [max(float(point.split(",")[1]) for point in line[1:]) for line in (lines[0], lines[2 * len(lines) // 3])]
     assert heights[1] < heights[0]  # the faulty layer's line lies higher
+
+
+def test_samples_that_would_be_misread_are_refused(tmp_path):
+    model = converted("classifier", tmp_path)
+    with pytest.raises(RefusedError, match="in place of its folder"):
+        verify(model, tmp_path)
+    x = np.ones((2, 1, 3), "f")
+    np.savez(tmp_path / "twice.npz", **{"in/x": x, "out/y": x + 1, "out/y:0": x})
+    with pytest.raises(RefusedError, match="one name"):
+        verify(small_model(model, [helper.make_node("Identity", ["x"], ["y"])], {}), tmp_path / "twice.npz")
+
+
+def test_drift_from_a_half_precision_reference_is_explained(tmp_path):
+    x = np.full((2, 1, 3), 0.1, "f")
+    report = verify(
+        small_model(tmp_path / "m.onnx", [helper.make_node("Identity", ["x"], ["y"])], {}, x, x.astype("f2"))
+    )
+    assert report.status == "drift" and any("float16 results" in note.text for note in report.notes)

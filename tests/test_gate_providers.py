@@ -184,3 +184,11 @@ class TestWebGpu:
         for providers, expected in (([], ["cpu"]), (["cpu", "webgpu"], ["cpu", "webgpu"])):
             report = onnx_rnn.convert(CLASSIFIER, tmp_path / "m.onnx", providers=providers).report
             assert [run.name for run in report.providers] == expected
+
+
+def test_a_runtime_that_does_not_start_still_gives_a_report(tmp_path):
+    status, document = command(
+        "verify", converted("classifier", tmp_path), "--timeout", 1e-4, "--report", tmp_path / "r.md"
+    )
+    assert status == 3 and "no answer" in document["error"]
+    assert "Not verified" in (tmp_path / "r.md").read_text()

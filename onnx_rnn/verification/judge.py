@@ -42,7 +42,21 @@ def judge(
                 "The reference's outputs are all empty or NaN, so they prove nothing. Make it again with real inputs."
             )
         tolerances = _tolerances(reference, output_aliases(given, reference), tolerance, gate, notes)
-        version, installed, known = cpu.call("start", "describe")
+        heading = Report(
+            reference.evidence,
+            tolerance,
+            [],
+            notes,
+            tolerances=tolerances,
+            model=file.path.name,
+            reference_device=reference.device,
+            reference_versions=reference.versions,
+            versions={"onnx-rnn": __version__},
+        )
+        try:
+            version, installed, known = cpu.call("start", "describe")
+        except RuntimeFailure as failure:
+            return replace(heading, unmet=[str(failure)])
         providers = choose_providers(gate, installed, known)
         file = pair_layers(file, reference, cpu, notes)
         case = Case(file, reference, lambda name: tolerances.get(name, tolerance), cpu)
@@ -52,19 +66,23 @@ def judge(
     runs, results = [run for run, _ in outcomes], [result for _, own in outcomes for result in own]
     if only_padding_drifts(file, reference, results):
         notes.add("info", f"Only probes with padding drift. {MASKED_STEPS}")
-    return Report(
-        reference.evidence,
-        tolerance,
-        results,
-        notes,
-        runs,
-        tolerances,
-        [*_unmet(runs, gate, notes), *_unproven(file, reference, notes)],
-        model=file.path.name,
-        reference_device=reference.device,
-        reference_versions=reference.versions,
-        versions={"onnx-rnn": __version__, "onnxruntime": version},
+    if any(result.status == "drift" for result in results) and _is_half_precision(reference):
+        notes.add(
+            "warning",
+            "The reference holds float16 results, whose own rounding is about 1e-3 of each value and far outside the "
+            "default tolerance. Use the reference that `convert` writes, or state what you accept with --atol.",
+        )
+    return replace(
+        heading,
+        results=results,
+        providers=runs,
+        unmet=[*_unmet(runs, gate, notes), *_unproven(file, reference, notes)],
+        versions=heading.versions | {"onnxruntime": version},
     )
+
+
+def _is_half_precision(reference: Reference) -> bool:
+    return any(a.dtype == np.float16 for p in reference.probes for a in (*p.outputs.values(), *p.layers.values()))
 
 
 def _tolerances(

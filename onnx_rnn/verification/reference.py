@@ -156,6 +156,10 @@ def _check_arrays(probe: Probe, path: Path) -> None:
 
 
 def _supplied_probe(path: Path, arrays: dict[str, Array]) -> Probe:
+    if "manifest" in arrays:
+        raise RefusedError(f"'{path}' is a whole reference and not a sample. Give that file in place of its folder.")
+    if twice := [name for name in arrays if f"{name}:0" in arrays]:
+        raise RefusedError(f"'{path}' has both {twice[0]} and {twice[0]}:0, which are one name. Keep one of them.")
     inputs, outputs = (
         {
             name.removeprefix(prefix).removesuffix(":0"): array

@@ -153,3 +153,28 @@ def test_the_standalone_recorder_refuses_what_it_cannot_read(tmp_path, capsys):
     for data in ("absent.npz", "pickled.npz"):
         assert recorder.main([str(GRAPH), "--data", str(tmp_path / data), "-o", str(tmp_path / "r.npz")]) == 2
         assert "Cannot read --data" in capsys.readouterr().err
+
+
+def test_the_standalone_recorder_keeps_a_fused_layer_that_disagrees_and_a_gpus_record(tmp_path):
+    source = tmp_path / "fused.pb"
+    source.write_bytes(_fused_lstm().SerializeToString())
+    model = onnx_rnn.convert(source, tmp_path / "m.onnx").path
+    edit_reference(
+        model, lambda p: replace(p, layers={k: v * 0.9 for k, v in p.layers.items()}), evidence="gpu-original"
+    )
+    result, recorded = standalone(STANDALONE_RECORDER, source, model)
+    assert "and 1 layers" in result.stdout and onnx_rnn.verify(model, recorded).passed
+    result, _ = standalone(STANDALONE_RECORDER, source, model, "-o", reference_path(model))
+    assert result.returncode == 2 and "recorded on a GPU" in result.stderr
+
+
+def _fused_lstm():
+    import tensorflow as tf
+
+    with tf.Graph().as_default() as graph:
+        x, state, none = tf.compat.v1.placeholder("float32", (6, 2, 3), "x"), tf.zeros((2, 4)), tf.zeros(4)
+        w = np.random.default_rng(0).normal(size=(7, 16)).astype("f")
+        peepholes = dict.fromkeys(("wci", "wcf", "wco"), none)
+        results = tf.raw_ops.BlockLSTMV2(seq_len_max=6, x=x, cs_prev=state, h_prev=state, w=w, b=w[0], **peepholes)
+        tf.identity(results[6], "y")
+    return graph.as_graph_def()

@@ -186,18 +186,33 @@ class GraphModel:
         return OrderedDict(zip(self.outputs, results)), graphs
 
     def layers(self, probes):
-        """A graph does not name its layers. Each is the sequence whose first steps are those in the given reference."""
+        """A graph does not name its layers. Each is the sequence whose first steps are those in the given reference.
+
+        A fused op's sequence is a layer whatever it holds. Left out for disagreeing, it would hide the very drift that
+        is looked for, so it is recorded as the nearest layer that has no sequence yet.
+        """
         runs = [self.session.run(self.sequences, self.feed(probe["inputs"])) for probe in probes]
-        found = [OrderedDict() for _ in probes]
+        chosen, taken, disagreeing = {}, set(), []
         for name in probes[0]["layers"]:
             expected = [probe["layers"][name] for probe in probes]
             for index, form in itertools.product(range(len(self.sequences)), itertools.product((0, 1), repeat=3)):
                 arrays = [as_layer(run[index], like, *form) for run, like in zip(runs, expected)]
-                if all(a is not None and np.allclose(a[:3], b[:3], 1e-2, 1e-3) for a, b in zip(arrays, expected)):
-                    for layers, array in zip(found, arrays):
-                        layers[name] = array
+                if any(array is None for array in arrays):
+                    continue
+                part = index, form[1] if runs[0][index].shape[2] > expected[0].shape[2] else 0
+                if all(np.allclose(a[:3], b[:3], 1e-2, 1e-3) for a, b in zip(arrays, expected)):
+                    chosen[name] = arrays
+                    taken.add(part)
                     break
-        return found
+                if not self.sequences[index].op.type.startswith("Tensor"):
+                    distance = sum(np.abs(np.nan_to_num(a[:3] - b[:3])).mean() for a, b in zip(arrays, expected))
+                    disagreeing.append((distance, name, part, arrays))
+        for _, name, part, arrays in sorted(disagreeing, key=lambda candidate: candidate[:3]):
+            if name not in chosen and part not in taken:
+                chosen[name] = arrays
+                taken.add(part)
+        names = [name for name in probes[0]["layers"] if name in chosen]
+        return [OrderedDict((name, chosen[name][number]) for name in names) for number in range(len(probes))]
 
 
 def as_layer(sequence, like, is_batch_major, is_second_half, is_reverse):
@@ -434,6 +449,13 @@ def read_data(path):
         return manifest["probes"], manifest
 
 
+def is_from_gpu(path):
+    try:
+        return read_data(path)[1]["evidence"] == "gpu-original"
+    except Exception:  # whatever it is, it is no such record
+        return False
+
+
 def digest(paths):
     parts = []
     for path in paths:
@@ -502,6 +524,8 @@ def record(options):
     gpu = None if None in gpus else min(gpus)
     if options.require_gpu and not gpu:
         raise Stop(3, "The recurrent ops did not run on a GPU. Check that TensorFlow sees one, or drop --require-gpu.")
+    if not gpu and is_from_gpu(options.output):
+        raise Stop(2, "'{}' was recorded on a GPU, and this run was not. Choose another -o.".format(options.output))
     again = attempt(3, failure, model.run, probe["inputs"])[0]
     if not all(
         np.allclose(again[name], a, 1e-3, 1e-3, True) for name, a in probe["outputs"].items() if a.dtype != object
@@ -518,6 +542,8 @@ def record(options):
     if len(found[0]) < len(expected):
         absent = ", ".join(name for name in expected if name not in found[0])
         warnings.append("The recorder found no tensor that agrees with these layers, and left them out: " + absent)
+    if any(array.dtype == np.float16 for group in ("outputs", "layers") for array in probes[0][group].values()):
+        warnings.append("The model computes in float16, so a float32 ONNX file needs a wider --atol to agree with it.")
     source_sha256, versions = digest(model.files), model.versions
     if given.get("source_sha256") not in (None, source_sha256):
         warnings.append("The inputs come from the reference of another source model.")

@@ -178,3 +178,9 @@ def _fused_lstm():
         results = tf.raw_ops.BlockLSTMV2(seq_len_max=6, x=x, cs_prev=state, h_prev=state, w=w, b=w[0], **peepholes)
         tf.identity(results[6], "y")
     return graph.as_graph_def()
+
+
+@pytest.mark.parametrize("given", ["", "checkpoint", "model-7.index"])
+def test_the_standalone_recorder_finds_a_checkpoint_as_convert_does(tmp_path, given):
+    (tmp_path / "checkpoint").write_text('model_checkpoint_path: "C:\\\\runs\\\\model-7"\r\n')
+    assert recorder.checkpoint_prefix(str(tmp_path / given)) == str(tmp_path / "model-7")

@@ -125,7 +125,7 @@ class GraphModel:
         return [{plain(k): table[k].name for k in table} for table in (signature.inputs, signature.outputs)]
 
     def load_graph(self, options):
-        prefix = re.sub(r"\.(meta|index|data-\d{5}-of-\d{5})$", "", options.source)
+        prefix = checkpoint_prefix(options.source)
         is_checkpoint = os.path.isfile(prefix + ".meta")
         proto = self.v1.MetaGraphDef() if is_checkpoint else self.v1.GraphDef()
         self.files = [prefix + ".meta" if is_checkpoint else options.source]
@@ -142,7 +142,7 @@ class GraphModel:
             node.device = ""
         self.v1.import_graph_def(graph_def, name="")
         if is_checkpoint or options.weights:
-            prefix = re.sub(r"\.(meta|index|data-\d{5}-of-\d{5})$", "", options.weights or prefix)
+            prefix = checkpoint_prefix(options.weights or prefix)
             self.files += checkpoint_files(prefix)
             restore = proto.saver_def.restore_op_name if is_checkpoint else "save/restore_all"
             path = proto.saver_def.filename_tensor_name if is_checkpoint else "save/Const:0"
@@ -199,18 +199,18 @@ class GraphModel:
                 arrays = [as_layer(run[index], like, *form) for run, like in zip(runs, expected)]
                 if any(array is None for array in arrays):
                     continue
-                part = index, form[1] if runs[0][index].shape[2] > expected[0].shape[2] else 0
+                is_half = runs[0][index].shape[2] > expected[0].shape[2]
+                halves = {(index, half) for half in ([form[1]] if is_half else [0, 1])}
                 if all(np.allclose(a[:3], b[:3], 1e-2, 1e-3) for a, b in zip(arrays, expected)):
-                    chosen[name] = arrays
-                    taken.add(part)
-                    break
-                if not self.sequences[index].op.type.startswith("Tensor"):
+                    chosen.setdefault(name, arrays)
+                    taken |= halves
+                elif not self.sequences[index].op.type.startswith("Tensor"):
                     distance = sum(np.abs(np.nan_to_num(a[:3] - b[:3])).mean() for a, b in zip(arrays, expected))
-                    disagreeing.append((distance, name, part, arrays))
-        for _, name, part, arrays in sorted(disagreeing, key=lambda candidate: candidate[:3]):
-            if name not in chosen and part not in taken:
+                    disagreeing.append((distance, name, halves, arrays))
+        for _, name, halves, arrays in sorted(disagreeing, key=lambda candidate: candidate[:2]):
+            if name not in chosen and not halves & taken:
                 chosen[name] = arrays
-                taken.add(part)
+                taken |= halves
         names = [name for name in probes[0]["layers"] if name in chosen]
         return [OrderedDict((name, chosen[name][number]) for name in names) for number in range(len(probes))]
 
@@ -224,6 +224,17 @@ def as_layer(sequence, like, is_batch_major, is_second_half, is_reverse):
         return None
     lengths = (like.any(axis=2) * np.arange(1, len(like) + 1)[:, None]).max(axis=0)
     return in_running_order(sequence, lengths, is_reverse)
+
+
+def checkpoint_prefix(path):
+    """From any file of a checkpoint, or from its folder. The path in a `checkpoint` file is stale but for its end."""
+    state = os.path.join(path, "checkpoint") if os.path.isdir(path) else path
+    if os.path.basename(state) == "checkpoint" and os.path.isfile(state):
+        with open(state, encoding="utf-8-sig") as file:
+            latest = re.search(r'^model_checkpoint_path: *"(?:.*[/\\])?(.+)"', file.read(), re.MULTILINE)
+        if latest:
+            return os.path.join(os.path.dirname(state), latest.group(1))
+    return re.sub(r"\.(meta|index|data-\d{5}-of-\d{5})$", "", path)
 
 
 def checkpoint_files(prefix):

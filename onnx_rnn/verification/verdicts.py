@@ -124,7 +124,7 @@ class ProviderJudge:
         return [again.get((c.kind, c.name), c) for c in comparisons], clear, model.restarts_all
 
     def _inconsistency(self, probe: Probe, comparisons: list[Comparison]) -> ProbeResult | None:
-        """Windows run short forward nodes. They speak for the real nodes only if they retrace the provider's own run."""
+        """Windows run short forward nodes. They vouch for the real ones only if they retrace the provider's own run."""
         outputs, layers = self.layer_reader.run(probe.inputs)
         own = replace(
             probe,

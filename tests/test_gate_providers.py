@@ -20,6 +20,7 @@ import onnx_rnn
 from onnx_rnn import verify
 from onnx_rnn.verification import isolation, worker
 from onnx_rnn.verification.providers import cuda_obstacles, place
+from onnx_rnn.verification.reference import load_reference, reference_path
 
 NOT_INSTALLED = "cann"
 
@@ -49,6 +50,12 @@ def test_a_provider_that_takes_no_node_has_fallen_back(tmp_path):
         pytest.skip("needs a provider that is installed and has no kernels")
     status, document = command("verify", converted("classifier", tmp_path), "--provider", "azure")
     assert status == 3 and "'summary' (GRU) fell back to the CPU" in document["error"]
+
+
+def test_an_older_runtime_tells_placements_in_its_profile(tmp_path):
+    model = converted("classifier", tmp_path)
+    feed = load_reference(reference_path(model)).probes[0].inputs
+    assert "'summary' (GRU) fell back" in place("cuda", worker.Server().profile(str(model), str(tmp_path), feed))[1]
 
 
 def test_an_unknown_placement_counts_as_a_fallback():

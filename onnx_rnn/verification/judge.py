@@ -118,7 +118,7 @@ def _run(case: Case, provider: Provider, gate: Gate, notes: Notes) -> tuple[Prov
         try:
             is_software = runtime.call(f"start {provider.name}", "use", provider.full_name, provider.options)
             own = ProviderJudge(case, provider.name, runtime)
-            placements, fallback = place(provider.name, own.session.placements())
+            placements, fallback = place(provider.name, _nodes(case, provider, own))
         except RuntimeFailure as failure:
             if provider.is_requested:
                 case.file.refuse_if_invalid()
@@ -131,6 +131,15 @@ def _run(case: Case, provider: Provider, gate: Gate, notes: Notes) -> tuple[Prov
     for note in own.notes:
         notes.add(note.kind, note.text)
     return replace(not_run, ran=True, is_software=is_software, placements=placements, fallback=fallback), results
+
+
+def _nodes(case: Case, provider: Provider, own: ProviderJudge) -> list[tuple[str, str, str]] | None:
+    """An older ONNX Runtime tells where the nodes went only in a profile. On the CPU that is not worth a run."""
+    nodes, path = own.session.placements(), case.file.path
+    if nodes is None and provider.name != "cpu":
+        feed = case.reference.probes[0].inputs
+        nodes = own.runtime.call("run the model", "profile", str(path), str(path.parent), feed) or None
+    return nodes
 
 
 def _unproven(file: OnnxFile, reference: Reference, notes: Notes) -> list[str]:

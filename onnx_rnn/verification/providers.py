@@ -58,7 +58,7 @@ def place(provider: str, nodes: Sequence[tuple[str, str, str]] | None) -> tuple[
     if provider == "cpu":
         return recurrent, None
     if nodes is None:
-        return [], "this ONNX Runtime is too old to tell whether nodes fell back to the CPU"
+        return [], "this ONNX Runtime does not tell whether nodes fell back to the CPU"
     if on_cpu := [
         f"'{placement.node}' ({placement.op_type})" for placement in recurrent if placement.provider == "cpu"
     ]:

@@ -5,10 +5,12 @@ It imports nothing from onnx_rnn, and not onnx either, so that it starts quickly
 
 from __future__ import annotations
 
+import json
 import os
 import pickle
 import queue
 import sys
+import tempfile
 import threading
 from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
@@ -64,7 +66,10 @@ class Server:
 
     def open(self, number: int, model: str | bytes, folder: str) -> list[SimpleNamespace]:
         """Load a path or a serialized model. Returns its inputs."""
-        options = onnxruntime.SessionOptions()
+        session = self._sessions[number] = self._load(model, folder, onnxruntime.SessionOptions())
+        return [SimpleNamespace(name=item.name, shape=item.shape, type=item.type) for item in session.get_inputs()]
+
+    def _load(self, model: str | bytes, folder: str, options: Any) -> Any:
         options.log_severity_level = 4
         for key, value in {
             "load_model_format": "ONNX",
@@ -83,8 +88,7 @@ class Server:
         # A provider whose libraries or card are missing costs only a warning, and the session then uses the CPU.
         if (wanted := self._providers[0]) != CPU and wanted[0] not in session.get_providers():
             raise RuntimeError(f"{wanted[0]} did not start")
-        self._sessions[number] = session
-        return [SimpleNamespace(name=item.name, shape=item.shape, type=item.type) for item in session.get_inputs()]
+        return session
 
     def placements(self, number: int) -> list[tuple[str, str, str]] | None:
         """Each node's name, op and provider. None where ONNX Runtime is too old to tell."""
@@ -93,6 +97,18 @@ class Server:
             return None
         parts = session.get_provider_graph_assignment_info()
         return [(node.name, node.op_type, part.ep_name) for part in parts for node in part.get_nodes()]
+
+    def profile(self, model: str, folder: str, feed: Mapping[str, Any]) -> list[tuple[str, str, str]]:
+        """The placements of the nodes that one run takes, which every version's profile gives."""
+        with tempfile.TemporaryDirectory(prefix="onnx-rnn-") as scratch:
+            options = onnxruntime.SessionOptions()
+            options.enable_profiling, options.profile_file_prefix = True, os.path.join(scratch, "profile")
+            session = self._load(model, folder, options)
+            session.run(None, feed)
+            with open(session.end_profiling(), encoding="utf-8", errors="replace") as file:
+                events = [event for event in json.load(file) if "provider" in event.get("args", {})]
+        nodes = ((e["name"].removesuffix("_kernel_time"), e["args"]["op_name"], e["args"]["provider"]) for e in events)
+        return list(dict.fromkeys(nodes))
 
     def run(self, number: int, feed: Mapping[str, Any], outputs: Sequence[str] | None) -> dict[str, Any]:
         session = self._sessions[number]

@@ -90,6 +90,7 @@ def test_a_chaotic_model_passes_over_windows_and_a_slight_fault_in_it_does_not(t
     report = verify(model)
     whole = max(c.max_error for result in report.results for c in result.comparisons)
     assert report.passed and whole > 1e-3 and report.max_error < 1e-5
+    assert "over whole sequences" in report.headline
     assert f"moves {'the original' if has_noise else 'the ONNX file'}" in said(report)
 
     def scale(gates):
@@ -97,6 +98,29 @@ def test_a_chaotic_model_passes_over_windows_and_a_slight_fault_in_it_does_not(t
 
     edit_model(model, lambda m: change_weights(m, next(n for n in m.graph.node if n.name == "chaos"), [2], scale))
     assert not verify(model).passed
+
+
+@pytest.mark.parametrize(
+    "is_hit",
+    [lambda name, array: array.ndim == 4 and len(array) > 8, lambda name, array: name == "score"],
+    ids=["long sequences", "final state"],
+)
+def test_windows_do_not_hide_a_provider_that_miscomputes_the_whole_sequence(tmp_path, is_hit):
+    class Miscomputing(Runtime):
+        def call(self, purpose, method, *arguments):
+            result = super().call(purpose, method, *arguments)
+            is_whole = method == "run" and list(arguments[1]) == ["x"] and len(arguments[1]["x"][0]) == 90
+            return {k: v * 1.05 if is_hit(k, v) else v for k, v in result.items()} if is_whole else result
+
+    model = converted("chaotic", tmp_path)
+    reference = load_reference(reference_path(model))
+    case = Case(OnnxFile(model), reference, lambda name: Tolerance(), Runtime())
+    result = ProviderJudge(case, "odd", Miscomputing()).judge(reference.probes[2])
+    assert result.status == "drift" and "Suspect the provider" in result.explanation
+
+
+def test_neither_side_is_blamed_for_rounding(tmp_path):
+    assert "neither side" in verify(converted("classifier", tmp_path), atol=0, rtol=0).failure
 
 
 def test_a_fault_in_the_head_of_a_chaotic_model_is_drift_though_it_is_below_the_noise(tmp_path):
@@ -169,6 +193,31 @@ def test_layers_of_another_converters_file_are_paired_by_value(tmp_path):
     report = verify(model)
     assert report.passed and "paired by value" in said(report)
     assert verify(faulty, reference_path(model)).layer == "gru"
+
+
+@pytest.mark.parametrize("uneven", ["more layers", "more nodes"])
+def test_a_layer_is_paired_though_others_of_its_shape_are_not(tmp_path, uneven):
+    def change(probe):
+        others = {"loop": -probe.layers["encoder/forward"]} | probe.layers if uneven == "more layers" else {}
+        return replace(probe, layers=others | {"encoder/forward": probe.layers["encoder/forward"]})
+
+    model = converted("classifier", tmp_path)
+    edit_model(model, lambda m: m.ClearField("metadata_props"))
+    edit_reference(model, change)
+    assert verify(model).passed
+    plant(gate_scaled, model, "encoder", model)
+    report = verify(model)
+    assert report.layer == "encoder/forward"
+    assert ("not compared: 'loop'" in report.failure) == (uneven == "more layers")
+
+
+def test_constant_outputs_do_not_vouch_for_layers_that_were_not_found(tmp_path):
+    model = converted("saturated", tmp_path)
+    edit_reference(model, lambda p: replace(p, layers={"wider": np.tile(p.layers["gru"], 2)}))
+    report = verify(model)
+    assert report.status == "unverified" and "nothing tests them: wider" in report.failure
+    edit_reference(model, lambda p: replace(p, layers={}))
+    assert "proves little" in said(verify(model))
 
 
 def test_layers_that_go_uncompared_are_mentioned(tmp_path):
@@ -273,6 +322,23 @@ def test_a_bad_project_setting_is_refused(tmp_path, monkeypatch, text):
         verify("absent.onnx")
 
 
+def test_an_output_that_the_file_names_differently_keeps_its_tolerance_and_type(tmp_path):
+    def rename(model):
+        model.graph.node.append(helper.make_node("Identity", ["label"], ["Identity:0"]))
+        model.graph.output[0].name = "Identity:0"
+
+    model = converted("classifier", tmp_path)
+    shift_output(model, 1e-3)
+    edit_model(model, rename)
+    for name in ("label", "Identity", "Identity:0"):
+        assert verify(model, tolerances={name: {"atol": 2e-3}}).passed
+    edit_reference(model, tolerances={"label": {"atol": 2e-3}})
+    assert verify(model).passed
+    assert not verify(model, tolerances={"Identity": {"atol": 1e-5}}).passed
+    edit_reference(model, output_dtypes={"label": "float16"})
+    assert "in place of float16" in verify(model).failure
+
+
 def test_growth_since_the_baseline_is_drift_even_within_tolerance(tmp_path):
     model, baseline = converted("classifier", tmp_path), tmp_path / "baseline.json"
     verify(model, reports=[baseline])
@@ -282,6 +348,21 @@ def test_growth_since_the_baseline_is_drift_even_within_tolerance(tmp_path):
     status, document = command("verify", model, "--baseline", baseline)
     assert status == 1 and "the output 'label' has grown" in document["error"]
     assert verify(converted("masked", tmp_path), baseline=baseline).status == "unverified"
+
+
+def test_a_run_that_drifted_is_no_baseline(tmp_path):
+    model, baseline = converted("classifier", tmp_path), tmp_path / "baseline.json"
+    shift_output(model, 0.1)
+    verify(model, reports=[baseline])
+    report = verify(converted("classifier", tmp_path), baseline=baseline)
+    assert report.status == "unverified" and "no passing result" in report.failure
+
+
+def test_the_pytest_helper_passes_warnings_on(tmp_path):
+    model = converted("classifier", tmp_path)
+    edit_reference(model, source_sha256="0" * 64)
+    with pytest.warns(UserWarning, match="another source"):
+        assert_verified(model)
 
 
 def test_the_pytest_helper(tmp_path):

@@ -125,7 +125,7 @@ class GraphModel:
         return [{plain(k): table[k].name for k in table} for table in (signature.inputs, signature.outputs)]
 
     def load_graph(self, options):
-        prefix = re.sub(r"\.(meta|index|data-\d{5}-of-\d{5})$", "", options.source)
+        prefix = checkpoint_prefix(options.source)
         is_checkpoint = os.path.isfile(prefix + ".meta")
         proto = self.v1.MetaGraphDef() if is_checkpoint else self.v1.GraphDef()
         self.files = [prefix + ".meta" if is_checkpoint else options.source]
@@ -142,7 +142,7 @@ class GraphModel:
             node.device = ""
         self.v1.import_graph_def(graph_def, name="")
         if is_checkpoint or options.weights:
-            prefix = re.sub(r"\.(meta|index|data-\d{5}-of-\d{5})$", "", options.weights or prefix)
+            prefix = checkpoint_prefix(options.weights or prefix)
             self.files += checkpoint_files(prefix)
             restore = proto.saver_def.restore_op_name if is_checkpoint else "save/restore_all"
             path = proto.saver_def.filename_tensor_name if is_checkpoint else "save/Const:0"
@@ -186,18 +186,33 @@ class GraphModel:
         return OrderedDict(zip(self.outputs, results)), graphs
 
     def layers(self, probes):
-        """A graph does not name its layers. Each is the sequence whose first steps are those in the given reference."""
+        """A graph does not name its layers. Each is the sequence whose first steps are those in the given reference.
+
+        A fused op's sequence is a layer whatever it holds. Left out for disagreeing, it would hide the very drift that
+        is looked for, so it is recorded as the nearest layer that has no sequence yet.
+        """
         runs = [self.session.run(self.sequences, self.feed(probe["inputs"])) for probe in probes]
-        found = [OrderedDict() for _ in probes]
+        chosen, taken, disagreeing = {}, set(), []
         for name in probes[0]["layers"]:
             expected = [probe["layers"][name] for probe in probes]
             for index, form in itertools.product(range(len(self.sequences)), itertools.product((0, 1), repeat=3)):
                 arrays = [as_layer(run[index], like, *form) for run, like in zip(runs, expected)]
-                if all(a is not None and np.allclose(a[:3], b[:3], 1e-2, 1e-3) for a, b in zip(arrays, expected)):
-                    for layers, array in zip(found, arrays):
-                        layers[name] = array
-                    break
-        return found
+                if any(array is None for array in arrays):
+                    continue
+                is_half = runs[0][index].shape[2] > expected[0].shape[2]
+                halves = {(index, half) for half in ([form[1]] if is_half else [0, 1])}
+                if all(np.allclose(a[:3], b[:3], 1e-2, 1e-3) for a, b in zip(arrays, expected)):
+                    chosen.setdefault(name, arrays)
+                    taken |= halves
+                elif not self.sequences[index].op.type.startswith("Tensor"):
+                    distance = sum(np.abs(np.nan_to_num(a[:3] - b[:3])).mean() for a, b in zip(arrays, expected))
+                    disagreeing.append((distance, name, halves, arrays))
+        for _, name, halves, arrays in sorted(disagreeing, key=lambda candidate: candidate[:2]):
+            if name not in chosen and not halves & taken:
+                chosen[name] = arrays
+                taken |= halves
+        names = [name for name in probes[0]["layers"] if name in chosen]
+        return [OrderedDict((name, chosen[name][number]) for name in names) for number in range(len(probes))]
 
 
 def as_layer(sequence, like, is_batch_major, is_second_half, is_reverse):
@@ -209,6 +224,17 @@ def as_layer(sequence, like, is_batch_major, is_second_half, is_reverse):
         return None
     lengths = (like.any(axis=2) * np.arange(1, len(like) + 1)[:, None]).max(axis=0)
     return in_running_order(sequence, lengths, is_reverse)
+
+
+def checkpoint_prefix(path):
+    """From any file of a checkpoint, or from its folder. The path in a `checkpoint` file is stale but for its end."""
+    state = os.path.join(path, "checkpoint") if os.path.isdir(path) else path
+    if os.path.basename(state) == "checkpoint" and os.path.isfile(state):
+        with open(state, encoding="utf-8-sig") as file:
+            latest = re.search(r'^model_checkpoint_path: *"(?:.*[/\\])?(.+)"', file.read(), re.MULTILINE)
+        if latest:
+            return os.path.join(os.path.dirname(state), latest.group(1))
+    return re.sub(r"\.(meta|index|data-\d{5}-of-\d{5})$", "", path)
 
 
 def checkpoint_files(prefix):
@@ -434,6 +460,13 @@ def read_data(path):
         return manifest["probes"], manifest
 
 
+def is_from_gpu(path):
+    try:
+        return read_data(path)[1]["evidence"] == "gpu-original"
+    except Exception:  # whatever it is, it is no such record
+        return False
+
+
 def digest(paths):
     parts = []
     for path in paths:
@@ -502,6 +535,8 @@ def record(options):
     gpu = None if None in gpus else min(gpus)
     if options.require_gpu and not gpu:
         raise Stop(3, "The recurrent ops did not run on a GPU. Check that TensorFlow sees one, or drop --require-gpu.")
+    if not gpu and is_from_gpu(options.output):
+        raise Stop(2, "'{}' was recorded on a GPU, and this run was not. Choose another -o.".format(options.output))
     again = attempt(3, failure, model.run, probe["inputs"])[0]
     if not all(
         np.allclose(again[name], a, 1e-3, 1e-3, True) for name, a in probe["outputs"].items() if a.dtype != object
@@ -518,6 +553,8 @@ def record(options):
     if len(found[0]) < len(expected):
         absent = ", ".join(name for name in expected if name not in found[0])
         warnings.append("The recorder found no tensor that agrees with these layers, and left them out: " + absent)
+    if any(array.dtype == np.float16 for group in ("outputs", "layers") for array in probes[0][group].values()):
+        warnings.append("The model computes in float16, so a float32 ONNX file needs a wider --atol to agree with it.")
     source_sha256, versions = digest(model.files), model.versions
     if given.get("source_sha256") not in (None, source_sha256):
         warnings.append("The inputs come from the reference of another source model.")

@@ -12,8 +12,8 @@ from onnx_rnn.notes import Notes
 from onnx_rnn.options import Tolerance
 from onnx_rnn.verification.isolation import IsolatedRuntime, RuntimeFailure
 from onnx_rnn.verification.masking import MASKED_STEPS, only_padding_drifts
-from onnx_rnn.verification.matching import match_reference
-from onnx_rnn.verification.pairing import pair_layers
+from onnx_rnn.verification.matching import match_reference, output_aliases
+from onnx_rnn.verification.pairing import has_constant_outputs, lost_layers, pair_layers
 from onnx_rnn.verification.providers import Provider, choose_providers, place
 from onnx_rnn.verification.reference import Reference
 from onnx_rnn.verification.report import ProbeResult, ProviderRun, Report
@@ -36,13 +36,27 @@ def judge(
         cpu = cpu or stack.enter_context(IsolatedRuntime(gate.timeout))
         if file.metadata and reference.source_sha256 not in (None, file.metadata.source_sha256):
             notes.add("warning", "The reference was made from another source than the ONNX file was.")
-        reference = match_reference(file, reference, notes)
+        given, reference = reference, match_reference(file, reference, notes)
         if not any(np.isfinite(output).any() for probe in reference.probes for output in probe.outputs.values()):
             raise RefusedError(
                 "The reference's outputs are all empty or NaN, so they prove nothing. Make it again with real inputs."
             )
-        tolerances = _tolerances(reference, tolerance, gate, notes)
-        version, installed, known = cpu.call("start", "describe")
+        tolerances = _tolerances(reference, output_aliases(given, reference), tolerance, gate, notes)
+        heading = Report(
+            reference.evidence,
+            tolerance,
+            [],
+            notes,
+            tolerances=tolerances,
+            model=file.path.name,
+            reference_device=reference.device,
+            reference_versions=reference.versions,
+            versions={"onnx-rnn": __version__},
+        )
+        try:
+            version, installed, known = cpu.call("start", "describe")
+        except RuntimeFailure as failure:
+            return replace(heading, unmet=[str(failure)])
         providers = choose_providers(gate, installed, known)
         file = pair_layers(file, reference, cpu, notes)
         case = Case(file, reference, lambda name: tolerances.get(name, tolerance), cpu)
@@ -52,28 +66,38 @@ def judge(
     runs, results = [run for run, _ in outcomes], [result for _, own in outcomes for result in own]
     if only_padding_drifts(file, reference, results):
         notes.add("info", f"Only probes with padding drift. {MASKED_STEPS}")
-    return Report(
-        reference.evidence,
-        tolerance,
-        results,
-        notes,
-        runs,
-        tolerances,
-        _unmet(runs, gate, notes),
-        model=file.path.name,
-        reference_device=reference.device,
-        reference_versions=reference.versions,
-        versions={"onnx-rnn": __version__, "onnxruntime": version},
+    if any(result.status == "drift" for result in results) and _is_half_precision(reference):
+        notes.add(
+            "warning",
+            "The reference holds float16 results, whose own rounding is about 1e-3 of each value and far outside the "
+            "default tolerance. Use the reference that `convert` writes, or state what you accept with --atol.",
+        )
+    return replace(
+        heading,
+        results=results,
+        providers=runs,
+        unmet=[*_unmet(runs, gate, notes), *_unproven(file, reference, notes)],
+        versions=heading.versions | {"onnxruntime": version},
     )
 
 
-def _tolerances(reference: Reference, tolerance: Tolerance, gate: Gate, notes: Notes) -> dict[str, Tolerance]:
+def _is_half_precision(reference: Reference) -> bool:
+    return any(a.dtype == np.float16 for p in reference.probes for a in (*p.outputs.values(), *p.layers.values()))
+
+
+def _tolerances(
+    reference: Reference, aliases: dict[str, list[str]], tolerance: Tolerance, gate: Gate, notes: Notes
+) -> dict[str, Tolerance]:
     """Those of single outputs and layers. Every departure from the default is noted."""
     names = list(dict.fromkeys(name for probe in reference.probes for name in (*probe.outputs, *probe.layers)))
-    if unknown := [name for name in gate.tolerances if name not in names]:
+    spellings = {name: [name, *(alias for alias in aliases.get(name, ()) if alias not in aliases)] for name in names}
+    if unknown := [name for name in gate.tolerances if not any(name in known for known in spellings.values())]:
         raise RefusedError(f"--tolerance names '{unknown[0]}'. The outputs and layers are: {', '.join(names)}.")
-    limits = gate.named_limits(reference.tolerances)
-    own = {name: replace(tolerance, **limits[name]) for name in names if name in limits}
+    own: dict[str, Tolerance] = {}
+    for table in (reference.tolerances, gate.project_tolerances, gate.tolerances):
+        for name, known in spellings.items():
+            if spelling := next((spelling for spelling in known if spelling in table), None):
+                own[name] = replace(own.get(name, tolerance), **table[spelling])
     for whose, used in {"": tolerance, **{f" of '{name}'": used for name, used in own.items()}}.items():
         if used != Tolerance() or whose:
             notes.add(
@@ -94,7 +118,7 @@ def _run(case: Case, provider: Provider, gate: Gate, notes: Notes) -> tuple[Prov
         try:
             is_software = runtime.call(f"start {provider.name}", "use", provider.full_name, provider.options)
             own = ProviderJudge(case, provider.name, runtime)
-            placements, fallback = place(provider.name, own.session.placements())
+            placements, fallback = place(provider.name, _nodes(case, provider, own))
         except RuntimeFailure as failure:
             if provider.is_requested:
                 case.file.refuse_if_invalid()
@@ -107,6 +131,28 @@ def _run(case: Case, provider: Provider, gate: Gate, notes: Notes) -> tuple[Prov
     for note in own.notes:
         notes.add(note.kind, note.text)
     return replace(not_run, ran=True, is_software=is_software, placements=placements, fallback=fallback), results
+
+
+def _nodes(case: Case, provider: Provider, own: ProviderJudge) -> list[tuple[str, str, str]] | None:
+    """An older ONNX Runtime tells where the nodes went only in a profile. On the CPU that is not worth a run."""
+    nodes, path = own.session.placements(), case.file.path
+    if nodes is None and provider.name != "cpu":
+        feed = case.reference.probes[0].inputs
+        nodes = own.runtime.call("run the model", "profile", str(path), str(path.parent), feed) or None
+    return nodes
+
+
+def _unproven(file: OnnxFile, reference: Reference, notes: Notes) -> list[str]:
+    """Outputs that never change say nothing of the layers, so those have to be compared themselves."""
+    lost = lost_layers(file, reference)
+    if (any(probe.layers for probe in reference.probes) and not lost) or not has_constant_outputs(reference):
+        return []
+    constant = "The reference's outputs are the same for every input"
+    remedy = "Use a reference whose inputs move the outputs, such as one of real inputs."
+    if lost:
+        return [f"{constant}, and these layers are not compared, so nothing tests them: {', '.join(lost)}. {remedy}"]
+    notes.add("warning", f"{constant}, and it holds no layers, so it proves little. {remedy}")
+    return []
 
 
 def _unmet(runs: list[ProviderRun], gate: Gate, notes: Notes) -> list[str]:

@@ -1,3 +1,5 @@
+from functools import partial
+
 import keras
 import numpy as np
 import onnx
@@ -6,7 +8,7 @@ import tensorflow as tf
 import tf_keras
 from tf_keras.src.layers import CuDNNLSTM
 from tf_keras.src.layers.rnn import legacy_cells
-from tools_helpers import X, chain, cli, cli_json, dynamic, randomized, save_checkpoint, v1, with_dropout
+from tools_helpers import X, chain, cli, cli_json, clipped_block, dynamic, randomized, save_checkpoint, v1, with_dropout
 
 import onnx_rnn
 from onnx_rnn import SourceOptions
@@ -194,3 +196,41 @@ def test_dropout_that_is_still_on(tmp_path):
     x = tf_keras.Input((None, 3))
     forced = tf_keras.Model(x, L.GRU(4)(L.Dropout(0.5)(x, training=True)))
     assert "still on at inference in A" in onnx_rnn.compare(forced, chain(L.GRU(4))).explanation
+
+
+def test_a_clip_that_no_probe_reaches_is_a_difference(tmp_path):
+    a, b = (save_checkpoint(tmp_path / str(clip), partial(clipped_block, clip=clip))[0] for clip in (50.0, -1.0))
+    result = onnx_rnn.compare(a, b)
+    assert (result.verdict, named(result)) == ("different", ["cell-clip-changed"])
+    assert "No probe shows it" in result.explanation
+
+
+def test_a_scale_folded_into_the_kernel_is_no_difference():
+    a, b = chain(L.Rescaling(2.0), L.SimpleRNN(4)), chain(L.SimpleRNN(4))
+    b.weights[0].assign(b.weights[0] * 2)
+    result = onnx_rnn.compare(a, b)
+    assert result.same
+    assert any("other weights in B" in note.text for note in result.notes)
+
+
+@pytest.mark.parametrize("is_one_hot", [False, True])
+def test_one_row_of_a_large_table_is_a_difference(tmp_path, is_one_hot):
+    def model():
+        first = L.Lambda(lambda x: tf.one_hot(x, 9000)) if is_one_hot else L.Embedding(9000, 3, mask_zero=True)
+        return chain(first, L.SimpleRNN(4), shape=(None,), dtype="int32")
+
+    a, b = model(), model()
+    converted = onnx_rnn.convert(a, tmp_path / "a.onnx").path
+    assert onnx_rnn.compare(converted, b).same
+    b.weights[0][1].assign(b.weights[0][2])
+    for first in (a, converted):
+        result = onnx_rnn.compare(first, b)
+        assert result.verdict == "different"
+        assert [r.probe for r in result.results if r.status == "drift"] == ["ids of x whose rows differ, such as 1"]
+
+
+def test_swapped_directions_are_shown_as_such():
+    a = chain(L.Bidirectional(L.SimpleRNN(4)))
+    result = onnx_rnn.compare(a, holding(a.get_weights()[3:] + a.get_weights()[:3], L.Bidirectional(L.SimpleRNN(4))))
+    assert not result.same
+    assert [(pair.same_cell, pair.differences[0].what) for pair in result.pairs] == [(True, "direction")] * 2

@@ -72,11 +72,11 @@ def with_dropout(name):
     return dynamic(cell)
 
 
-def clipped_block(x):
+def clipped_block(x, clip=0.2):
     kernel, bias, zeros = tf.Variable(tf.zeros([7, 16])), tf.Variable(tf.zeros([16])), tf.zeros([4])
     state, peepholes = tf.zeros([tf.shape(x)[0], 4]), dict.fromkeys(("wci", "wcf", "wco"), zeros)
     steps, x = tf.shape(x, tf.int64)[1], tf.transpose(x, [1, 0, 2])
     block = tf.raw_ops.BlockLSTM(
-        seq_len_max=steps, x=x, cs_prev=state, h_prev=state, w=kernel, b=bias, cell_clip=0.2, **peepholes
+        seq_len_max=steps, x=x, cs_prev=state, h_prev=state, w=kernel, b=bias, cell_clip=clip, **peepholes
     )
     return tf.transpose(block.h, [1, 0, 2])

@@ -10,8 +10,9 @@ import numpy as np
 from onnx_rnn.diagnosis.agreement import Correspondence, correspond, cross_check, renamed_comparisons
 from onnx_rnn.diagnosis.mistakes import compute_the_same, find_mistakes, have_same_sizes
 from onnx_rnn.diagnosis.pairing import Pair, pair_up
-from onnx_rnn.diagnosis.results import Contrast, Difference, LayerPair, TensorSummary, Verdict
+from onnx_rnn.diagnosis.results import CELL_SETTINGS, Contrast, Difference, LayerPair, TensorSummary, Verdict
 from onnx_rnn.diagnosis.sides import OnnxSide, ProbingSide, Side
+from onnx_rnn.diagnosis.tables import aimed_probes
 from onnx_rnn.inventory.layers import traits
 from onnx_rnn.notes import Notes
 from onnx_rnn.options import Tolerance
@@ -39,8 +40,23 @@ def contrast(a: ProbingSide, b: ProbingSide, data: Data | None, seed: int, toler
     for label, side in (("A", a), ("B", b)):
         if any(_is_shared(recurrence, side) for recurrence in side.recurrences):
             notes.add("info", f"{label}: Its forward and backward directions share their weights.")
+        if isinstance(side, OnnxSide):
+            for spec in (spec for spec in side.specs if spec.role == "ids" and not spec.limit):
+                notes.add(
+                    "warning",
+                    f"{label}: The file does not show the range of '{spec.name}', so its own probes hold only 0 and 1. "
+                    "Add real inputs with --data.",
+                )
         for note in side.notes:
-            notes.add(note.kind, f"{label}: {note.text}")
+            if note.kind != "precondition":  # those are about an ONNX file, and none is written
+                notes.add(note.kind, f"{label}: {note.text}")
+    for pair in described:
+        if pair.same_cell is False and not pair.parts:
+            notes.add(
+                "warning",
+                f"The cell of '{pair.a}' has other weights in B, yet agrees on every probe. Either what feeds it makes "
+                "up for that, or no probe reaches those weights. Real inputs (--data) may tell.",
+            )
     return Contrast(*_verdict(described, results, obstacle), list(_differences(a, b)), described, results, list(notes))
 
 
@@ -54,7 +70,9 @@ def _run_both(
     notes: Notes,
 ) -> tuple[list[ProbeResult], str | None]:
     """Each model's probes run on both, since only a model that masks asks for padded ones."""
-    results, declined = cross_check(a, a.probes(data, seed), b, names, tolerance, notes)
+    probes = a.probes(data, seed)
+    probes += aimed_probes(a, b, names.inputs, probes[0])
+    results, declined = cross_check(a, probes, b, names, tolerance, notes)
     reasons = {"B": declined}
     if [replace(spec, name="") for spec in a.specs] != [replace(spec, name="") for spec in b.specs]:
         back = names.inverse()
@@ -73,12 +91,12 @@ def _run_both(
         return [], f"Neither takes the other's inputs. B says: {next(iter(declined.values()))}"
     if own := [name for name in declined if name.startswith("your data")]:
         return results, f"B does not take your data, and A does: {declined[own[0]]}"
-    for label, probes in reasons.items():
-        if probes:
+    for label, left_out in reasons.items():
+        if left_out:
             notes.add(
                 "warning",
-                f"{label} does not take these probes of the other, so they prove nothing: {', '.join(probes)}. "
-                f"It says: {next(iter(probes.values()))}",
+                f"{label} does not take these probes of the other, so they prove nothing: {', '.join(left_out)}. "
+                f"It says: {next(iter(left_out.values()))}",
             )
     return results, None
 
@@ -152,7 +170,14 @@ def _verdict(pairs: Sequence[LayerPair], results: Sequence[ProbeResult], obstacl
         effect = f" The output '{worst.name}' {worst.mismatch or f'is off by up to {worst.max_error:.2g}'}."
     elif results:
         effect = " No probe shows it in the outputs."
-    if first := next((pair for pair in pairs if pair.parts), None):
+    parting = [pair for pair in pairs if pair.parts]
+    if parting and all(pair.agrees for pair in parting) and not drifting:
+        settings = " and ".join(d.what for d in parting[0].differences if d.what in CELL_SETTINGS)
+        return (
+            "different",
+            f"They differ in the {settings} of '{parting[0].a}'. No probe shows it, but other inputs can.",
+        )
+    if first := next((pair for pair in parting if not pair.agrees), None):
         since = "" if first.first_step is None else f", from step {first.first_step} on"
         cause = ""
         if first.same_cell and not first.differences:

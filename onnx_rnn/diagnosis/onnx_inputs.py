@@ -13,10 +13,16 @@ from onnx_rnn.errors import RefusedError
 from onnx_rnn.verification.probes import InputSpec, Role
 from onnx_rnn.verification.runtime import RECURRENT_OPS, OnnxFile, attribute
 
-_KEEPS_VALUES = {
-    *("Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Split", "Flatten", "Gather"),
-    *("Concat", "Min", "Max", "Clip", "Pad", "Tile", "Expand", "ReverseSequence"),
+# For each op, the inputs whose values reach its outputs. None means all.
+_KEEPS_VALUES: dict[str, tuple[int, ...] | None] = {
+    **dict.fromkeys(("Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Split"), (0,)),
+    **dict.fromkeys(("Flatten", "Gather", "GatherElements", "GatherND", "Clip", "Pad", "Tile", "Expand"), (0,)),
+    **dict.fromkeys(("ReverseSequence", "Compress"), (0,)),
+    **dict.fromkeys(("ScatterElements", "ScatterND"), (0, 2)),
+    **dict.fromkeys(("Concat", "Min", "Max")),
+    "Where": (1, 2),
 }
+_KEEPS_SHAPE = ("Identity", "Cast", "DequantizeLinear")
 _LENGTH_INPUTS = {("ReverseSequence", 1), *((op, 4) for op in RECURRENT_OPS)}
 
 
@@ -40,7 +46,10 @@ def onnx_specs(file: OnnxFile) -> list[InputSpec]:
     stored = {tensor.name: tensor for tensor in graph.initializer}
     stored |= {node.output[0]: attribute(node, "value") for node in graph.node if node.op_type == "Constant"}
     readers = defaultdict(list)
+    tables = {name: tensor.dims for name, tensor in stored.items() if tensor is not None}
     for node in graph.node:
+        if node.op_type in _KEEPS_SHAPE and node.input[0] in tables:
+            tables[node.output[0]] = tables[node.input[0]]
         for position, name in enumerate(node.input):
             readers[name].append((node, position))
 
@@ -50,6 +59,20 @@ def onnx_specs(file: OnnxFile) -> list[InputSpec]:
             return None
         return float(onnx.numpy_helper.to_array(tensor).item())
 
+    ranges = {node.output[0]: node.input[1] for node in graph.node if node.op_type == "Range"}
+    for node in graph.node:
+        if node.op_type in ("Reshape", "Unsqueeze", "Cast") and node.input[0] in ranges:
+            ranges[node.output[0]] = ranges[node.input[0]]
+
+    def classes(name: str) -> int:
+        """How many there are, if this is the tensor 0, 1, 2, ... that a one-hot encoding compares ids with."""
+        if name in ranges:
+            return int(scalar(ranges[name]) or 0)
+        if (tensor := stored.get(name)) is None or tensor.external_data:
+            return 0
+        values = onnx.numpy_helper.to_array(tensor).ravel()
+        return len(values) if len(values) > 1 and np.array_equal(values, np.arange(len(values))) else 0
+
     specs = []
     for name, dtype, shape in declared(fed_inputs(graph)):
         if shape is None or dtype in ("unknown", "object"):
@@ -58,12 +81,13 @@ def onnx_specs(file: OnnxFile) -> list[InputSpec]:
         for current in pending:
             for node, position in readers[current]:
                 uses.append((node, position))
-                if node.op_type in _KEEPS_VALUES and (position == 0 or node.op_type in ("Concat", "Min")):
+                if (kept := _KEEPS_VALUES.get(node.op_type, ())) is None or position in kept:
                     pending += [output for output in node.output if output not in pending]
         indexed = [node for node, position in uses if (node.op_type, position) == ("Gather", 1)]
-        limits = [stored[n.input[0]].dims[attribute(n, "axis", 0)] for n in indexed if stored.get(n.input[0])]
-        limits += [int(scalar(node.input[1]) or 2) for node, _ in uses if node.op_type == "OneHot"]
-        pads = (scalar(node.input[1 - position]) for node, position in uses if node.op_type == "Equal")
+        limits = [tables[n.input[0]][attribute(n, "axis", 0)] for n in indexed if tables.get(n.input[0])]
+        limits += [int(scalar(node.input[1]) or 2) for node, at in uses if (node.op_type, at) == ("OneHot", 0)]
+        compared = [node.input[1 - position] for node, position in uses if node.op_type == "Equal"]
+        limits += filter(None, map(classes, compared))
         is_length = any((node.op_type, position) in _LENGTH_INPUTS for node, position in uses)
         role = _role(np.dtype(dtype), len(shape), bool(limits), is_length)
         is_time_major = any(node.op_type in RECURRENT_OPS and position == 0 for node, position in readers[name])
@@ -82,7 +106,7 @@ def onnx_specs(file: OnnxFile) -> list[InputSpec]:
             else size
             for axis, size in enumerate(shape)
         ]
-        pad = next((value for value in pads if value is not None), None)
+        pad = next((value for value in map(scalar, compared) if value is not None), None)
         specs.append(InputSpec(name, dtype, tuple(sizes), role, batch, time, min(limits, default=None), pad))
     return specs
 

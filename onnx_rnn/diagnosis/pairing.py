@@ -26,6 +26,7 @@ def pair_up(first: Sequence[Recurrence], second: Sequence[Recurrence]) -> list[P
     keys: list[Callable[[Recurrence], Hashable]] = [
         lambda r: (prints[id(r)], r.reverse, names_count and r.name),
         lambda r: (prints[id(r)], r.reverse),
+        lambda r: prints[id(r)],  # the directions were swapped
         lambda r: r.name if names_count else id(r),
         lambda r: (r.reverse, r.cell.kind),
         lambda r: r.reverse,

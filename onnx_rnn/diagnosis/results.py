@@ -11,6 +11,8 @@ from onnx_rnn.notes import Note
 from onnx_rnn.verification.report import ProbeResult
 
 Verdict = Literal["same", "different", "undecided"]
+CELL_SETTINGS = ("activations", "reset", "peepholes", "cell clip")
+"""The traits that choose a cell's equations."""
 
 
 @dataclass(frozen=True)
@@ -116,6 +118,9 @@ class LayerPair:
 
     @property
     def parts(self) -> bool:
+        """What feeds a cell can make up for other weights, but not for other equations."""
+        if self.same_cell is False and any(difference.what in CELL_SETTINGS for difference in self.differences):
+            return True
         return (self.same_cell if self.agrees is None else self.agrees) is False
 
 

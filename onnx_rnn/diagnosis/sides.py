@@ -8,7 +8,9 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
+import onnx
 
+from onnx_rnn.array import Array
 from onnx_rnn.diagnosis.onnx_inputs import onnx_specs
 from onnx_rnn.errors import UnverifiedError
 from onnx_rnn.inventory.layers import FoundLayer
@@ -22,7 +24,7 @@ from onnx_rnn.verification.layers import LayerReader
 from onnx_rnn.verification.noise import FileNoise
 from onnx_rnn.verification.probes import Feed, InputSpec, Plan
 from onnx_rnn.verification.reference import Probe
-from onnx_rnn.verification.runtime import OnnxFile
+from onnx_rnn.verification.runtime import OnnxFile, attribute
 
 _LARGEST_PROBE = 1 << 26
 
@@ -40,6 +42,10 @@ class Side(ABC):
     @property
     def recurrences(self) -> list[Recurrence]:
         return [recurrence for layer in self.layers for recurrence in layer.recurrences]
+
+    def matrices(self, rows: int) -> list[Array]:
+        """The stored matrices with this many rows."""
+        return []
 
     @abstractmethod
     def run(self, name: str, feed: Feed) -> Probe:
@@ -120,6 +126,12 @@ class OnnxSide(ProbingSide):
     def _attempts(self, plan: Plan) -> list[Plan]:
         variations = probes.variations(plan, self.specs)
         return [a for a in variations if a.time == plan.time or probes.element_count(a, self.specs) < _LARGEST_PROBE]
+
+    def matrices(self, rows: int) -> list[Array]:
+        graph = self.file.proto.graph
+        stored = [*graph.initializer, *(attribute(node, "value") for node in graph.node if node.op_type == "Constant")]
+        wanted = [tensor for tensor in stored if tensor is not None and tensor.dims[:-1] == [rows]]
+        return [onnx.numpy_helper.to_array(copy.copy(tensor), str(self.file.path.parent)) for tensor in wanted]
 
     def with_noise(self, probe: Probe) -> Probe:
         return self._noise.added_to(probe)

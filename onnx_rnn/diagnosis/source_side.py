@@ -7,6 +7,9 @@ from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
+from onnx_rnn.array import Array
 from onnx_rnn.diagnosis.sides import CannotRun, ProbingSide
 from onnx_rnn.errors import RefusedError
 from onnx_rnn.export.model import save_model
@@ -50,6 +53,13 @@ class SourceSide(ProbingSide):
 
     def probes(self, data: Data | None, seed: int) -> list[Probe]:
         return make_reference(self.branches, data, seed, Tolerance()).probes
+
+    def matrices(self, rows: int) -> list[Array]:
+        constants = self.branches.original.graph.with_op("Const")
+        return [node.value for node in constants if np.shape(node.value)[:-1] == (rows,)]
+
+    def with_noise(self, probe: Probe) -> Probe:
+        return probe if probe.output_noise else self._recorder.with_noise([probe], 0)[0]
 
     def as_onnx(self) -> OnnxFile:
         path = Path(self._resources.enter_context(tempfile.TemporaryDirectory(prefix="onnx-rnn-")), "model.onnx")

@@ -126,3 +126,29 @@ def test_names_stay_text(tmp_path):
 def test_a_file_that_cannot_be_read_is_refused(tmp_path, content):
     (tmp_path / "model").write_bytes(content)
     assert cli_json("inspect", tmp_path / "model")["exit_status"] == 2
+
+
+def test_a_loss_that_asserts_does_not_hide_the_logits(tmp_path):
+    with tf.Graph().as_default(), v1.Session() as session:
+        x, labels = v1.placeholder(tf.float32, [None, None, 3], "x"), v1.placeholder(tf.int32, [None, None], "labels")
+        logits = tf.identity(v1.nn.dynamic_rnn(legacy_cells.GRUCell(4), x, dtype=tf.float32)[1][:, None], "logits")
+        v1.train.AdamOptimizer().minimize(v1.losses.sparse_softmax_cross_entropy(labels, logits))
+        session.run(v1.global_variables_initializer())
+        found = onnx_rnn.inspect(v1.train.Saver().save(session, str(tmp_path / "model.ckpt")))
+    assert found.is_ready
+
+
+def test_preprocessing_is_cut_off(tmp_path):
+    with tf.Graph().as_default(), v1.Session() as session:
+        ids = tf.strings.to_hash_bucket_fast(v1.placeholder(tf.string, [None, None], "words"), 9, name="ids")
+        x, lengths = tf.gather(tf.Variable(tf.ones([9, 3])), ids), v1.placeholder(tf.int32, [None], "lengths")
+        x = v1.nn.dropout(x, keep_prob=v1.placeholder(tf.float32, [], "keep_prob"))
+        tf.identity(v1.nn.dynamic_rnn(legacy_cells.GRUCell(4), x, lengths, dtype=tf.float32)[0], "y")
+        session.run(v1.global_variables_initializer())
+        prefix = v1.train.Saver().save(session, str(tmp_path / "model.ckpt"))
+    found = onnx_rnn.inspect(prefix)
+    assert (found.is_ready, sorted(tensor.name for tensor in found.inputs)) == (True, ["ids", "lengths"])
+    assert run_line(f"{found.command} -o {tmp_path}/m.onnx").exit_code == 0
+    exported = onnx_rnn.weights(prefix)
+    assert [layer.kind for layer in exported.layers] == ["GRU"]
+    assert "--set keep_prob=1.0" in exported.notes[0].text

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -68,10 +69,22 @@ def _read(
         if options != SourceOptions():
             raise RefusedError(f"'{path}' is an ONNX file. Leave out the options for reading a source.")
         return onnx_layers(OnnxFile(path))
+    return _read_source(source, path, options, notes)
+
+
+def _read_source(source: object, path: Path | None, options: SourceOptions, notes: Notes) -> list[FoundLayer]:
+    """Weights do not depend on where a graph is cut or on its dropout, so the user need not say."""
+    from onnx_rnn.diagnosis.source_inspection import option_words, working_options
     from onnx_rnn.inventory.sources import source_layers
     from onnx_rnn.pipeline.branches import Branches
 
-    branches = Branches(source, options)
-    layers = source_layers(branches)
-    notes.extend(branches.notes)
+    try:
+        layers = source_layers(branches := Branches(source, options))
+    except RefusedError:
+        if not (path and (found := working_options(path, options))):
+            raise
+        layers = source_layers(branches := Branches(source, found))
+        line = shlex.join(option_words(found))
+        notes.add("assumption", f"The graph is read with {line}. A layer that those outputs do not need is not listed.")
+    notes.extend(note for note in branches.notes if note.kind != "precondition")  # those are about an ONNX file
     return layers

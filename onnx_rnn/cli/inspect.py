@@ -43,7 +43,8 @@ def inspect(
     for obstacle in found.obstacles:
         show("Obstacle", [obstacle], "bold yellow")
     if found.command:
-        terminal.line(plain("To convert it:" if found.is_ready else "To convert it (this line is untried):", "bold"))
+        caveat = "" if found.is_ready else ", once the obstacles are removed (the line has not been seen to work)"
+        terminal.line(plain(f"To convert it{caveat}:", "bold"))
         terminal.line(plain(f"  {found.command}"))
     terminal.document(inspection=found)
     return 0

@@ -10,7 +10,7 @@ from dataclasses import replace
 from onnx_rnn.diagnosis.dropout import FUSED_OPS, PLACEHOLDERS, GraphDropout
 from onnx_rnn.diagnosis.results import Inspection, LayerSummary, TensorSummary
 from onnx_rnn.errors import RefusedError
-from onnx_rnn.graphs.graph import Node, as_tensor, index_of, node_of, plain_name
+from onnx_rnn.graphs.graph import Graph, Node, as_tensor, index_of, node_of, plain_name
 from onnx_rnn.graphs.inline import inline_calls
 from onnx_rnn.inventory.locating import Located
 from onnx_rnn.notes import Notes
@@ -19,8 +19,24 @@ from onnx_rnn.sources import tensorflow_files
 from onnx_rnn.sources.likely_outputs import find_outputs, likely_outputs
 
 _PIPELINE_OPS = ("IteratorGetNext", "IteratorGetNextSync", "QueueDequeueV2", "QueueDequeueManyV2", "QueueDequeueUpToV2")
+_PREPROCESSING = re.compile(r"(?:input pipeline|lookup tables|number of bins)\. Give --inputs (\S+) to start after it")
 _MOST_ATTEMPTS = 8
 _CUDNN_KINDS = {"lstm": "LSTM", "gru": "GRU"}
+
+
+def _likely_outputs(graph: Graph) -> list[str]:
+    """A loss may assert something of the logits, and then they are no longer an end of the graph."""
+    if likely := likely_outputs(graph):
+        return likely
+    unchecked = graph.copy()
+    for node in unchecked.with_op("Assert"):
+        node.become("NoOp", [])
+    return likely_outputs(unchecked)
+
+
+def _last_nodes(graph: Graph) -> list[str]:
+    read = {name for node in graph for name in (*map(node_of, node.inputs), *node.controls)}
+    return [node.name for node in graph if node.name not in read]
 
 
 class GraphOutline:
@@ -47,6 +63,8 @@ class GraphOutline:
         flags = [self._name(node) for node in fed if node.attrs["dtype"].is_bool and not node.attrs["shape"].rank]
         inputs = [self._summary(node) for node in fed if self._name(node) not in (*flags, *self._rates)]
         self._cut_pipeline([tensor.name for tensor in inputs])
+        if not (self._cut or self.options.inputs or fed):
+            self.obstacles.append("The graph has no placeholder, so --inputs must name the tensors to feed.")
         self.inspection = Inspection(
             file.format,
             file.producer,
@@ -76,10 +94,10 @@ class GraphOutline:
             try:
                 graph.outputs = find_outputs(graph, Notes())
             except RefusedError:
-                likely = likely_outputs(graph)
+                likely = _likely_outputs(graph)
                 ends = [name for name in likely if graph.nodes[name].op != "Exit"] or likely
                 chosen = [name for name in ends if "/" not in name] or ends  # the author named these
-                graph.outputs = {name: as_tensor(name) for name in chosen or graph.nodes}
+                graph.outputs = {name: as_tensor(name) for name in chosen or _last_nodes(graph)}
                 if chosen and not self.options.outputs:
                     others = ", ".join([name for name in likely if name not in chosen][:8])
                     self.obstacles.append(
@@ -103,6 +121,25 @@ class GraphOutline:
             self.obstacles.append(f"The graph reads from an input pipeline, which is cut off at {', '.join(cuts)}.")
             required = [name for name in placeholders if name not in self.options.set]
             self.options = replace(self.options, inputs=[*cuts, *required])
+
+    def cut_off(self, refusal: str) -> bool:
+        """Start after the preprocessing that `convert` refuses, if no recurrent layer is lost by that."""
+        graph, advice = self._graph, _PREPROCESSING.search(refusal)
+        cuts = {as_tensor(name) for name in advice[1].split(",")} if advice else set()
+        if not cuts or cuts <= self._cut or not all(node_of(tensor) in graph.nodes for tensor in cuts):
+            return False
+        if any(node.op in (*FUSED_OPS, "Tanh", "Sigmoid") for node in graph.ancestors(cuts)):
+            return False
+        self._cut |= cuts | {*map(as_tensor, self.options.inputs)}
+        needed = graph.ancestors(graph.outputs.values(), stop=self._cut.__contains__)
+        names = {tensor: name for name, tensor in graph.inputs.items()}
+        read = [tensor for node in needed for tensor in node.inputs if tensor in self._cut]
+        fed = [node.output() for node in needed if node.op in PLACEHOLDERS[:2]]
+        inputs = dict.fromkeys(names.get(tensor, plain_name(tensor)) for tensor in (*read, *fed))
+        steering = {*self.inspection.switches, *map(plain_name, self.options.set)}
+        self.options = replace(self.options, inputs=[name for name in inputs if name not in steering])
+        self.obstacles.append(refusal)
+        return True
 
     def _layers(self) -> Iterator[LayerSummary]:
         """What can be said without the weights."""

@@ -29,23 +29,40 @@ def inspect_source(path: Path, options: SourceOptions) -> Inspection:
         if found.is_weights_only:
             return _inspect_weights(path, found, options)
         outline = KerasOutline(found, options) if found.config else GraphOutline(found, options)
-    inspection, chosen, refusals = outline.inspection, outline.options, list[str]()
-    for attempt in outline.attempts():
-        try:
-            _fill_in(inspection, Branches(path, replace(attempt, allow_code=False)))
-            inspection.is_ready = True
-        except RefusedError as error:
-            is_random = "draws random numbers" in str(error)
-            refusals += [] if is_random and refusals else [str(error)]
-            if is_random:  # another rate may turn that off
-                continue
-        chosen = attempt
-        break
+    inspection, (chosen, refusals) = outline.inspection, _try_out(path, outline)
     obstacles = dict.fromkeys([*outline.obstacles, *refusals])
     chosen = replace(chosen, allow_code=chosen.allow_code or any(map(wants_leave_to_run_code, obstacles)))
     inspection.obstacles = [text for text in obstacles if not (options.allow_code and wants_leave_to_run_code(text))]
     inspection.command = convert_line(path, chosen)
     return inspection
+
+
+def working_options(path: Path, options: SourceOptions) -> SourceOptions | None:
+    """For a graph, the options of the `convert` line, if the model exports with them."""
+    with located(path) as found, refusing_malformed("The model"):
+        if found.config or found.is_weights_only:
+            return None
+        outline = GraphOutline(found, options)
+    chosen, _ = _try_out(path, outline)
+    return chosen if outline.inspection.is_ready else None
+
+
+def _try_out(path: Path, outline: KerasOutline | GraphOutline) -> tuple[SourceOptions, list[str]]:
+    """The options that got furthest, and the refusals on the way."""
+    refusals: list[str] = []
+    for attempt in outline.attempts():
+        try:
+            _fill_in(outline.inspection, Branches(path, replace(attempt, allow_code=False)))
+            outline.inspection.is_ready = True
+        except RefusedError as error:
+            if "draws random numbers" in str(error):  # another rate may turn that off
+                refusals = refusals or [str(error)]
+                continue
+            if isinstance(outline, GraphOutline) and outline.cut_off(str(error)):
+                return _try_out(path, outline)
+            refusals.append(str(error))
+        return attempt, refusals
+    return outline.options, refusals
 
 
 def _fill_in(inspection: Inspection, branches: Branches) -> None:
@@ -86,7 +103,12 @@ def _inspect_weights(path: Path, found: Located, options: SourceOptions) -> Insp
 
 
 def convert_line(path: Path, options: SourceOptions) -> str:
-    words = ["onnx-rnn", "convert", f"./{path}" if str(path).startswith("-") else str(path)]
+    source = f"./{path}" if str(path).startswith("-") else str(path)
+    return shlex.join(["onnx-rnn", "convert", source, *option_words(options)])
+
+
+def option_words(options: SourceOptions) -> list[str]:
+    words: list[str] = []
     for flag, names in (("--inputs", options.inputs), ("--outputs", options.outputs)):
         words += [flag, ",".join(names)] if names else []
     for name, value in options.set.items():
@@ -96,7 +118,7 @@ def convert_line(path: Path, options: SourceOptions) -> str:
     for field in ("signature", "weights", "custom_objects", "keras_version"):
         if isinstance(value := getattr(options, field), str | os.PathLike):
             words += [f"--{field.replace('_', '-')}", os.fspath(value)]
-    return shlex.join([*words, *["--allow-code"] * options.allow_code])
+    return [*words, *["--allow-code"] * options.allow_code]
 
 
 def dropout_of(source: object, options: SourceOptions) -> list[Dropout] | None:

@@ -316,3 +316,52 @@ def test_the_source_is_never_written_over(tmp_path):
     for source in (prefix, tmp_path, f"{prefix}.data-00000-of-00001"):
         with pytest.raises(RefusedError, match="would replace"):
             onnx_rnn.weights(source, f"{prefix}.index")
+
+
+class WithPeepholes(L.LSTMCell):
+    def build(self, shape):
+        super().build(shape)
+        self.peephole = self.add_weight("peephole", (self.units,))
+
+
+@pytest.mark.parametrize("name", ["old.h5", "new.weights.h5", "model"])
+def test_a_cell_with_further_weights_is_not_passed_off_as_standard(tmp_path, name):
+    chain(L.RNN(WithPeepholes(4), return_sequences=True), L.GRU(5, dropout=0.1)).save_weights(tmp_path / name)
+    result = onnx_rnn.weights(tmp_path)
+    assert [layer.kind for layer in result.layers] == ["GRU"]
+    assert any(note.kind == "warning" and "no standard cell" in note.text for note in result.notes)
+
+
+def test_a_checkpoints_other_layers_are_not_passed_off_as_cells(tmp_path):
+    def build(x):
+        for scope in ("lstm_output", "own_lstm_cell", "odd_cell"):
+            tf.Variable(tf.zeros([7, 16]), name=f"{scope}/kernel")
+            tf.Variable(tf.zeros([16]), name=f"{scope}/bias")
+        tf.Variable(tf.zeros([4]), name="own_lstm_cell/gain")
+        y = dynamic(TF1_SOURCES["tf1_lstm"])(x)
+        v1.train.AdamOptimizer().minimize(tf.reduce_sum(y))
+        return y
+
+    result = onnx_rnn.weights(save_checkpoint(tmp_path, build, meta=False)[0])
+    assert [layer.name for layer in result.layers] == ["rnn/lstm_cell"]
+    assert [n.text.split("'")[1] for n in result.notes if n.kind == "warning"] == ["odd_cell", "own_lstm_cell"]
+
+
+def test_stacked_cells_that_share_a_scope(tmp_path):
+    import h5py
+
+    model = chain(L.RNN([L.LSTMCell(4), L.GRUCell(5)]))
+    with h5py.File(tmp_path / "w.h5", "w") as file:
+        file.attrs.update(layer_names=["stack"], keras_version="2.4.0")
+        names = [f"stack/{part}{n}:0" for n in ("", "_1") for part in ("kernel", "recurrent_kernel", "bias")]
+        file.create_group("stack").attrs["weight_names"] = names
+        file["stack"].update(zip(names, model.get_weights(), strict=True))
+    assert_same_arrays(onnx_rnn.weights(tmp_path / "w.h5").layers, onnx_rnn.weights(model).layers)
+
+
+def test_cudnn_weights_in_the_numbered_format(tmp_path):
+    model = chain(L.Bidirectional(CuDNNGRU(5, return_sequences=True)), L.TimeDistributed(L.Dense(2)), CuDNNLSTM(4))
+    model.save_weights(source := tmp_path / "m.weights.h5")
+    assert_same_arrays(onnx_rnn.weights(source).layers, onnx_rnn.weights(model).layers)
+    with pytest.raises(RefusedError, match="no standard layer would find"):
+        onnx_rnn.rewrite(source, tmp_path / "standard.h5")

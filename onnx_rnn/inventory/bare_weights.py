@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,6 @@ from onnx_rnn.inventory.locating import Located
 from onnx_rnn.malformed import refusing_malformed
 from onnx_rnn.notes import Notes
 from onnx_rnn.recurrence import layouts, unpacking
-from onnx_rnn.recurrence.packing import TF1_PEEPHOLES
 from onnx_rnn.recurrence.value import Cell, Kind, Recurrence
 from onnx_rnn.sources.checkpoints import Checkpoint
 from onnx_rnn.sources.keras.hdf5 import name_list, open_hdf5, text_attribute
@@ -39,6 +38,14 @@ _OLDER_NAMES = (
     (r"/b_c$", "/candidate/bias"),
 )
 """TensorFlow before 1.2, and `GRUBlockCell`."""
+_NUMBERED_CUDNN = re.compile(
+    r"(?:layers|_layer_checkpoint_dependencies)?[/\\]?(.*(?:cu_dnn(?:lstm|gru)(?:_\d+)?|[/\\](?:\w+ward_)?layer))/vars"
+)
+"""A cuDNN layer has no cell. In a wrapper it has no name of its own either, and only the shapes tell."""
+_DENSE_NAME = re.compile(r"(?i)dense|logit|proj|linear|softmax|att(ention|n)|(?<![a-z])(out|fc(?![a-z]))")
+_TF1_PARTS = re.compile(
+    r"((gates|candidate|candidate/(input|hidden)_projection|projection)/)?(kernel|bias)|w_[fio]_diag"
+)
 _DIRECTION = re.compile(r"(?i)(?<![a-z])(?:(forward|fw)|backward|bw)(?:_layer)?(?![a-z])")
 
 
@@ -58,6 +65,8 @@ class StoredCell:
     name: str
     kind: Kind
     arrays: dict[str, Array]
+    others: Sequence[str] = ()
+    """Further weights of the same cell, such as peepholes or a normalization. A standard cell has none."""
 
     @property
     def layout(self) -> str:
@@ -74,6 +83,8 @@ def bare_layers(found: Located, assumptions: Assumptions, notes: Notes) -> list[
     else:
         stored, version = hdf5_cells(found.path)
         singles = [_keras_layer(cell, assumptions.keras_version or version, assumptions, notes) for cell in stored]
+    unusual = [layer for layer in singles if not layer.recurrences]
+    singles = [layer for layer in singles if layer.recurrences]
     uses = {(layer.layout, layer.cells[0].kind) for layer in singles}
     if assumptions.forget_bias is not None and ("tf1", "LSTM") not in uses:
         raise RefusedError("--forget-bias is for TensorFlow 1's LSTM cells, and this file has none. Leave it out.")
@@ -88,7 +99,8 @@ def bare_layers(found: Located, assumptions: Assumptions, notes: Notes) -> list[
             )
     if singles:
         notes.add("assumption", "A layer runs forwards unless its name says backward or bw.")
-    return with_unique_names(_paired(singles))
+        notes.add("assumption", "A cell with the weights of a standard one computes what that does.")
+    return with_unique_names([*_paired(singles), *unusual])
 
 
 def hdf5_cells(path: Path) -> tuple[list[StoredCell], str | None]:
@@ -98,41 +110,77 @@ def hdf5_cells(path: Path) -> tuple[list[StoredCell], str | None]:
         version = text_attribute(root, "keras_version") or text_attribute(file, "keras_version")
         is_listed = bool(name_list(root, "layer_names"))
         groups = _listed_groups(root) if is_listed else _numbered_groups(file)
-        cells = [cell for name, keys in groups if (cell := _stored_cell(name, {k: file[k][()] for k in keys}))]
-    return cells, version or ("1.2.2" if is_listed else None)
+        cells = [_stored_cell(name, {key: file[key][()] for key in keys}, others) for name, keys, others in groups]
+    return [cell for cell in cells if cell], version or ("1.2.2" if is_listed else None)
 
 
-def _listed_groups(root: Any) -> Iterator[tuple[str, list[str]]]:
+def _listed_groups(root: Any) -> Iterator[tuple[str, list[str], list[str]]]:
+    """Each cell's name, the keys of its standard arrays, and the names of any others."""
     for layer in name_list(root, "layer_names"):
-        by_owner: dict[str, list[str]] = {}
-        for weight in name_list(root[layer], "weight_names"):
-            match = re.fullmatch(r"(.*?)/?(?:(?:recurrent_)?kernel|bias)(_\d+)?(?::0)?", weight) or re.fullmatch(
-                r"(.*)_[WUb](?:_[icfozrh])?()(?::0)?", weight
+        weights = {weight: root[layer][weight].name for weight in name_list(root[layer], "weight_names")}
+        groups: list[tuple[str, list[str]]] = []
+        for weight, key in weights.items():
+            match = re.fullmatch(r"(.*?)/?(kernel|recurrent_kernel|bias)(?:_\d+)?(?::0)?", weight) or re.fullmatch(
+                r"(.*)_([WUb])(?:_[icfozrh])?(?::0)?", weight
             )
-            if match:
-                by_owner.setdefault(match[1], []).append(root[layer][weight].name)
-        for owner, keys in by_owner.items():
-            if len(keys) > 1 and re.search(r"(recurrent_kernel(_\d+)?|_U(_[a-z])?)(:0)?$", keys[1]):
-                parts = [part for part in owner.split("/") if part and not re.search(r"(lstm|gru|rnn)_cell", part)]
-                name = "/".join([layer, *parts[parts.index(layer) + 1 :]] if layer in parts else [layer, *parts])
-                yield layer if len(by_owner) == 1 else name, keys
+            if match:  # stacked cells may share their owner, and each starts with its kernel
+                if match[2] == "kernel" or not any(owner == match[1] for owner, _ in groups):
+                    groups.append((match[1], []))
+                next(keys for owner, keys in reversed(groups) if owner == match[1]).append(key)
+        cells = [
+            (owner, keys)
+            for owner, keys in groups
+            if len(keys) > 1 and re.search(r"(recurrent_kernel(_\d+)?|_U(_[a-z])?)(:0)?$", keys[1])
+        ]
+        rest = [weight for weight, key in weights.items() if not any(key in keys for _, keys in cells)]
+        for owner, keys in cells:
+            parts = [part for part in owner.split("/") if part and not re.search(r"(lstm|gru|rnn)_cell", part)]
+            name = "/".join([layer, *parts[parts.index(layer) + 1 :]] if layer in parts else [layer, *parts])
+            others = [weight.removeprefix(f"{owner}/") for weight in rest if weight.startswith(f"{owner}/")]
+            yield layer if len(groups) == 1 else name, keys, others
 
 
-def _numbered_groups(file: Any) -> Iterator[tuple[str, list[str]]]:
+def _numbered_groups(file: Any) -> Iterator[tuple[str, list[str], list[str]]]:
     """`.weights.h5` numbers each layer's variables, and names groups after classes."""
     paths: list[str] = []
     file.visit(paths.append)
     for path in sorted(paths, key=_natural):
         match = re.fullmatch(r"(?:layers|_layer_checkpoint_dependencies)?[/\\]?(.*)[/\\]cell([/\\]cells.*)?/vars", path)
         if match and isinstance(file[path], h5py.Group):
-            yield match[1] + (match[2] or ""), [f"{path}/{key}" for key in sorted(file[path])]
+            keys, cell = [f"{path}/{key}" for key in sorted(file[path], key=_natural)[:3]], path.removesuffix("vars")
+            inside = [key for key in paths if key.startswith(cell) and key not in keys]
+            others = [key.removeprefix(cell) for key in inside if _is_weight(file[key])]
+            yield match[1] + (match[2] or ""), keys, others
+        elif (match := _NUMBERED_CUDNN.fullmatch(path)) and isinstance(file[path], h5py.Group):
+            keys = [f"{path}/{key}" for key in sorted(file[path])]
+            if len(keys) == 3:
+                yield match[1], keys, []
+
+
+def _is_weight(item: Any) -> bool:
+    return isinstance(item, h5py.Dataset) and item.dtype.kind == "f"
+
+
+def _other_variables(scope: str, own: Iterable[str], keys: Mapping[str, str], checkpoint: Checkpoint) -> list[str]:
+    """Those in a cell's scope that are neither its `own` nor an optimizer's slots for them."""
+    known = tuple(f"{key.removesuffix(_OBJECT_ENDING)}/" for key in own)
+    return [
+        name.removeprefix(f"{scope}/")
+        for name, key in keys.items()
+        if name.startswith(f"{scope}/") and not f"{key}/".startswith(known) and checkpoint.shapes[key]
+        if checkpoint.read(key).dtype.kind == "f"
+    ]
+
+
+def _unusual(name: str, origin: str, others: Sequence[str]) -> FoundLayer:
+    return FoundLayer(name, origin, reason=f"it is no standard cell, as it also has {', '.join(others[:4])}")
 
 
 def _natural(text: str) -> list[Any]:
     return [(part.zfill(12) if part.isdecimal() else part) for part in re.split(r"(\d+)", text)]
 
 
-def _stored_cell(name: str, stored: Mapping[str, Any]) -> StoredCell | None:
+def _stored_cell(name: str, stored: Mapping[str, Any], others: Sequence[str]) -> StoredCell | None:
     arrays = {key: np.asarray(array) for key, array in stored.items()}
     values = list(arrays.values())
     if len(values) < 2 or any(array.dtype.kind != "f" or not array.size for array in values):
@@ -140,10 +188,12 @@ def _stored_cell(name: str, stored: Mapping[str, Any]) -> StoredCell | None:
     if values[0].ndim != 2 or values[1].ndim != 2 or values[0].shape[1] != values[1].shape[1]:
         return None
     count, rest = divmod(len(values), 3) if len(values) > 3 else divmod(values[1].shape[1], len(values[1]))
-    return StoredCell(name, _KINDS[count], arrays) if count in _KINDS and not rest else None
+    return StoredCell(name, _KINDS[count], arrays, others) if count in _KINDS and not rest else None
 
 
 def _keras_layer(stored: StoredCell, version: str | None, assumptions: Assumptions, notes: Notes) -> FoundLayer:
+    if stored.others:
+        return _unusual(stored.name, "custom cell", stored.others)
     kind, values = stored.kind, [_widened(array) for array in stored.arrays.values()]
     arrays = dict(zip(_KERAS_PARTS, values, strict=False))
     if stored.layout == "keras-cudnn":
@@ -199,7 +249,8 @@ def _checkpoint_layers(checkpoint: Checkpoint, assumptions: Assumptions, notes: 
         scope, _, last = name.rpartition("/")
         if last == "recurrent_kernel":
             parts = [keys[key] for part in _KERAS_PARTS if (key := f"{scope}/{part}") in keys]
-            if stored := _stored_cell(scope.removesuffix("/cell"), {key: checkpoint.read(key) for key in parts}):
+            arrays, others = {k: checkpoint.read(k) for k in parts}, _other_variables(scope, parts, keys, checkpoint)
+            if stored := _stored_cell(scope.removesuffix("/cell"), arrays, others):
                 version = assumptions.keras_version or ("2.4" if keys[name].endswith(_OBJECT_ENDING) else "2.2.4-tf")
                 yield _keras_layer(stored, version, assumptions, notes)
         elif last == "opaque_kernel" and not any(re.match(f"{re.escape(scope)}/.*/cell_0/", key) for key in keys):
@@ -208,12 +259,11 @@ def _checkpoint_layers(checkpoint: Checkpoint, assumptions: Assumptions, notes: 
                 f"'{name}' is an opaque cuDNN buffer, which does not show its sizes, and is left out. "
                 "Give the graph as the source, and this checkpoint with --weights.",
             )
-        elif (
-            last == "kernel"
-            and f"{scope}/recurrent_kernel" not in keys
-            and (cell := _tf1_cell(scope, keys, checkpoint))
-        ):
-            yield _tf1_layer(*cell, keys, checkpoint, assumptions, notes)
+        elif last == "kernel" and f"{scope}/recurrent_kernel" not in keys:
+            if cell := _tf1_cell(scope, keys, checkpoint):
+                yield _tf1_layer(*cell, keys, checkpoint, assumptions, notes)
+            elif re.search(r"(?i)cell(_\d+)?$", scope):
+                yield FoundLayer(scope, "custom cell", reason="its weights are not those of a standard cell")
 
 
 def _tf1_cell(scope: str, keys: Mapping[str, str], checkpoint: Checkpoint) -> tuple[str, Kind] | None:
@@ -224,7 +274,8 @@ def _tf1_cell(scope: str, keys: Mapping[str, str], checkpoint: Checkpoint) -> tu
         return None
     if last == "gates" and any(key.startswith(f"{owner}/candidate/") for key in keys):
         return owner, "GRU"
-    if shape[1] % 4 == 0 and ("lstm" in last.lower() or f"{scope}/w_f_diag" in keys):
+    is_named = "lstm" in last.lower() and ("cell" in last.lower() or not _DENSE_NAME.search(last))
+    if shape[1] % 4 == 0 and (is_named or last in ("fw", "bw") or f"{scope}/w_f_diag" in keys):
         hidden = checkpoint.shapes.get(keys.get(f"{scope}/projection/kernel", ""), [shape[1] // 4])[-1]
         return (scope, "LSTM") if shape[0] > hidden else None
     return (scope, "RNN") if re.search(r"(?i)basic_?rnn_?cell", last) and shape[0] > shape[1] else None
@@ -233,12 +284,12 @@ def _tf1_cell(scope: str, keys: Mapping[str, str], checkpoint: Checkpoint) -> tu
 def _tf1_layer(
     scope: str, kind: Kind, keys: Mapping[str, str], checkpoint: Checkpoint, assumptions: Assumptions, notes: Notes
 ) -> FoundLayer:
-    own = {name.removeprefix(f"{scope}/"): key for name, key in keys.items() if name.startswith(f"{scope}/")}
-    endings = ("kernel", "bias", *TF1_PEEPHOLES.values())  # and not an optimizer's slots
-    arrays = {name: _widened(checkpoint.read(key)) for name, key in own.items() if name.endswith(endings)}
+    inside = {name.removeprefix(f"{scope}/"): key for name, key in keys.items() if name.startswith(f"{scope}/")}
+    own = {name: key for name, key in inside.items() if _TF1_PARTS.fullmatch(name) and name != "projection/bias"}
+    arrays = {name: _widened(checkpoint.read(key)) for name, key in own.items()}
     last = scope.rpartition("/")[2]
-    if any(name.endswith(("/gamma", "/beta")) for name in own):
-        raise RefusedError(f"'{scope}' has layer normalization, for which no layout has a place. Use `convert`.")
+    if others := _other_variables(scope, own.values(), keys, checkpoint):
+        return _unusual(scope, last or kind, others)
     bias = assumptions.forget_bias
     notes.add("assumption", "The weights do not show the activations. The main one is taken to be tanh.")
     if kind == "LSTM":

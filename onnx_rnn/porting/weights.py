@@ -73,6 +73,10 @@ def export_layers(
 
 def _export(layer: FoundLayer, layout: str) -> ExportedLayer:
     packed = pack(layout, layer.cells, reverse=layer.direction == "backward", name=f"'{layer.name}'")
+    if packed.arguments.get("go_backwards"):
+        packed.remarks.append(
+            "go_backwards gives its sequence in reversed time. Reverse it if the source's is in order."
+        )
     return ExportedLayer(layer.name, layer.cells[0].kind, layer.direction or "", **vars(packed))
 
 

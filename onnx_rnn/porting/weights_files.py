@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shutil
 from pathlib import Path
 
@@ -33,6 +34,12 @@ def rewrite_weights(found: Located, path: Path, seed: int, tolerance: Tolerance)
         raise RefusedError(
             f"'{found.path.name}' holds no cuDNN layer's weights, so standard layers load it as it is. "
             "To rewrite a whole model, give its architecture as the source, and this file with --weights."
+        )
+    if any(re.search(r"/vars/\d+$", key) for cell in cells for key in cell.arrays):
+        raise RefusedError(
+            f"'{found.path.name}' files its weights under the classes of its layers, so no standard layer would find "
+            "them. Give its architecture as the source and this file with --weights, or export the arrays with "
+            "`onnx-rnn weights --layout keras`."
         )
     shutil.copyfile(found.path, path)
     with h5py.File(path, "r+", locking=False) as file:

@@ -179,3 +179,25 @@ def test_bad_usage(tmp_path, monkeypatch, source, words, message):
     monkeypatch.chdir(tmp_path)
     result = cli("rewrite", MODELS / source, "-o", *words)
     assert (result.exit_code, message in result.output, list(tmp_path.iterdir())) == (2, True, [])
+
+
+@pytest.mark.parametrize(("framework", "ending"), [(tf_keras, "h5"), (keras, "keras")])
+def test_a_files_lambda_is_written_for_its_own_keras(tmp_path, framework, ending):
+    model = chain(framework.layers.GRU(4), framework.layers.Lambda(lambda x: x * 2, (4,)), keras=framework)
+    model.save(tmp_path / f"in.{ending}")
+    path = tmp_path / f"out.{ending}"
+    onnx_rnn.rewrite(tmp_path / f"in.{ending}", path, options=SourceOptions(allow_code=True))
+    np.testing.assert_allclose(framework.models.load_model(path, safe_mode=False)(X), model(X), 1e-4, 1e-5)
+
+
+@pytest.mark.parametrize("name", ["m.weights.h5", "frozen.pb", "m.tflite"])
+def test_a_name_that_promises_another_format_is_refused(tmp_path, name):
+    chain(CuDNNLSTM(4)).save_weights(tmp_path / "gpu.h5")
+    with pytest.raises(RefusedError, match="Give -o"):
+        onnx_rnn.rewrite(tmp_path / "gpu.h5", tmp_path / name)
+
+
+def test_a_lambda_that_keras_3_cannot_load_back_is_refused(tmp_path):
+    model = chain(keras.layers.GRU(4), keras.layers.Lambda(lambda x: tf.tanh(x), (4,)), keras=keras)
+    with pytest.raises(RefusedError, match=r"cannot compute this model.*not defined.*--to saved-model"):
+        onnx_rnn.rewrite(model, tmp_path / "m.keras")

@@ -80,6 +80,10 @@ def _choose_target(to: str | None, target: Path) -> str:
         raise RefusedError(f"'{target}' is no name for a model. Give -o one, such as saved_model or model.keras.")
     if ending == ".onnx":
         raise RefusedError("`rewrite` writes TensorFlow and Keras models. For ONNX, use `onnx-rnn convert`.")
+    if target.name.lower().endswith(".weights.h5"):
+        raise RefusedError("Keras reads a file called NAME.weights.h5 in another format. Give -o a plain NAME.h5.")
+    if ending in (".pb", ".pbtxt", ".tflite"):
+        raise RefusedError(f"`rewrite` writes no {ending} file. Give -o NAME.keras, NAME.h5 or a SavedModel's folder.")
     if to is None:
         return "keras3" if ending == ".keras" else "tf-keras" if ending in _KERAS_ENDINGS else "saved-model"
     if to not in TARGETS:

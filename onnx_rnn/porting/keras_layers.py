@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,13 @@ _FUNCTION_KEYS = ("activation", "recurrent_activation")
 def cannot(generation: int, reason: str, other_keras_can: bool = False) -> RefusedError:
     other = f"--to {'tf-keras' if generation == 3 else 'keras3'} or " if other_keras_can else ""
     return RefusedError(f"{TITLES[generation]} cannot compute this model: {reason}. Use {other}--to saved-model.")
+
+
+def _plain(function: Any) -> Any:
+    """Loading wraps a function in a `partial` with no arguments, which Keras cannot save."""
+    while isinstance(function, partial) and not (function.args or function.keywords):
+        function = function.func
+    return function
 
 
 class LayerMaker:
@@ -118,10 +126,11 @@ class LayerMaker:
                 f"the function of the Lambda layer '{old.name}' was written for the other Keras"
             )
         self.has_lambdas = True
-        function = old.function
-        if function.__name__ != "<lambda>":
-            self.custom_objects[function.__name__] = function
-        return self.keras.layers.Lambda(function, old._output_shape, old.mask, old.arguments, **common)
+        function, mask = _plain(old.function), _plain(old.mask)
+        for one in (function, mask):
+            if getattr(one, "__name__", "<lambda>") != "<lambda>":
+                self.custom_objects[one.__name__] = one
+        return self.keras.layers.Lambda(function, old._output_shape, mask, old.arguments, **common)
 
     def _accepted(self, layer_class: type, config: Mapping[str, Any]) -> dict[str, Any]:
         """Arguments that the other Keras has dropped change nothing at inference, or verification will tell."""
@@ -164,7 +173,7 @@ class LayerMaker:
         return None
 
     def _activation(self, old: Any, key: str) -> Any:
-        function = getattr(old, key)
+        function = _plain(getattr(old, key))
         if isinstance(function, self.source.keras.layers.Layer):
             return self._make(function)
         name = getattr(function, "__name__", repr(function))

@@ -17,6 +17,7 @@ from onnx_rnn.options import SourceOptions, Tolerance
 from onnx_rnn.pipeline.branches import Branches
 from onnx_rnn.pipeline.references import make_reference
 from onnx_rnn.porting.keras_files import explain_drift, write_keras_file
+from onnx_rnn.porting.keras_layers import cannot
 from onnx_rnn.porting.saved_models import SavedModelSide, standard_graph, write_saved_model
 from onnx_rnn.sources.keras.model import KerasModel
 from onnx_rnn.verification.data import Data
@@ -53,7 +54,11 @@ def rewrite_model(
         written: Side
         if generation and isinstance(model, KerasModel):
             loaded = write_keras_file(given, branches, model, generation, path)
-            written = SourceSide(Branches(loaded, SourceOptions()), resources)
+            try:
+                written = SourceSide(Branches(loaded, SourceOptions()), resources)
+            except RefusedError as error:  # as when a Lambda uses a module, which Keras 3 does not store
+                reason = str(error).partition(" Arguments received")[0].rstrip(".")
+                raise cannot(generation, f"what it loads from the written file does not run ({reason})") from error
             names = correspond(original, written, pair_up(original.recurrences, written.recurrences))
         else:
             graph = standard_graph(branches.original)

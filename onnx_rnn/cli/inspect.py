@@ -43,7 +43,7 @@ def inspect(
     for obstacle in found.obstacles:
         show("Obstacle", [obstacle], "bold yellow")
     if found.command:
-        caveat = "" if found.is_ready else ", once the obstacles are removed (the line has not been seen to work)"
+        caveat = "" if found.is_ready else " (this line has not been seen to work)"
         terminal.line(plain(f"To convert it{caveat}:", "bold"))
         terminal.line(plain(f"  {found.command}"))
     terminal.document(inspection=found)

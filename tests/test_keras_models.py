@@ -20,6 +20,7 @@ from keras_support import (
     saved,
 )
 
+import onnx_rnn
 from onnx_rnn import RefusedError
 
 SEQUENCES = {"return_sequences": True}
@@ -186,3 +187,12 @@ def test_keras_version_decides_whether_a_mask_gets_past_a_layer(tmp_path):
     assert "does not pass a mask on" in warnings_of(dropping)
     passing = converted(source, tmp_path, keras_version="3.15.0")
     assert_close(run_onnx(passing.path, x), [np.asarray(second(hidden, mask=mask))])
+
+
+@pytest.mark.parametrize("ending", ["h5", "keras"])
+def test_a_wrapped_cudnn_layer_that_todays_tf_keras_saved(tmp_path, ending):
+    wrapped = tf_keras.layers.Bidirectional(tf_keras.src.layers.CuDNNGRU(4))
+    tf_keras.Sequential([tf_keras.Input((None, 3)), wrapped]).save(tmp_path / f"m.{ending}")
+    result = onnx_rnn.convert(tmp_path / f"m.{ending}", tmp_path / "m.onnx")
+    assert [layer.op_type for layer in result.layers] == ["GRU", "GRU"]
+    assert result.report.evidence == "cpu-rewritten"

@@ -24,16 +24,6 @@ _MOST_ATTEMPTS = 8
 _CUDNN_KINDS = {"lstm": "LSTM", "gru": "GRU"}
 
 
-def _likely_outputs(graph: Graph) -> list[str]:
-    """A loss may assert something of the logits, and then they are no longer an end of the graph."""
-    if likely := likely_outputs(graph):
-        return likely
-    unchecked = graph.copy()
-    for node in unchecked.with_op("Assert"):
-        node.become("NoOp", [])
-    return likely_outputs(unchecked)
-
-
 def _last_nodes(graph: Graph) -> list[str]:
     read = {name for node in graph for name in (*map(node_of, node.inputs), *node.controls)}
     return [node.name for node in graph if node.name not in read]
@@ -94,7 +84,7 @@ class GraphOutline:
             try:
                 graph.outputs = find_outputs(graph, Notes())
             except RefusedError:
-                likely = _likely_outputs(graph)
+                likely = likely_outputs(graph)
                 ends = [name for name in likely if graph.nodes[name].op != "Exit"] or likely
                 chosen = [name for name in ends if "/" not in name] or ends  # the author named these
                 graph.outputs = {name: as_tensor(name) for name in chosen or _last_nodes(graph)}

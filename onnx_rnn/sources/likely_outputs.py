@@ -22,6 +22,11 @@ _RECURRENT_OP = re.compile(r"Exit|While|Cudnn|LSTM|GRU|Tanh|Sigmoid|PartitionedC
 
 def likely_outputs(graph: Graph) -> list[str]:
     """The last nodes that follow from an input and are not part of training, the likeliest first."""
+    # A loss may assert something of the logits, and then they are no longer an end of the graph.
+    return _ends(graph, graph.with_op("Assert")) or _ends(graph, [])
+
+
+def _ends(graph: Graph, assertions: list[Node]) -> list[str]:
     order = graph.ancestors([node.output() for node in graph])
     training: set[str] = set()
     fed: set[str] = set()
@@ -38,7 +43,7 @@ def likely_outputs(graph: Graph) -> list[str]:
         if _RECURRENT_OP.search(node.op) or not recurrent.isdisjoint(before):
             recurrent.add(node.name)
     useful = [node for node in graph if node.name in fed - training and node.op not in _BOOKKEEPING]
-    read_by = [*useful, *graph.with_op("Assert")]
+    read_by = [*useful, *assertions]
     before_them = [tensor for node in read_by for tensor in (*node.inputs, *(f"{name}:0" for name in node.controls))]
     read = {node.name for node in graph.ancestors(before_them, controls=True)}
     ends = [

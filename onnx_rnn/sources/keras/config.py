@@ -85,6 +85,8 @@ def normalize(config: Config, version: KerasVersion, custom_names: set[str]) -> 
     for entry in dictionaries(config):
         if "compile_config" in entry:
             entry["compile_config"] = None
+        if entry.get("class_name") in ("CuDNNLSTM", "CuDNNGRU") and entry.get("module") == "keras.layers":
+            entry["registered_name"] = entry["class_name"]  # tf-keras names a module that does not export them
     for name, settings in objects(config):
         if name in custom_names:
             continue

@@ -5,6 +5,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 import pytest
+import tf_keras
 from edge_models import assert_close, build, every_mask, ops, run, values
 from tf_keras import layers
 
@@ -87,6 +88,26 @@ def test_fixed_sizes_leave_no_shape_arithmetic_and_no_transpose(converted):
     assert not {"Shape", "Range", "Transpose"} & set(found)
 
 
+def test_fixed_sizes_join_directions_without_a_copy(converted):
+    model = build((None, 3), layers.Bidirectional(sequences(layers.LSTM, 4)), layers.GRU(2))
+    assert "Transpose" not in ops(converted(model, values(1, 6, 3), {"x": [1, 6, 3]}))
+
+
+@pytest.mark.parametrize(("generation", "opset"), [(keras, 17), (tf_keras, 14), (tf_keras, 18)])
+def test_a_stack_stays_time_major_through_layer_norm(tmp_path, generation, opset):
+    kinds, x = generation.layers, values(2, 7, 3)
+    model = build((None, 3), sequences(kinds.GRU, 4), kinds.LayerNormalization(), kinds.LSTM(2), keras=generation)
+    path = onnx_rnn.convert(model, tmp_path / "m.onnx", opset=opset).path
+    assert_close(run(path, x=x)[0], model(x))
+    assert ops(path).count("Transpose") == 1 and not {"Shape", "Reshape"} & set(ops(path))
+
+
+def test_a_repeated_vector_keeps_the_name_of_the_batch(converted):
+    model = build((None, 3), layers.GRU(4), layers.RepeatVector(5), sequences(layers.GRU, 2))
+    shape = onnx.load(converted(model, values(2, 7, 3))).graph.output[0].type.tensor_type.shape
+    assert [size.dim_param or size.dim_value for size in shape.dim] == ["batch", 5, 2]
+
+
 def tidied(tmp_path, body, constants, result="y"):
     """The ops that are left of a graph over x[a, b, 3], once it is seen to compute the same."""
     model = onnx.parser.parse_model(
@@ -131,6 +152,30 @@ def test_a_large_shift_is_not_folded(tmp_path, mean, expected):
 def test_steps_that_are_stacked_in_order_were_never_apart(tmp_path, steps, axis, is_whole):
     body = f"t = Reshape(x, by_step) p, q, r = Split<axis=1>(t) y = Concat<axis={axis}>({steps})"
     assert ("Split" not in tidied(tmp_path, body, {"by_step": [-1, 3, 1]})) == is_whole
+
+
+@pytest.mark.parametrize(("start", "step", "is_idle"), [(0, 1, True), (0, 2, False), (1, 1, False)])
+def test_taking_every_step_in_order_is_dropped(tmp_path, start, step, is_idle):
+    body = "s = Shape(x) n = Gather(s, one) r = Range(start, n, step) g = Gather<axis=1>(x, r) y = Neg(g)"
+    assert (tidied(tmp_path, body, {"one": 1, "start": start, "step": step}) == ["Neg"]) == is_idle
+
+
+@pytest.mark.parametrize(("axis", "is_last"), [(1, True), (3, False)])
+def test_the_last_position_needs_no_length(tmp_path, axis, is_last):
+    body = "w = Unsqueeze(x, wide) s = Shape(w) n = Gather(s, axis) i = Sub(n, one) y = Gather<axis=1>(w, i)"
+    tidy = tidied(tmp_path, body, {"wide": [3], "axis": axis, "one": 1})
+    assert "Shape" not in tidy and (index_in(tmp_path / "after.onnx") == -1) == is_last
+
+
+def index_in(path):
+    graph = onnx.load(path).graph
+    return next(onnx.numpy_helper.to_array(t) for t in graph.initializer if t.name == graph.node[-1].input[1])
+
+
+def test_a_free_size_is_read_once(tmp_path):
+    body = "s = Shape(x) n = Gather(s, one) m = Neg(x) t = Shape(m) k = Gather(t, one) "
+    body += "sum = Add(n, k) f = Cast<to=1>(sum) y = Mul(m, f)"
+    assert tidied(tmp_path, body, {"one": 1}).count("Shape") == 1
 
 
 def test_adding_zeros_stays_where_it_broadcasts(tmp_path):

@@ -106,7 +106,7 @@ def test_inputs_and_outputs_keep_their_names_order_types_and_free_sizes(model):
     both, after, before, bare = declared(graph.output)
     assert both == ("both", "float32", ["batch", "time", 8])
     assert (after, bare) == (("after", "float32", ["batch", 5]), ("bare", "float32", ["batch", 6]))
-    assert (before[0], [type(size) for size in before[2]]) == ("before", [str, int])
+    assert before == ("before", "float32", ["batch", 2])
 
 
 def test_the_opset_is_17_with_the_lowest_ir_version(model):

@@ -18,6 +18,7 @@ from onnx_rnn.export.passes import (
     idle,
     joining,
     last_step,
+    normalizing,
     packing,
     reshapes,
     restacking,
@@ -48,6 +49,7 @@ def simplify(model: ir.Model) -> None:
     apply(graph, sizes, restacking.skip_restacking)
     sizes = Sizes(graph)  # a convolution that holds its own padding is seen to keep the length
     apply(graph, sizes, *_FOLDING, dense.skip_flattening, embeddings.skip_wrapping, idle.slice_as_index)
+    apply(graph, sizes, idle.index_from_end, normalizing.pool_as_reduction, normalizing.unfuse_layer_norm)
     apply(graph, sizes, reshapes.swap_as_transpose, *_SCALING)
     _share(graph)
     transposes.move_transposes(graph, sizes)
@@ -65,7 +67,7 @@ def finish(graph: ir.Graph) -> None:
     remove_unused(graph)
     sizes = Sizes(graph)
     apply(graph, sizes, *_FOLDING, reshapes.transpose_as_reshape)
-    apply(graph, sizes, reshapes.merge_reshapes)
+    apply(graph, sizes, reshapes.merge_reshapes, constants.measure_input)
     _share(graph)
     for node in graph.all_nodes():
         if node.op_type == "ConstantOfShape" and "value" not in node.attributes:  # tract takes the default for float64

@@ -16,6 +16,7 @@ import onnx_ir as ir
 import tensorflow as tf
 from tf2onnx import graph as tf2onnx_graph
 from tf2onnx import handler, optimizer, tfonnx, utils
+from tf2onnx.optimizer.transpose_optimizer import TransposeOptimizer
 
 from onnx_rnn.errors import RefusedError, brief
 from onnx_rnn.export.builder import Builder, replace
@@ -77,7 +78,7 @@ def _run_tf2onnx(graph: Graph, graph_def: Any, entries: list[str], exits: list[s
     for node in graph:
         if node.op not in known and node.output_types is None:
             raise unsupported(graph, node, f"has no counterpart in ONNX opset {opset}")
-    with _contained() as failures:
+    with _contained() as failures, _names_of_convolutions() as first_names:
         try:
             converted = tfonnx.process_tf_graph(
                 import_graph(graph_def), opset=opset, input_names=entries, output_names=exits,
@@ -92,7 +93,26 @@ def _run_tf2onnx(graph: Graph, graph_def: Any, entries: list[str], exits: list[s
                 f"tf2onnx cannot convert this graph: {brief(error)}. "
                 "Try --shape to state more sizes, or another --opset."
             ) from error
+    for made in proto.node:
+        made.name = first_names.get(made.name, made.name)
     return ir.serde.deserialize_graph(proto)
+
+
+@contextmanager
+def _names_of_convolutions() -> Iterator[dict[str, str]]:
+    """To give a convolution its bias, tf2onnx makes a new node. Yields the name that each had before."""
+    names: dict[str, str] = {}
+    add_bias = TransposeOptimizer._add_handler
+
+    def remembering(self: Any, transpose: Any, node: Any) -> Any:
+        before = transpose.inputs[0]
+        has_changed = add_bias(self, transpose, node)
+        if has_changed and before and before.type == "Conv" and (after := transpose.inputs[0]).type == "Conv":
+            names[after.name] = names.get(before.name, before.name)
+        return has_changed
+
+    with patched(TransposeOptimizer, _add_handler=remembering):
+        yield names
 
 
 @contextmanager

@@ -199,9 +199,11 @@ class Sizes:
         if node.op_type == "Expand" and given[1].content is not None and len(first) <= len(given[1].content):
             pairs = zip((ONE,) * (len(given[1].content) - len(first)) + first, given[1].content, strict=True)
             return tuple(b if a in (ONE, b) else a if b == ONE else self._unknown() for a, b in pairs)
+        if node.op_type == "Tile" and given[1].content is not None and len(first) == len(given[1].content):
+            return tuple(map(mul, first, given[1].content))
         if reversal_by(node):
             return first
-        if node.op_type == "Conv" and found and (windows := convolution_windows(node, given[1].shape)):
+        if found and (windows := _windows(node, given)):
             kept = [stride == 1 and before + after == reach for before, after, reach, stride in windows]
             return (*found[:2], *(a if same else b for a, b, same in zip(first[2:], found[2:], kept, strict=True)))
         return None
@@ -232,6 +234,12 @@ def convolution_windows(node: ir.Node, kernel: Shape | None) -> list[tuple[int, 
         halves = [reach // 2 for reach in reaches], [reach - reach // 2 for reach in reaches]
         pads = [*halves[0], *halves[1]] if mode == "SAME_UPPER" else [*halves[1], *halves[0]]
     return list(zip(pads[:count], pads[count:], reaches, strides, strict=True))
+
+
+def _windows(node: ir.Node, given: Sequence[Facts]) -> list[tuple[int, int, int, int]] | None:
+    if node.op_type in ("MaxPool", "AveragePool"):
+        return convolution_windows(node, (ONE, ONE, *map(Size, node.attributes["kernel_shape"].as_ints())))
+    return convolution_windows(node, given[1].shape) if node.op_type == "Conv" else None
 
 
 def _array(sizes: Sequence[Size], shape: Sequence[int]) -> Array:

@@ -7,7 +7,7 @@ import onnx
 import onnx_ir as ir
 
 from onnx_rnn.export.builder import Builder, constant_of, subgraphs
-from onnx_rnn.export.passes.rules import RECURRENT
+from onnx_rnn.export.passes.rules import RECURRENT, index_of, made_by
 from onnx_rnn.export.sizes import Sizes, product
 
 _FREE_ELEMENTS = 1024
@@ -21,6 +21,20 @@ def fold_sizes(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value | None
         return None
     numbers = np.array([size.factor for size in facts.content.flat], facts.dtype.numpy())
     return builder.constant(numbers.reshape(facts.content.shape))
+
+
+def measure_input(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value | None:
+    """Read a free size from the one input that has it, so that a stack of layers shares one reading."""
+    measuring = made_by(node.inputs[0], "Shape") if index_of(node, sizes) else None
+    if measuring is None or (content := sizes.facts(node.outputs[0]).content) is None:
+        return None
+    places = [
+        (value, axis)
+        for value in builder.graph.inputs
+        for axis, size in enumerate(sizes.shape(value) or ())
+        if size.symbols and size == content.item()
+    ]
+    return builder.size(*places[0]) if len(places) == 1 and places[0][0] is not measuring.inputs[0] else None
 
 
 def fold_constants(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value | None:

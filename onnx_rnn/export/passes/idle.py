@@ -6,8 +6,9 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx_rnn.export.builder import Builder, constant_of
-from onnx_rnn.export.passes.rules import axes_of, index_of, is_filled_with, made_by, operand, optional
+from onnx_rnn.export.passes.rules import again, axes_of, index_of, is_filled_with, made_by, operand, optional
 from onnx_rnn.export.sizes import Size, Sizes
+from onnx_rnn.export.views import without_casts
 
 _TO_THE_END = 10**9
 """How tf2onnx spells an open end."""
@@ -22,13 +23,31 @@ def drop_idle(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value | None:
         return node.inputs[0] if sizes.facts(node.inputs[0]).dtype == node.attributes.get_int("to") else None
     if op == "Not" and (inner := made_by(node.inputs[0], "Not")):
         return inner.inputs[0]
-    kept = node.inputs[0] if op in ("Reshape", "Expand", "Tile") else None
+    is_in_order = op == "Gather" and _counts_from_zero(operand(node, 1))  # how a TensorArray is stacked
+    kept = node.inputs[0] if is_in_order or op in ("Reshape", "Expand", "Tile") else None
     if op in _NEUTRAL:
         for position in (1, 0) if op in ("Add", "Mul") else (1,):
             if is_filled_with(operand(node, position), _NEUTRAL[op]):
                 kept = node.inputs[1 - position]
     shape = sizes.shape(kept)
     return kept if shape is not None and shape == sizes.shape(node.outputs[0]) else None
+
+
+def _counts_from_zero(indices: ir.Value) -> bool:
+    counting = made_by(without_casts(indices), "Range")
+    return counting is not None and is_filled_with(operand(counting), 0) and is_filled_with(operand(counting, 2), 1)
+
+
+def index_from_end(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value | None:
+    """`x[len(x) - 1]` is `x[-1]`, which needs no length."""
+    less = made_by(without_casts(operand(node, 1)), "Sub") if node.op_type == "Gather" else None
+    if less is None or not (shape := sizes.shape(node.inputs[0])) or sizes.rank(less.outputs[0]) != 0:
+        return None
+    length = sizes.facts(less.inputs[0]).content
+    if length is None or length.item() != shape[node.attributes.get_int("axis", 0)]:
+        return None
+    last = builder.constant(np.asarray(-1, np.int64))
+    return again(builder, node, [node.inputs[0], last]) if is_filled_with(operand(less, 1), 1) else None
 
 
 def trim_slice(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value | None:
@@ -41,17 +60,23 @@ def trim_slice(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value | None
 def slice_as_index(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value | None:
     """`x[:, k]` arrives as a Slice of one position and a Squeeze or a Gather, and is one Gather."""
     cut = made_by(node.inputs[0], "Slice") if node.op_type in ("Squeeze", "Gather") else None
-    if cut is None or not (cuts := _cuts(cut, sizes)) or len(cuts) > 1:
+    if cut is None or not (taken := position_of(cut, sizes)):
         return None
-    ((start, end, axis, step),) = cuts
-    is_one = end >= _TO_THE_END if start == -1 else end == start + 1
+    axis, start = taken
     if node.op_type == "Squeeze":
         drops_it = axes_of(node, sizes.rank(cut.inputs[0]) or 0) == [axis]
     else:
         drops_it = index_of(node, sizes) in ((axis, 0), (axis, -1))
-    if not is_one or step != 1 or not drops_it:
+    return builder.op("Gather", operand(cut), np.asarray(start, np.int64), axis=axis) if drops_it else None
+
+
+def position_of(node: ir.Node, sizes: Sizes) -> tuple[int, int] | None:
+    """The axis and the index, of a Slice that keeps one position."""
+    if node.op_type != "Slice" or not (cuts := _cuts(node, sizes)) or len(cuts) > 1:
         return None
-    return builder.op("Gather", operand(cut), np.asarray(start, np.int64), axis=axis)
+    ((start, end, axis, step),) = cuts
+    is_one = end >= _TO_THE_END if start == -1 else end == start + 1
+    return (axis, start) if is_one and step == 1 else None
 
 
 def _cuts(node: ir.Node, sizes: Sizes) -> list[tuple[int, int, int, int]] | None:

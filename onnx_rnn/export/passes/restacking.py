@@ -7,7 +7,7 @@ import onnx_ir as ir
 from onnx_rnn.export.builder import Builder
 from onnx_rnn.export.passes.last_step import direction_of
 from onnx_rnn.export.passes.reshapes import VIEWS, reshaped
-from onnx_rnn.export.passes.rules import index_of, made_by, operand, optional
+from onnx_rnn.export.passes.rules import RECURRENT, index_of, made_by, operand, optional
 from onnx_rnn.export.sizes import ONE, Size, Sizes, product
 from onnx_rnn.export.views import transposed
 
@@ -17,6 +17,8 @@ def skip_restacking(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value |
     if node.op_type != "Concat" or count < 2 or not (first := _step_of(operand(node), count, sizes)):
         return None
     value, axis, _ = first
+    if made_by(value, *RECURRENT):  # these are its directions, which `joining` puts together for less
+        return None
     steps = [_step_of(operand(node, index), count, sizes) == (value, axis, index) for index in range(count)]
     if not all(steps[:-1]) or not (steps[-1] or (axis == 0 and _is_final(operand(node, count - 1), value, sizes))):
         return None

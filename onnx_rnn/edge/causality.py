@@ -11,13 +11,17 @@ import onnx_ir as ir
 from onnx_rnn.errors import RefusedError
 from onnx_rnn.export.builder import constant_of, subgraphs
 from onnx_rnn.export.masks import LENGTHS, MOVES
+from onnx_rnn.export.passes.idle import position_of
 from onnx_rnn.export.passes.reshapes import VIEWS
-from onnx_rnn.export.passes.rules import RECURRENT, axes_of, index_of, mixed_axes, operand, optional
+from onnx_rnn.export.passes.rules import RECURRENT, axes_of, index_of, made_by, mixed_axes, operand, optional
 from onnx_rnn.export.sizes import ONE, Size, Sizes, convolution_windows, product
 
 TIME = "time"
 _T = Size(1, (TIME,))
 _WHOLE = "reads later steps, or the whole sequence at once"
+_POSITION = "depends on the length of the sequence, or on the position in it"
+_INNER_SCOPES = r"(/(Stateful)?PartitionedCall(_\d+)?|/separable_conv2d(?=/depthwise$))(?=/)"
+"""What Keras puts between the name of a convolution layer and its op."""
 
 
 class Kind(Enum):
@@ -43,7 +47,7 @@ class Causality:
             try:
                 kind = self._kind_of(node)
             except RefusedError as error:
-                raise _refusal_of_layer_behind(node) or error from None
+                raise _refusal_of_layer_behind(node) or self._refusal_of_flattening(node) or error from None
             for value in node.outputs:
                 is_sequence = kind is Kind.STEPS and self.time_axis(value) is not None
                 if kind is Kind.STEPS and not is_sequence and not self.is_layer(node):
@@ -70,6 +74,13 @@ class Causality:
         x = node.inputs[0 if node.op_type in RECURRENT else 2]
         return self.kind(x) is Kind.STEPS and self.time_axis(x) == 0
 
+    def _refusal_of_flattening(self, node: ir.Node) -> RefusedError | None:
+        """A Flatten harms nothing until the layer after it reads the result, but it is the cause."""
+        view = made_by(node.inputs[0], *VIEWS) if node.inputs else None
+        if view and self.time_axis(node.inputs[0]) and not self._is_alone(node.inputs[0]):
+            return refusal(view, "flattens the steps into one vector")
+        return None
+
     def _kind_of(self, node: ir.Node) -> Kind:
         kinds = {self.kind(value) for value in _reads(node)} - {Kind.FIXED}
         if not kinds:
@@ -83,20 +94,46 @@ class Causality:
             return Kind.FINAL
         if "loop" in node.meta and (problem := _obstacle(node)):
             raise problem
-        if node.op_type == "Range" and _only_meets_lengths(node.outputs[0]):
+        if node.op_type == "Range" and self._only_meets_lengths(node.outputs[0]):
             return Kind.STEPS  # positions within a chunk, against lengths within that chunk
         if node.op_type == LENGTHS and self.time_axis(node.outputs[0]) is not None:
             return Kind.STEPS
-        if node.op_type == LENGTHS or (node.op_type == "Min" and Kind.STEPS not in kinds):
+        if node.op_type == LENGTHS or (node.op_type == "Min" and self._is_lengths(node.outputs[0])):
             return Kind.FINAL  # a layer's lengths, which it takes chunk by chunk
+        if node.op_type in ("Reshape", "Expand") and self.kind(node.inputs[0]) is Kind.COUNT:
+            return Kind.COUNT
         if Kind.FINAL in kinds:
             raise refusal(node, "combines each step with a summary of the whole sequence")
-        if Kind.COUNT in kinds and node.op_type not in ("Reshape", "Expand", "ConstantOfShape"):
-            raise refusal(node, "depends on the length of the sequence, or on the position in it")
-        if index_of(node, self.sizes) == (self.time_axis(node.inputs[0]), -1) and self._is_alone(operand(node)):
+        if Kind.COUNT in kinds and node.op_type != "Reshape" and not self._spreads(node):
+            raise refusal(node, _POSITION)
+        last = (self.time_axis(node.inputs[0]), -1)
+        if last in (index_of(node, self.sizes), position_of(node, self.sizes)) and self._is_alone(operand(node)):
             return Kind.FINAL
         self._check_steps(node)
         return Kind.STEPS
+
+    def _spreads(self, node: ir.Node) -> bool:
+        """Whether the op may give every step the same value."""
+        is_tiled = node.op_type == "Tile" and self.kind(node.inputs[0]) is Kind.FIXED
+        return is_tiled or node.op_type in ("Expand", "ConstantOfShape")
+
+    def _is_lengths(self, value: ir.Value | None) -> bool:
+        """Whether the caller gives it for each chunk. A limit built into the model would start again with each."""
+        if node := made_by(value, "Min"):
+            return all(map(self._is_lengths, node.inputs))
+        if self.kind(value) is Kind.COUNT:
+            return True
+        if node := made_by(value, *VIEWS, "Cast"):
+            return self._is_lengths(node.inputs[0])
+        return value is not None and value.is_graph_input() and self.kind(value) is Kind.FIXED
+
+    def _only_meets_lengths(self, positions: ir.Value) -> bool:
+        return not positions.is_graph_output() and all(
+            self._only_meets_lengths(reader.outputs[0])
+            if reader.op_type in (*VIEWS, "Cast")
+            else reader.op_type.startswith(("Less", "Greater")) and any(map(self._is_lengths, reader.inputs))
+            for reader in positions.consumers()
+        )
 
     def _is_alone(self, value: ir.Value | None) -> bool:
         return _T in (self.sizes.shape(value) or ())
@@ -119,8 +156,8 @@ class Causality:
                 raise refusal(node, _WHOLE)
         elif node.op_type in VIEWS:
             self._follow_reshape(node)
-        elif node.op_type in ("Expand", "ConstantOfShape"):
-            self._check_broadcast(node, [operand(node)] if node.op_type == "Expand" else [])
+        elif self._spreads(node):
+            self._check_broadcast(node, [] if node.op_type == "ConstantOfShape" else [operand(node)])
         elif (mixed := mixed_axes(node, self.sizes)) is not None:
             if any(self.time_axis(value) is None for value in sequences) or self._axis_in_result(node) in mixed:
                 raise refusal(node, _WHOLE)
@@ -130,7 +167,7 @@ class Causality:
         elif node.op_type in RECURRENT and self.time_axis(node.inputs[0]) == 1:
             return
         elif sequences != [node.inputs[0]] or self.time_axis(sequences[0]) in self._touched_axes(node):
-            raise refusal(node, _WHOLE)
+            raise refusal(node, "adds steps that no causal convolution takes" if node.op_type == "Pad" else _WHOLE)
 
     def _axis_in_result(self, node: ir.Node) -> int:
         value = next(value for value in node.inputs if self.kind(value) is Kind.STEPS)
@@ -155,6 +192,8 @@ class Causality:
             if outer and after[new].over(outer * _T):
                 self._outer[result] = outer
                 return
+        if after and new is None:
+            raise refusal(node, "has a number of steps built in, where a stream needs -1")
         raise refusal(node, "regroups the steps")
 
     def _touched_axes(self, node: ir.Node) -> Collection[int]:
@@ -166,10 +205,18 @@ class Causality:
             return [node.attributes.get_int("axis", -1 if op == "TopK" else 0) % rank]
         if op.startswith("Reduce"):
             return axes_of(node, rank) or range(rank)
+        if op == "CumSum" and (axis := constant_of(node.inputs[1])) is not None:
+            return [axis.item() % rank]
+        if op == "Tile" and (repeats := constant_of(node.inputs[1])) is not None:
+            return [axis for axis in range(rank) if repeats[axis] != 1]
+        if op.startswith("Global"):
+            return range(2, rank)
         if op == "Slice" and (axes := constant_of(optional(node, 3))) is not None:
             return [axis % rank for axis in axes.tolist()]
         if op == "Pad" and (pads := constant_of(node.inputs[1])) is not None and not optional(node, 3):
             return [axis for axis in range(rank) if pads[axis] or pads[rank + axis]]
+        if op == "MatMul" and rank > 1 and self.sizes.rank(node.inputs[1]):  # rows stay apart
+            return [axis for axis in range(rank) if axis != rank - 2]
         if op == "Gemm" and not node.attributes.get_int("transA"):
             return [1]
         if op == "Conv":
@@ -207,15 +254,6 @@ def _refusal_of_layer_behind(node: ir.Node) -> RefusedError | None:
     return _obstacle(node)
 
 
-def _only_meets_lengths(positions: ir.Value) -> bool:
-    return not positions.is_graph_output() and all(
-        _only_meets_lengths(reader.outputs[0])
-        if reader.op_type in (*VIEWS, "Cast")
-        else reader.op_type.startswith(("Less", "Greater")) and all(constant_of(v) is None for v in reader.inputs)
-        for reader in positions.consumers()
-    )
-
-
 def _reads(node: ir.Node) -> list[ir.Value | None]:
     return [
         *node.inputs,
@@ -224,12 +262,29 @@ def _reads(node: ir.Node) -> list[ir.Value | None]:
 
 
 def layer_name(node: ir.Node) -> str:
-    name = re.sub(r"__\d+|:\d+$", "", node.name or node.op_type)
-    return name if "recurrences" in node.meta or "loop" in node.meta else name.rpartition("/")[0] or name
+    name = _own_name(node)
+    if "recurrences" in node.meta or "loop" in node.meta:
+        return name
+    return re.sub(_INNER_SCOPES, "", name).rpartition("/")[0] or name
+
+
+def _own_name(node: ir.Node) -> str:
+    return re.sub(r"__\d+|:\d+$", "", node.name or node.op_type)
+
+
+def _place(node: ir.Node) -> str:
+    """An op with one scope may lie in the model itself, and one that tf2onnx made, for an Einsum, has no name."""
+    later: ir.Node | None = node
+    while later and re.fullmatch(r"[A-Za-z]+__\d+", later.name or ""):
+        later = next(iter(later.successors()), None)
+    if later and later is not node:
+        return f"a {node.op_type} in or just before '{layer_name(later)}'"
+    name = layer_name(node)
+    return f"'{name if '/' in name else _own_name(node)}' ({node.op_type})"
 
 
 def refusal(node: ir.Node, problem: str) -> RefusedError:
     return RefusedError(
-        f"The model cannot stream: '{layer_name(node)}' ({node.op_type}) {problem}. "
+        f"The model cannot stream: {_place(node)} {problem}. "
         "Convert it without --streaming, or end it before that layer with --outputs."
     )

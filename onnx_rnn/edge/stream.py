@@ -27,7 +27,7 @@ class Stream:
             f"{name[:-3]}_out": name for name in inputs if name.endswith("_in") and f"{name[:-3]}_out" in self._outputs
         }
         if not self._pairs:
-            raise ValueError("The model has no NAME_in and NAME_out pair. Convert it with --streaming.")
+            raise ValueError("The model has no NAME_in and NAME_out pair. Use --streaming, unless it keeps no state.")
         self._shapes = {name: item.shape for name, item in inputs.items()}
         types = {name: item.type.removeprefix("tensor(").removesuffix(")") for name, item in inputs.items()}
         self._dtypes = {name: np.dtype(_DTYPES.get(dtype, dtype)) for name, dtype in types.items()}

@@ -25,7 +25,10 @@ _END = np.iinfo(np.int64).max
 
 def with_free_time(options: SourceOptions, specs: Sequence[InputSpec]) -> SourceOptions:
     """The options under which each input that streams has a free axis named "time"."""
-    lengths = {s.name: s.shape[s.time_axis] for s in specs if s.time_axis is not None and s.role != "lengths"}
+    if any(TIME in spec.shape for spec in specs):
+        return options
+    axes = {s.name: axis for s in specs if s.role != "lengths" and (axis := _likely_time_axis(s)) is not None}
+    lengths = {s.name: s.shape[axes[s.name]] for s in specs if s.name in axes}
     chosen = [name for name, length in lengths.items() if isinstance(length, str)]
     if not chosen:  # a matrix of values is a vector of features, and a shorter input is a side input
         fixed = {
@@ -38,11 +41,17 @@ def with_free_time(options: SourceOptions, specs: Sequence[InputSpec]) -> Source
         raise RefusedError("No input has a time axis to stream along. Name it, as in --shape NAME=batch,time,40.")
     shapes = {name.removesuffix(":0"): sizes for name, sizes in options.shape.items()}
     freed = {
-        s.name: [TIME if axis == s.time_axis else size for axis, size in enumerate(s.shape)]
+        s.name: [TIME if axis == axes[s.name] else size for axis, size in enumerate(s.shape)]
         for s in specs
-        if s.name in chosen and lengths[s.name] != TIME
+        if s.name in chosen
     }
-    return changed(options, shape=shapes | freed) if freed else options
+    return changed(options, shape=shapes | freed)
+
+
+def _likely_time_axis(spec: InputSpec) -> int | None:
+    """The one free axis beside the batch, which comes last where the channels come first."""
+    free = [axis for axis, size in enumerate(spec.shape) if isinstance(size, str) and axis != spec.batch_axis]
+    return free[0] if len(free) == 1 and spec.time_axis is not None else spec.time_axis
 
 
 def add_states(graph: ir.Graph, inputs: Sequence[str], outputs: Sequence[str], states: Sequence[str]) -> list[str]:

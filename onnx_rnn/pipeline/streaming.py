@@ -8,6 +8,7 @@ from functools import partial
 import onnx_ir as ir
 
 from onnx_rnn.edge.streaming import add_states, with_free_time
+from onnx_rnn.errors import RefusedError
 from onnx_rnn.options import SourceOptions
 from onnx_rnn.pipeline.branches import Branches
 
@@ -16,7 +17,17 @@ def streaming_branches(source: object, options: SourceOptions) -> Branches:
     """A time axis that was fixed is freed in both branches, so the original runs on the same lengths."""
     branches = Branches(source, options)
     freed = with_free_time(options, branches.original.specs)
-    return branches if freed is options else Branches(source, freed)
+    if freed is options:
+        return branches
+    try:
+        branches = Branches(source, freed)
+        _ = branches.original
+    except RefusedError as error:
+        raise RefusedError(
+            "The model cannot stream: it needs its fixed length. Convert it without --streaming. "
+            f"With a free time axis: {error}"
+        ) from error
+    return branches
 
 
 def state_adder(branches: Branches) -> Callable[[ir.Graph], list[str]]:

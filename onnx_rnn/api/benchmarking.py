@@ -10,13 +10,12 @@ from pathlib import Path
 import numpy as np
 
 from onnx_rnn.edge.feeds import given_feeds, plain_feed, rows_of
-from onnx_rnn.errors import RefusedError, UnverifiedError
+from onnx_rnn.errors import RefusedError
 from onnx_rnn.options import Dimension, PathLike
 from onnx_rnn.verification.data import Data
 from onnx_rnn.verification.isolation import RuntimeFailure
-from onnx_rnn.verification.providers import choose_providers, place
+from onnx_rnn.verification.providers import place
 from onnx_rnn.verification.runtime import OnnxFile
-from onnx_rnn.verification.settings import Gate
 
 _MOST_THREADS = 1024
 
@@ -67,24 +66,23 @@ def bench(
         raise RefusedError("--seconds must be positive and finite. The default is 2.")
     if shape and data is not None:
         raise RefusedError("--shape and --data both give the inputs' sizes. Give one of them.")
-    from onnx_rnn.edge.measuring import measure
-    from onnx_rnn.verification.worker import Server
+    import onnxruntime
+
+    from onnx_rnn.edge.measuring import installed_providers, measure
 
     file = OnnxFile(Path(model))
     feed = plain_feed(file, shape or {}) if data is None else given_feeds(file, data)[0]
-    version, installed, known = Server().describe()
-    chosen = choose_providers(Gate(providers=providers), installed, known)
-    if missing := next((provider for provider in chosen if provider.full_name is None), None):
-        raise UnverifiedError(f"{missing.name} cannot be timed: {missing.how_to_install}")
     timings = []
-    for provider in chosen:
+    for provider in installed_providers(providers):
         for count in dict.fromkeys(threads):
             if progress:
                 progress(f"Timing {provider.name} with --threads {count}")
             try:
                 found = measure(file.path, provider.full_name or "", count, feed, seconds)
-            except RuntimeFailure:
+            except RuntimeFailure as failure:
                 file.refuse_if_invalid()
+                if provider.name == "cpu" and (shape or data is not None):
+                    raise RefusedError(str(failure)) from failure
                 raise
             median, p90, p99 = np.percentile(found.durations, [50, 90, 99]).tolist()
             timings.append(
@@ -103,4 +101,4 @@ def bench(
                 )
             )
     shapes = {name: list(array.shape) for name, array in feed.items()}
-    return Benchmark(file.path, file.path.stat().st_size, shapes, version, timings)
+    return Benchmark(file.path, file.path.stat().st_size, shapes, onnxruntime.__version__, timings)

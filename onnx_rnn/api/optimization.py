@@ -12,7 +12,7 @@ import onnx
 
 from onnx_rnn import files
 from onnx_rnn.api.outputs import output_path, protected_reference, publish, read_paths
-from onnx_rnn.edge.choosing import Choice, Goal, choose, latencies
+from onnx_rnn.edge.choosing import Choice, Goal, choose, latencies, over_budget
 from onnx_rnn.edge.feeds import first_row, given_feeds, state_names
 from onnx_rnn.edge.quantizing import needs_onnxruntime
 from onnx_rnn.errors import DriftError, RefusedError, UnverifiedError
@@ -72,8 +72,17 @@ def optimize(
     target = output_path(file.path, Path(output), [file.path, stored, *read_paths(None, SourceOptions(), data)])
     if protected_reference(target):
         raise RefusedError(f"'{reference_path(target)}' was not made by a conversion. Move it, or choose another -o.")
+    from onnx_rnn.edge.measuring import installed_providers  # it loads ONNX Runtime, which `import onnx_rnn` must not
+
+    installed_providers(providers)
     announce("Running the float model")
-    expected = _expected(file, load_reference(stored) if reference or stored.exists() else None, data, budget)
+    try:
+        expected = _expected(file, load_reference(stored) if reference or stored.exists() else None, data, budget)
+    except RuntimeFailure:
+        file.refuse_if_invalid()
+        raise
+    if problem := over_budget(file, file.proto, expected.probes, budget):
+        raise RefusedError(f"The float model itself {problem}. Give a larger --atol, or real inputs with --data.")
     timed = first_row(file, expected.probes[0].inputs)
     smaller, choices = choose(file, goal, expected.probes, budget, timed, announce)
     seconds, notes = latencies([file.proto, smaller], timed), Notes(expected.notes)
@@ -102,6 +111,8 @@ def optimize(
 
 def _open(path: Path) -> OnnxFile:
     file = OnnxFile(path)
+    if path.name.endswith(".unverified.onnx"):  # its reference may not show why, as for one that failed in chunks
+        raise RefusedError(f"'{path}' failed its verification. Start from a model that `convert` verified.")
     if any(entry.key == KEY for entry in file.proto.metadata_props):
         raise RefusedError(f"'{path}' is optimized already, and budgets would add up. Start from the float model.")
     if any(tensor.data_location == onnx.TensorProto.EXTERNAL for tensor in file.proto.graph.initializer):

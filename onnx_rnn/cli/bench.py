@@ -25,7 +25,7 @@ def bench(
         list[str] | None,
         typer.Option(metavar="NAME=1,100,40", help="An input's sizes. By default, 1 row of 100 steps."),
     ] = None,
-    data: Annotated[Path | None, typer.Option(help="Your own inputs, as .npz or .npy, run as one batch.")] = None,
+    data: Annotated[Path | None, typer.Option(help="Your own inputs, as .npz, .npy or .csv, run as one batch.")] = None,
     seconds: Annotated[float, typer.Option(help="How long to time each setting.")] = 2.0,
 ) -> int:
     """Measure latency, throughput, load time and memory. Exits 3 if a provider is missing or falls back."""

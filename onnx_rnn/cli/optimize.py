@@ -19,7 +19,7 @@ def optimize(
     model: Annotated[Path, typer.Argument(help="The ONNX file, in float32.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="The optimized ONNX file.")],
     goal: Annotated[str, typer.Option(metavar="speed|size", help="What each change must improve.")] = "speed",
-    data: Annotated[Path | None, typer.Option(help="Real inputs to judge the drift on, as .npz or .npy.")] = None,
+    data: Annotated[Path | None, typer.Option(help="Real inputs to judge the drift on, as .npz, .npy or .csv.")] = None,
     reference: Annotated[
         Path | None, typer.Option(help="The model's reference. By default, the one beside it.")
     ] = None,

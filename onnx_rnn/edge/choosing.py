@@ -54,7 +54,7 @@ def choose(
             if goal == "size" and model.ByteSize() - trial.ByteSize() < _LEAST_SAVED_BYTES:
                 reason: str | None = "saves too little"
             else:
-                reason = _over_budget(file, trial, probes, budget) or (
+                reason = over_budget(file, trial, probes, budget) or (
                     _no_faster(model, trial, timed) if goal == "speed" else None
                 )
             if reason is None:
@@ -74,7 +74,7 @@ def _no_faster(model: Any, trial: Any, feed: Feed) -> str | None:
     return None if before >= _LEAST_SPEED_UP * after else f"takes {after / before:.2f} times as long"
 
 
-def _over_budget(file: OnnxFile, trial: Any, probes: Sequence[Probe], budget: Tolerance) -> str | None:
+def over_budget(file: OnnxFile, trial: Any, probes: Sequence[Probe], budget: Tolerance) -> str | None:
     try:
         session = Session(file, trial)
         for probe in probes:

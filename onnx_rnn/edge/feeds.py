@@ -18,6 +18,7 @@ DEFAULT_STEPS = 100
 
 def declared_inputs(file: OnnxFile) -> list[InputSpec]:
     stored, specs = {tensor.name for tensor in file.proto.graph.initializer}, []
+    states = {f"{name}_in" for name in state_names(file)}
     for value in (value for value in file.proto.graph.input if value.name not in stored):
         tensor = value.type.tensor_type
         if not tensor.elem_type or tensor.elem_type == onnx.TensorProto.STRING or not tensor.HasField("shape"):
@@ -28,7 +29,10 @@ def declared_inputs(file: OnnxFile) -> list[InputSpec]:
         )
         batch_axis = shape.index("batch") if "batch" in shape else int(shape[0] == "time") if shape else None
         dtype = str(onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type))
-        specs.append(InputSpec(value.name, dtype, shape, batch_axis=batch_axis and min(batch_axis, len(shape) - 1)))
+        batch_axis = batch_axis and min(batch_axis, len(shape) - 1)
+        is_sequence = len(shape) > 1 and batch_axis in (0, 1) and value.name not in states
+        time_axis = shape.index("time") if "time" in shape else int(not batch_axis) if is_sequence else None
+        specs.append(InputSpec(value.name, dtype, shape, batch_axis=batch_axis, time_axis=time_axis))
     return specs
 
 

@@ -7,6 +7,7 @@ import pickle
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,9 +16,11 @@ from typing import Any
 import onnxruntime
 
 from onnx_rnn.edge.timing import durations
-from onnx_rnn.errors import brief
+from onnx_rnn.errors import UnverifiedError, brief
 from onnx_rnn.verification.isolation import DEFAULT_TIMEOUT, RuntimeFailure
 from onnx_rnn.verification.probes import Feed
+from onnx_rnn.verification.providers import Provider, choose_providers
+from onnx_rnn.verification.settings import Gate
 from onnx_rnn.verification.worker import Server
 
 _LEAST_RUNS = 5
@@ -30,6 +33,14 @@ class Measured:
     durations: list[float]
     memory_bytes: int | None
     placements: list[tuple[str, str, str]] | None
+
+
+def installed_providers(names: Sequence[str]) -> list[Provider]:
+    """Before any long work, so that a missing one ends it at once."""
+    chosen = choose_providers(Gate(providers=names), *Server().describe()[1:])
+    if missing := next((provider for provider in chosen if provider.full_name is None), None):
+        raise UnverifiedError(f"{missing.name} cannot run: {missing.how_to_install}")
+    return chosen
 
 
 def measure(path: Path, provider: str, threads: int, feed: Feed, seconds: float) -> Measured:

@@ -172,6 +172,12 @@ def index_in(path):
     return next(onnx.numpy_helper.to_array(t) for t in graph.initializer if t.name == graph.node[-1].input[1])
 
 
+def test_a_shape_is_followed_through_being_unstacked(tmp_path):
+    body = "f = Reshape(x, flat) m = MatMul(f, w) s = Shape(x) p, q, r = Split(s) widest = Max(p, p) "
+    body += "t = Concat<axis=0>(widest, q, n) y = Reshape(m, t)"
+    assert tidied(tmp_path, body, {"flat": [-1, 3], "w": values(3, 2), "n": [2]}) == ["MatMul"]
+
+
 def test_a_free_size_is_read_once(tmp_path):
     body = "s = Shape(x) n = Gather(s, one) m = Neg(x) t = Shape(m) k = Gather(t, one) "
     body += "sum = Add(n, k) f = Cast<to=1>(sum) y = Mul(m, f)"

@@ -162,6 +162,7 @@ LOOKING_AHEAD = {
     "stride": lambda: layers.Conv1D(2, 1, strides=2, name="culprit"),
     "later steps": lambda: lambda y: layers.MultiHeadAttention(1, 2, name="culprit")(y, y),
     "steps built in": lambda: layers.Reshape((9, 2, 2), name="culprit"),
+    "length": lambda: layers.Lambda(lambda y: y / tf.cast(tf.unstack(tf.shape(y))[1], y.dtype), name="culprit"),
     "flattens": lambda: lambda y: layers.Dense(2)(layers.Flatten(name="culprit")(y)),
 }
 

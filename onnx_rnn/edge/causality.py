@@ -85,8 +85,8 @@ class Causality:
         kinds = {self.kind(value) for value in _reads(node)} - {Kind.FIXED}
         if not kinds:
             return Kind.FIXED
-        if (content := self.sizes.facts(node.outputs[0]).content) is not None:
-            return Kind.COUNT if TIME in product(content.flat).symbols else Kind.FIXED
+        if contents := [found for value in node.outputs if (found := self.sizes.facts(value).content) is not None]:
+            return Kind.COUNT if any(TIME in product(found.flat).symbols for found in contents) else Kind.FIXED
         if self.is_layer(node):
             self._check_layer(node)
             return Kind.STEPS

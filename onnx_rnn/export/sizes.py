@@ -141,7 +141,9 @@ class Sizes:
         if node.op_type == "Split" and len(given) == 1 and (whole := given[0].shape):
             axis = node.attributes.get_int("axis", 0) % len(whole)
             if part := whole[axis].over(Size(len(found))):
-                return [Facts(given[0].dtype, (*whole[:axis], part, *whole[axis + 1 :]))] * len(found)
+                listed = given[0].content
+                parts = [None] * len(found) if listed is None else np.split(listed, len(found), axis)
+                return [Facts(given[0].dtype, (*whole[:axis], part, *whole[axis + 1 :]), item) for item in parts]
         shape = self._known_shape(node, given, found[0].shape)
         shape = found[0].shape if shape is None else shape
         content = _content(node, given) if found[0].dtype in _INTEGERS else None
@@ -255,6 +257,8 @@ def _content(node: ir.Node, given: Sequence[Facts]) -> Array | None:
         return None
     first, rest = contents[0], [array for value in node.inputs[1:] if (array := constant_of(value)) is not None]
     if op == "Identity" or (op == "Cast" and all(abs(size.factor) < 2**31 for size in first.flat)):
+        return first
+    if op == "Max" and all(np.array_equal(first, other) for other in contents):
         return first
     if op == "Concat":
         return np.concatenate(contents)

@@ -163,6 +163,7 @@ LOOKING_AHEAD = {
     "later steps": lambda: lambda y: layers.MultiHeadAttention(1, 2, name="culprit")(y, y),
     "steps built in": lambda: layers.Reshape((9, 2, 2), name="culprit"),
     "length": lambda: layers.Lambda(lambda y: y / tf.cast(tf.unstack(tf.shape(y))[1], y.dtype), name="culprit"),
+    "no axis of its own": lambda: lambda y: layers.Dense(2)(layers.UpSampling1D(name="culprit")(y)),
     "flattens": lambda: lambda y: layers.Dense(2)(layers.Flatten(name="culprit")(y)),
 }
 

@@ -58,7 +58,7 @@ class Causality:
         for value in graph.outputs:
             is_folded = self.kind(value) is Kind.STEPS and _T not in (sizes.shape(value) or ())
             if (last := value.producer()) and (is_folded or self.kind(value) is Kind.COUNT):
-                raise refusal(last, "gives an output in which time has no axis of its own")
+                raise refusal(self._folding(value) or last, "gives an output in which time has no axis of its own")
 
     def kind(self, value: ir.Value | None) -> Kind:
         return self.kinds.get(value, Kind.FIXED) if value else Kind.FIXED
@@ -75,11 +75,17 @@ class Causality:
         return self.kind(x) is Kind.STEPS and self.time_axis(x) == 0
 
     def _refusal_of_flattening(self, node: ir.Node) -> RefusedError | None:
-        """A Flatten harms nothing until the layer after it reads the result, but it is the cause."""
-        view = made_by(node.inputs[0], *VIEWS) if node.inputs else None
-        if view and self.time_axis(node.inputs[0]) and not self._is_alone(node.inputs[0]):
-            return refusal(view, "flattens the steps into one vector")
-        return None
+        """A Flatten harms nothing until a later layer reads the result, but it is the cause."""
+        value = next(iter(node.inputs), None)
+        cause = self._folding(value) if self.time_axis(value) else None
+        return refusal(cause, "flattens the steps and another axis into one") if cause else None
+
+    def _folding(self, value: ir.Value | None) -> ir.Node | None:
+        """The op since which time has shared its axis."""
+        node = None
+        while value and self.kind(value) is Kind.STEPS and not self._is_alone(value) and (node := value.producer()):
+            value = next((earlier for earlier in node.inputs if self.kind(earlier) is Kind.STEPS), None)
+        return node
 
     def _kind_of(self, node: ir.Node) -> Kind:
         kinds = {self.kind(value) for value in _reads(node)} - {Kind.FIXED}

@@ -141,7 +141,9 @@ class Sizes:
         if node.op_type == "Split" and len(given) == 1 and (whole := given[0].shape):
             axis = node.attributes.get_int("axis", 0) % len(whole)
             if part := whole[axis].over(Size(len(found))):
-                return [Facts(given[0].dtype, (*whole[:axis], part, *whole[axis + 1 :]))] * len(found)
+                listed = given[0].content
+                parts = [None] * len(found) if listed is None else np.split(listed, len(found), axis)
+                return [Facts(given[0].dtype, (*whole[:axis], part, *whole[axis + 1 :]), item) for item in parts]
         shape = self._known_shape(node, given, found[0].shape)
         shape = found[0].shape if shape is None else shape
         content = _content(node, given) if found[0].dtype in _INTEGERS else None
@@ -199,9 +201,11 @@ class Sizes:
         if node.op_type == "Expand" and given[1].content is not None and len(first) <= len(given[1].content):
             pairs = zip((ONE,) * (len(given[1].content) - len(first)) + first, given[1].content, strict=True)
             return tuple(b if a in (ONE, b) else a if b == ONE else self._unknown() for a, b in pairs)
+        if node.op_type == "Tile" and given[1].content is not None and len(first) == len(given[1].content):
+            return tuple(map(mul, first, given[1].content))
         if reversal_by(node):
             return first
-        if node.op_type == "Conv" and found and (windows := convolution_windows(node, given[1].shape)):
+        if found and (windows := _windows(node, given)):
             kept = [stride == 1 and before + after == reach for before, after, reach, stride in windows]
             return (*found[:2], *(a if same else b for a, b, same in zip(first[2:], found[2:], kept, strict=True)))
         return None
@@ -234,6 +238,12 @@ def convolution_windows(node: ir.Node, kernel: Shape | None) -> list[tuple[int, 
     return list(zip(pads[:count], pads[count:], reaches, strides, strict=True))
 
 
+def _windows(node: ir.Node, given: Sequence[Facts]) -> list[tuple[int, int, int, int]] | None:
+    if node.op_type in ("MaxPool", "AveragePool"):
+        return convolution_windows(node, (ONE, ONE, *map(Size, node.attributes["kernel_shape"].as_ints())))
+    return convolution_windows(node, given[1].shape) if node.op_type == "Conv" else None
+
+
 def _array(sizes: Sequence[Size], shape: Sequence[int]) -> Array:
     return np.array(sizes, object).reshape(shape)
 
@@ -247,6 +257,8 @@ def _content(node: ir.Node, given: Sequence[Facts]) -> Array | None:
         return None
     first, rest = contents[0], [array for value in node.inputs[1:] if (array := constant_of(value)) is not None]
     if op == "Identity" or (op == "Cast" and all(abs(size.factor) < 2**31 for size in first.flat)):
+        return first
+    if op == "Max" and all(np.array_equal(first, other) for other in contents):
         return first
     if op == "Concat":
         return np.concatenate(contents)

@@ -186,6 +186,8 @@ def test_a_history_that_is_forgotten_is_drift(tmp_path, monkeypatch):
     with pytest.raises(onnx_rnn.DriftError, match="in chunks"):
         convert(speech_model(), tmp_path)
     assert not (tmp_path / "m.onnx").exists()
+    replayed = onnx_rnn.verify(tmp_path / "m.unverified.onnx")
+    assert replayed.status == "drift" and "in chunks" in replayed.failure
 
 
 def test_a_stream_resets_single_rows_and_survives_a_bad_chunk(speech):

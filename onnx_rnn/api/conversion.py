@@ -13,6 +13,7 @@ from onnx_rnn.api.converter_side import require_tensorflow
 from onnx_rnn.api.gating import Gating
 from onnx_rnn.api.outputs import is_protected, output_path, protected_reference, publish, read_paths, unverified_path
 from onnx_rnn.api.results import Conversion
+from onnx_rnn.edge.chunks import with_chunks
 from onnx_rnn.edge.feeds import declared_inputs
 from onnx_rnn.edge.portability import hazards
 from onnx_rnn.errors import DriftError, RefusedError, UnverifiedError
@@ -70,7 +71,6 @@ def convert(
     given = [] if reference is None else [load_reference(Path(reference))]
     require_tensorflow()
     announce("Reading the source")
-    from onnx_rnn.edge.chunks import with_chunks
     from onnx_rnn.export.model import save_model
     from onnx_rnn.pipeline.branches import Branches
     from onnx_rnn.pipeline.models import make_model
@@ -106,8 +106,7 @@ def convert(
             added_inputs = declared_inputs(file)[len(specs) :]
             references = [r for r in (own, protected, *given) if r]
             report = _judge_all(file, references, gate, cpu)
-            if streaming and report:
-                report = with_chunks(report, file, references[0], specs, cpu)
+            report = report and with_chunks(report, file, references[0], cpu)
         _warn_of_other_runtimes(file, notes)
         report = report and gating.conclude(report)
         passed = report is not None and report.passed

@@ -22,13 +22,14 @@ from onnx_rnn.verification.data import Data
 from onnx_rnn.verification.isolation import DEFAULT_TIMEOUT, IsolatedRuntime
 from onnx_rnn.verification.judge import judge
 from onnx_rnn.verification.matching import match_reference
+from onnx_rnn.verification.metadata import OPTIMIZATION_KEY
 from onnx_rnn.verification.reference import Probe, Reference, load_reference, reference_path, save_reference
 from onnx_rnn.verification.report import Report
 from onnx_rnn.verification.runtime import OnnxFile, RuntimeFailure, Session
 from onnx_rnn.verification.settings import Gate
 
 DEFAULT_BUDGET = Tolerance(atol=1e-2, rtol=0.0)
-KEY, FORMAT_VERSION = "onnx_rnn.optimization", 1
+FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ def optimize(
     seconds, notes = latencies([file.proto, smaller], timed), Notes(expected.notes)
     if changed := {choice.layer: choice.form for choice in choices if choice.form != "float32"}:
         record = {"version": FORMAT_VERSION, "goal": goal, "budget": asdict(budget), "layers": changed}
-        smaller.metadata_props.add(key=KEY, value=json.dumps(record))
+        smaller.metadata_props.add(key=OPTIMIZATION_KEY, value=json.dumps(record))
     else:
         notes.add("warning", f"No change helps the {goal} within the budget, so the model is as it was.")
     if needs_onnxruntime(smaller):
@@ -111,9 +112,9 @@ def optimize(
 
 def _open(path: Path) -> OnnxFile:
     file = OnnxFile(path)
-    if path.name.endswith(".unverified.onnx"):  # its reference may not show why, as for one that failed in chunks
+    if path.name.endswith(".unverified.onnx"):
         raise RefusedError(f"'{path}' failed its verification. Start from a model that `convert` verified.")
-    if any(entry.key == KEY for entry in file.proto.metadata_props):
+    if any(entry.key == OPTIMIZATION_KEY for entry in file.proto.metadata_props):
         raise RefusedError(f"'{path}' is optimized already, and budgets would add up. Start from the float model.")
     if any(tensor.data_location == onnx.TensorProto.EXTERNAL for tensor in file.proto.graph.initializer):
         raise RefusedError(f"'{path}' keeps its weights in another file. `optimize` takes one file, of under 2 GB.")

@@ -8,6 +8,7 @@ from typing import Unpack
 from onnx_rnn.api.converter_side import require_tensorflow
 from onnx_rnn.api.gating import Gating
 from onnx_rnn.api.outputs import read_paths
+from onnx_rnn.edge.chunks import with_chunks
 from onnx_rnn.errors import RefusedError
 from onnx_rnn.options import PathLike, SourceOptions, Tolerance
 from onnx_rnn.verification.data import Data
@@ -43,6 +44,7 @@ def verify(
         file = OnnxFile(Path(model))
         expected = _expected(file, reference, source, options, data, seed)
         report = judge(file, expected, expected.tolerance.overridden(gate.atol, gate.rtol), gate, cpu)
+        report = with_chunks(report, file, expected, cpu)
     report = gating.conclude(report)
     gating.write(report)
     return report

@@ -15,8 +15,8 @@ from onnx_rnn.export.passes.idle import position_of
 from onnx_rnn.export.passes.reshapes import VIEWS
 from onnx_rnn.export.passes.rules import RECURRENT, axes_of, index_of, made_by, mixed_axes, operand, optional
 from onnx_rnn.export.sizes import ONE, Size, Sizes, convolution_windows, product
+from onnx_rnn.verification.metadata import TIME
 
-TIME = "time"
 _T = Size(1, (TIME,))
 _WHOLE = "reads later steps, or the whole sequence at once"
 _POSITION = "depends on the length of the sequence, or on the position in it"

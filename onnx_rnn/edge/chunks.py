@@ -8,13 +8,14 @@ from itertools import accumulate, cycle, pairwise, takewhile
 
 import numpy as np
 
-from onnx_rnn.edge.causality import TIME
+from onnx_rnn.errors import RefusedError
 from onnx_rnn.notes import Notes
 from onnx_rnn.options import Tolerance
 from onnx_rnn.verification.drift import compare
 from onnx_rnn.verification.isolation import Runtime, RuntimeFailure
 from onnx_rnn.verification.matching import match_reference
-from onnx_rnn.verification.probes import Feed, InputSpec
+from onnx_rnn.verification.metadata import OPTIMIZATION_KEY, TIME, Metadata
+from onnx_rnn.verification.probes import Feed
 from onnx_rnn.verification.reference import Probe, Reference
 from onnx_rnn.verification.report import Comparison, ProbeResult, Report
 from onnx_rnn.verification.runtime import OnnxFile, Session
@@ -26,30 +27,37 @@ _MOST_CHUNKS = 256
 """The rest of a very long probe goes in one chunk."""
 
 
-def with_chunks(
-    report: Report, file: OnnxFile, reference: Reference, specs: Sequence[InputSpec], cpu: Runtime
-) -> Report:
-    """The report, with one more result for each probe."""
-    if not report.passed:
+def with_chunks(report: Report, file: OnnxFile, reference: Reference, cpu: Runtime) -> Report:
+    """The report, with one more result for each probe if the model streams."""
+    # int8 arithmetic scales by the chunk, and a drift budget says nothing of states.
+    is_optimized = any(entry.key == OPTIMIZATION_KEY for entry in file.proto.metadata_props)
+    if not (report.passed and file.metadata and file.metadata.streaming) or is_optimized:
         return report
-    runner = _Runner(file, specs, report.tolerance, cpu)
-    results = [runner.judge(probe) for probe in match_reference(file, reference, Notes()).probes]
+    runner = _Runner(file, file.metadata, report.tolerance, cpu)
+    chaotic = {result.probe for result in report.results if result.windowed}
+    results = [runner.judge(p, p.name in chaotic) for p in match_reference(file, reference, Notes()).probes]
     return replace(report, results=[*report.results, *results])
 
 
 class _Runner:
-    def __init__(self, file: OnnxFile, specs: Sequence[InputSpec], tolerance: Tolerance, cpu: Runtime) -> None:
+    def __init__(self, file: OnnxFile, metadata: Metadata, tolerance: Tolerance, cpu: Runtime) -> None:
         self.session, self.tolerance = Session(file, runtime=cpu), tolerance
-        self.states = file.metadata.states if file.metadata else []
-        self.lengths = [spec.name for spec in specs if spec.role == "lengths"]
+        self.states, self.lengths = metadata.states, metadata.lengths
         self.axes = {
             value.name: axis
             for value in (*file.proto.graph.input, *file.proto.graph.output)
             for axis, size in enumerate(value.type.tensor_type.shape.dim)
             if size.dim_param == TIME
         }
+        inputs, outputs = ({value.name for value in side} for side in (file.proto.graph.input, file.proto.graph.output))
+        has_states = all(f"{state}_in" in inputs and f"{state}_out" in outputs for state in self.states)
+        if not (has_states and inputs & self.axes.keys() and inputs >= set(self.lengths)):
+            raise RefusedError(
+                f"'{file.path}' was converted for streaming, and has since lost its time axis, a state or its lengths. "
+                "Convert the source again."
+            )
 
-    def judge(self, probe: Probe) -> ProbeResult:
+    def judge(self, probe: Probe, is_chaotic: bool) -> ProbeResult:
         name = f"{probe.name}, in chunks"
         steps = min(array.shape[self.axes[key]] for key, array in probe.inputs.items() if key in self.axes)
         noise = max([0.0, *probe.layer_noise.values(), *probe.output_noise.values()])
@@ -57,7 +65,7 @@ class _Runner:
             deciding = comparisons = _worst(self.compare(probe.inputs, [0, steps]))
             failed = [comparison for comparison in comparisons if not comparison.agrees]
             # Chunks round differently, and a model that amplifies rounding is judged over short windows.
-            if failed and all(comparison.max_error <= NOISE_FACTOR * noise for comparison in failed):
+            if failed and (all(c.max_error <= NOISE_FACTOR * noise for c in failed) if noise else is_chaotic):
                 deciding = _worst(self.compare(probe.inputs, _cuts(0, steps, [WINDOW])))
         except RuntimeFailure as failure:
             return ProbeResult(name, "unverified", [], explanation=str(failure))

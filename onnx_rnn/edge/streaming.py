@@ -9,7 +9,7 @@ from dataclasses import replace as changed
 import numpy as np
 import onnx_ir as ir
 
-from onnx_rnn.edge.causality import TIME, Causality, Kind, layer_name, refusal
+from onnx_rnn.edge.causality import Causality, Kind, layer_name, refusal
 from onnx_rnn.errors import RefusedError
 from onnx_rnn.export.builder import Builder, remove_unused, replace
 from onnx_rnn.export.masks import UNPACK
@@ -18,6 +18,7 @@ from onnx_rnn.export.passes.reshapes import VIEWS
 from onnx_rnn.export.passes.rules import RECURRENT, again, is_filled_with, made_by, operand, optional
 from onnx_rnn.export.sizes import ONE, Size, Sizes, convolution_windows
 from onnx_rnn.options import SourceOptions
+from onnx_rnn.verification.metadata import TIME
 from onnx_rnn.verification.probes import InputSpec
 
 _END = np.iinfo(np.int64).max

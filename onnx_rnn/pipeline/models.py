@@ -54,7 +54,13 @@ def make_model(
             break
     preconditions = [note.text for note in notes if note.kind == "precondition"]
     described = Metadata(
-        __version__, branches.source.sha256, layers, [*original.states, *model.meta["states"]], preconditions
+        __version__,
+        branches.source.sha256,
+        layers,
+        [*original.states, *model.meta["states"]],
+        preconditions,
+        streaming,
+        [spec.name for spec in original.specs if spec.role == "lengths"],
     )
     model.metadata_props[metadata.KEY] = described.to_json()
     return model, described

@@ -10,6 +10,9 @@ from onnx_rnn.errors import RefusedError, brief
 
 KEY = "onnx_rnn"
 FORMAT_VERSION = 1
+OPTIMIZATION_KEY = "onnx_rnn.optimization"
+TIME = "time"
+"""The name of the axis along which a streaming model takes chunks."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,9 @@ class Metadata:
     layers: list[Layer]
     states: list[str]
     preconditions: list[str]
+    streaming: bool = False
+    lengths: list[str] = field(default_factory=list)
+    """The inputs that give each row's number of real steps."""
 
     def to_json(self) -> str:
         return json.dumps({"version": FORMAT_VERSION, **asdict(self)})
@@ -59,6 +65,8 @@ def read_metadata(model: Any) -> Metadata | None:
             texts = (layer.name, layer.node, layer.op_type, layer.description)
             if not all(isinstance(text, str) for text in texts) or repr(layer.direction) not in ("0", "1"):
                 raise ValueError("a layer's entry has a field of the wrong type")
+        if not all(isinstance(name, str) for name in (*metadata.states, *metadata.lengths)):
+            raise ValueError("a name is not text")
         return metadata
     except (KeyError, TypeError, ValueError, AttributeError, RecursionError) as error:
         raise RefusedError(f"The model's metadata is damaged ({brief(error)}). Convert the source again.") from error

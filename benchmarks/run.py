@@ -2,7 +2,7 @@
 
     python benchmarks/run.py [--only latency,loading,optimize,conversion] [MODEL ...]
 
-It needs Linux and `pip install ai-edge-litert`. With the defaults it takes about eight minutes.
+It needs Linux and `pip install ai-edge-litert`. With the defaults it takes about ten minutes.
 """
 
 from __future__ import annotations
@@ -194,8 +194,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("models", nargs="*", metavar="MODEL", help=", ".join([*MODELS, *SCALED]))
     parser.add_argument("--only", default=",".join(PARTS), help="which tables to print")
-    parser.add_argument("--seconds", type=float, default=4.0, help="how long to time each model")
-    parser.add_argument("--rounds", type=int, default=2, help="how often to time each conversion; the least counts")
+    parser.add_argument("--seconds", type=float, default=12.0, help="how long to time each model")
+    parser.add_argument("--rounds", type=int, default=3, help="how often to time each conversion; the least counts")
     parser.add_argument("--keep", type=Path, help="a folder in which to leave the models")
     parsed = parser.parse_args()
     if unknown := {*parsed.models} - {*MODELS, *SCALED} or {*parsed.only.split(",")} - {*PARTS}:

@@ -196,3 +196,9 @@ def test_a_wrapped_cudnn_layer_that_todays_tf_keras_saved(tmp_path, ending):
     result = onnx_rnn.convert(tmp_path / f"m.{ending}", tmp_path / "m.onnx")
     assert [layer.op_type for layer in result.layers] == ["GRU", "GRU"]
     assert result.report.evidence == "cpu-rewritten"
+
+
+def test_a_convolutional_lstm_over_images(tmp_path):
+    model = chain(tf_keras, tf_keras.layers.ConvLSTM2D(3, 3, padding="same"), shape=(None, 5, 6, 2))
+    frames = np.random.default_rng(0).normal(size=(2, 4, 5, 6, 2)).astype(np.float32)
+    assert_matches(converted(model, tmp_path), model, frames)

@@ -107,8 +107,8 @@ def _names_of_convolutions() -> Iterator[dict[str, str]]:
     def remembering(self: Any, transpose: Any, node: Any) -> Any:
         before = transpose.inputs[0]
         has_changed = add_bias(self, transpose, node)
-        if has_changed and before and before.type == "Conv" and (after := transpose.inputs[0]).type == "Conv":
-            names[after.name] = names.get(before.name, before.name)
+        if before and before.graph is None:  # it was replaced. Any other change may have removed the transpose.
+            names[transpose.inputs[0].name] = names.get(before.name, before.name)
         return has_changed
 
     with patched(TransposeOptimizer, _add_handler=remembering):

@@ -114,7 +114,7 @@ def _open(path: Path) -> OnnxFile:
     file = OnnxFile(path)
     if path.name.endswith(".unverified.onnx"):
         raise RefusedError(f"'{path}' failed its verification. Start from a model that `convert` verified.")
-    if any(entry.key == OPTIMIZATION_KEY for entry in file.proto.metadata_props):
+    if file.is_optimized:
         raise RefusedError(f"'{path}' is optimized already, and budgets would add up. Start from the float model.")
     if any(tensor.data_location == onnx.TensorProto.EXTERNAL for tensor in file.proto.graph.initializer):
         raise RefusedError(f"'{path}' keeps its weights in another file. `optimize` takes one file, of under 2 GB.")

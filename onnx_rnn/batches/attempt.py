@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import math
 
 from onnx_rnn.api.conversion import convert
@@ -27,8 +26,6 @@ def attempt(job: Job) -> Outcome:
     except MemoryError:
         return over_memory(job)
     except Exception as error:
-        if isinstance(error, OSError) and error.errno == errno.ENAMETOOLONG:
-            return Outcome(job.name, "refused", "Its name is too long for the files made from it. Shorten it.")
         return Outcome.of_fault(job.name, error)
 
 

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 from rich.table import Table
 
+from onnx_rnn.api import benchmarking as api
 from onnx_rnn.cli import flags
 from onnx_rnn.cli.terminal import Terminal, plain
 from onnx_rnn.errors import RefusedError, UnverifiedError
@@ -29,8 +30,6 @@ def bench(
     seconds: Annotated[float, typer.Option(help="How long to time each setting.")] = 2.0,
 ) -> int:
     """Measure latency, throughput, load time and memory. Exits 3 if a provider is missing or falls back."""
-    from onnx_rnn.api import benchmarking as api  # it loads ONNX Runtime, which --help does not need
-
     if not all(word.strip().isdecimal() for word in threads.split(",")):
         raise RefusedError(f"--threads got '{threads}'. Write it as 1,2,4.")
     result = api.bench(

@@ -124,9 +124,10 @@ def source_options(
 
 
 def provider_names(given: list[str] | None) -> list[str]:
-    if given and not _names(given):
+    names = _names(given)
+    if given and not names:
         raise RefusedError("--provider is empty. Name one, such as cpu, or leave it out.")
-    return list(_names(given))
+    return names
 
 
 def _names(lists: list[str] | None) -> list[str]:

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 from rich.table import Table
 
+from onnx_rnn.api import optimization as api
 from onnx_rnn.cli import flags
 from onnx_rnn.cli.summaries import show_notes, show_verdict
 from onnx_rnn.cli.terminal import Terminal, plain
@@ -29,8 +30,6 @@ def optimize(
     seed: Annotated[int, typer.Option(help="Has no effect: the inputs are the reference's, or yours.")] = 0,
 ) -> int:
     """Make a model faster or smaller with int8 and float16 weights, within a drift budget."""
-    from onnx_rnn.api import optimization as api  # it loads ONNX Runtime, which --help does not need
-
     chosen: Any = goal
     result = api.optimize(
         model,

@@ -14,7 +14,7 @@ from onnx_rnn.options import Tolerance
 from onnx_rnn.verification.drift import compare
 from onnx_rnn.verification.isolation import Runtime, RuntimeFailure
 from onnx_rnn.verification.matching import match_reference
-from onnx_rnn.verification.metadata import OPTIMIZATION_KEY, TIME, Metadata
+from onnx_rnn.verification.metadata import TIME, Metadata
 from onnx_rnn.verification.probes import Feed
 from onnx_rnn.verification.reference import Probe, Reference
 from onnx_rnn.verification.report import Comparison, ProbeResult, Report
@@ -30,8 +30,7 @@ _MOST_CHUNKS = 256
 def with_chunks(report: Report, file: OnnxFile, reference: Reference, cpu: Runtime) -> Report:
     """The report, with one more result for each probe if the model streams."""
     # int8 arithmetic scales by the chunk, and a drift budget says nothing of states.
-    is_optimized = any(entry.key == OPTIMIZATION_KEY for entry in file.proto.metadata_props)
-    if not (report.passed and file.metadata and file.metadata.streaming) or is_optimized:
+    if not (report.passed and file.metadata and file.metadata.streaming) or file.is_optimized:
         return report
     runner = _Runner(file, file.metadata, report.tolerance, cpu)
     chaotic = {result.probe for result in report.results if result.windowed}

@@ -19,7 +19,7 @@ from onnx_rnn.array import Array
 from onnx_rnn.errors import RefusedError, brief
 from onnx_rnn.verification.isolation import Runtime
 from onnx_rnn.verification.isolation import RuntimeFailure as RuntimeFailure
-from onnx_rnn.verification.metadata import read_metadata
+from onnx_rnn.verification.metadata import OPTIMIZATION_KEY, read_metadata
 from onnx_rnn.verification.vetting import vet_model
 
 RECURRENT_OPS = ("LSTM", "GRU", "RNN")
@@ -44,6 +44,10 @@ class OnnxFile:
         self.metadata = read_metadata(self.proto)
         self.paired: dict[str, tuple[str, int]] = {}
         """Layers that the metadata does not place, with the node and direction that were found for them."""
+
+    @property
+    def is_optimized(self) -> bool:
+        return any(entry.key == OPTIMIZATION_KEY for entry in self.proto.metadata_props)
 
     def refuse_if_invalid(self) -> None:
         """For a model that would not load. The checker is too strict to ask it about one that does."""

@@ -19,10 +19,10 @@ from pathlib import Path
 from typer.testing import CliRunner
 
 from onnx_rnn.cli.app import app
-from onnx_rnn.verification.isolation import IsolatedRuntime
-from onnx_rnn.verification.judge import judge
-from onnx_rnn.verification.reference import load_reference, reference_path
-from onnx_rnn.verification.runtime import OnnxFile
+from onnx_rnn.gate.judgement.judge import judge
+from onnx_rnn.gate.reference import load_reference, reference_path
+from onnx_rnn.onnx_file.file import OnnxFile
+from onnx_rnn.onnx_file.runtimes.isolation import IsolatedRuntime
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from gate_faults import FAULTS, plant

@@ -4,25 +4,25 @@ These names, `onnx_rnn.layouts` and `onnx_rnn.testing` are the public interface.
 """
 
 from onnx_rnn import layouts, testing
-from onnx_rnn.api.benchmarking import Benchmark, bench
-from onnx_rnn.api.comparison import compare
-from onnx_rnn.api.conversion import convert
-from onnx_rnn.api.inspection import inspect
-from onnx_rnn.api.optimization import Optimization, optimize
-from onnx_rnn.api.recording import Recording, record
-from onnx_rnn.api.results import Conversion
-from onnx_rnn.api.rewriting import Rewrite, rewrite
-from onnx_rnn.api.verification import verify
-from onnx_rnn.api.weights import weights
-from onnx_rnn.batches.outcomes import Batch
-from onnx_rnn.batches.running import batch
-from onnx_rnn.diagnosis.results import Contrast, Inspection
+from onnx_rnn.commands.batch.command import batch
+from onnx_rnn.commands.batch.outcomes import Batch
+from onnx_rnn.commands.bench import Benchmark, bench
+from onnx_rnn.commands.compare.command import compare
+from onnx_rnn.commands.compare.results import Contrast, Inspection
+from onnx_rnn.commands.convert import convert
+from onnx_rnn.commands.inspect import inspect
+from onnx_rnn.commands.optimize import Optimization, optimize
+from onnx_rnn.commands.record import Recording, record
+from onnx_rnn.commands.rewrite.command import Rewrite, rewrite
+from onnx_rnn.commands.shared.results import Conversion
+from onnx_rnn.commands.verify import verify
+from onnx_rnn.commands.weights.command import weights
+from onnx_rnn.commands.weights.export import Weights
+from onnx_rnn.core.errors import DriftError, OnnxRnnError, RefusedError, UnverifiedError, VerificationError
+from onnx_rnn.core.options import SourceOptions
+from onnx_rnn.core.version import __version__
 from onnx_rnn.edge.stream import Stream
-from onnx_rnn.errors import DriftError, OnnxRnnError, RefusedError, UnverifiedError, VerificationError
-from onnx_rnn.options import SourceOptions
-from onnx_rnn.porting.weights import Weights
-from onnx_rnn.verification.report import Report
-from onnx_rnn.version import __version__
+from onnx_rnn.gate.report import Report
 
 __all__ = [
     "Batch",

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from onnx_rnn.array import Array
-from onnx_rnn.errors import RefusedError, brief
+from onnx_rnn.core.array import Array
+from onnx_rnn.core.errors import RefusedError, brief
 from onnx_rnn.recurrence.packing import LAYOUTS, LayerWeights, check_layout, pack
 from onnx_rnn.recurrence.unpacking import READERS, checked
 from onnx_rnn.recurrence.value import DEFAULT_ACTIVATIONS, Kind

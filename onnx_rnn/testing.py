@@ -5,10 +5,10 @@ from __future__ import annotations
 import warnings
 from typing import Any
 
-from onnx_rnn.api.verification import verify
-from onnx_rnn.options import PathLike
-from onnx_rnn.verification.report import VERDICTS, Report
-from onnx_rnn.verification.reports.tables import printable, problems, worst_rows
+from onnx_rnn.commands.verify import verify
+from onnx_rnn.core.options import PathLike
+from onnx_rnn.gate.report import VERDICTS, Report
+from onnx_rnn.gate.reports.tables import printable, problems, worst_rows
 
 
 def assert_verified(model: PathLike, reference: PathLike | None = None, **keywords: Any) -> Report:

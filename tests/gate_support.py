@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 
 import onnx_rnn
 from onnx_rnn.cli.app import app
-from onnx_rnn.verification.reference import load_reference, reference_path, save_reference
+from onnx_rnn.gate.reference import load_reference, reference_path, save_reference
 
 MODELS = Path(__file__).parents[1] / "models"
 CASES = Path(__file__).parent / "cases"

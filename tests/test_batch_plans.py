@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from onnx_rnn import RefusedError, SourceOptions
-from onnx_rnn.batches.jobs import Job, Settings, fingerprint
-from onnx_rnn.batches.manifest import plan_manifest
-from onnx_rnn.batches.planning import output_names, plan_folder
+from onnx_rnn.commands.batch.jobs import Job, Settings, fingerprint
+from onnx_rnn.commands.batch.manifest import plan_manifest
+from onnx_rnn.commands.batch.planning import output_names, plan_folder
 
 MODELS = Path(__file__).parents[1] / "models"
 GRAPHS = Path(__file__).parent / "cases" / "graphs"
@@ -131,7 +131,7 @@ def test_the_fingerprint_follows_contents_and_options_but_not_places(tmp_path, m
     assert first not in (of("a", seed=1), of("a", options=SourceOptions(outputs=["y"])))
     put(tmp_path, {"b/m.data-00000-of-00001": "other weights"})
     assert first != of("b")
-    monkeypatch.setattr("onnx_rnn.batches.jobs.__version__", "99")
+    monkeypatch.setattr("onnx_rnn.commands.batch.jobs.__version__", "99")
     assert first != of("a")
 
 

@@ -15,9 +15,9 @@ import pytest
 
 import onnx_rnn
 from onnx_rnn import RefusedError, SourceOptions
-from onnx_rnn.batches.attempt import attempt
-from onnx_rnn.batches.jobs import Settings
-from onnx_rnn.batches.planning import plan_folder
+from onnx_rnn.commands.batch.attempt import attempt
+from onnx_rnn.commands.batch.jobs import Settings
+from onnx_rnn.commands.batch.planning import plan_folder
 
 MODEL = Path(__file__).parents[1] / "models" / "keras1_gru.h5"
 ODD_NAME = "<b>[red]\x1b&#?.h5"
@@ -170,7 +170,7 @@ def test_a_stopped_run_leaves_no_process_and_resumes(tmp_path, stop):
 
 
 def test_a_fault_of_ours_costs_only_its_model(tmp_path, monkeypatch):
-    monkeypatch.setattr("onnx_rnn.batches.receipts.fingerprint", lambda job: 1 / 0)
+    monkeypatch.setattr("onnx_rnn.commands.batch.receipts.fingerprint", lambda job: 1 / 0)
     result = onnx_rnn.batch(write_manifest(tmp_path, {"a": "", "b": ""}).parent, tmp_path / "out")
     assert statuses(result) == {"a.h5": "crash", "b.h5": "crash"}
 

@@ -11,8 +11,8 @@ from typer.testing import CliRunner
 
 import onnx_rnn
 from onnx_rnn.cli.app import app
-from onnx_rnn.edge import choosing
-from onnx_rnn.verification.reference import Probe, Reference, reference_path, save_reference
+from onnx_rnn.edge.smaller import choosing
+from onnx_rnn.gate.reference import Probe, Reference, reference_path, save_reference
 
 WIDTH, FEATURES, CLASSES = 96, 80, 24
 

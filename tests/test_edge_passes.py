@@ -10,8 +10,8 @@ from edge_models import assert_close, build, every_mask, ops, run, values
 from tf_keras import layers
 
 import onnx_rnn
-from onnx_rnn.export.cleanup import finish, simplify
-from onnx_rnn.export.naming import order_nodes, rename
+from onnx_rnn.onnx_graph.cleanup import finish, simplify
+from onnx_rnn.onnx_graph.naming import order_nodes, rename
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 import onnx
 import pytest
 
-from onnx_rnn.edge.portability import hazards
+from onnx_rnn.onnx_file.runtimes.portability import hazards
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ from typer.testing import CliRunner
 
 import onnx_rnn
 from onnx_rnn.cli.app import app
-from onnx_rnn.edge import streaming
+from onnx_rnn.edge.streaming import states as streaming
 
 ROOT = Path(__file__).parents[1]
 CUTS = [1, 2, 5]

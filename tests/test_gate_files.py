@@ -14,8 +14,8 @@ from gate_support import command, converted, edit_model, edit_reference, small_m
 from onnx import helper, numpy_helper
 
 from onnx_rnn import RefusedError, verify
-from onnx_rnn.verification.reference import load_reference, reference_path
-from onnx_rnn.verification.runtime import OnnxFile
+from onnx_rnn.gate.reference import load_reference, reference_path
+from onnx_rnn.onnx_file.file import OnnxFile
 
 ODD_NAME = "<script>alert(1)</script> | *a* @all \x07"
 

@@ -11,7 +11,7 @@ from gate_faults import gate_scaled, plant
 from gate_support import CLASSIFIER, MODELS, converted
 
 import onnx_rnn
-from onnx_rnn.api.recording import STANDALONE_RECORDER
+from onnx_rnn.commands.record import STANDALONE_RECORDER
 
 pytestmark = pytest.mark.gpu
 

@@ -11,14 +11,14 @@ from gate_support import command, converted, edit_model, edit_reference, said, s
 from onnx import helper
 
 from onnx_rnn import RefusedError, verify
-from onnx_rnn.options import Tolerance
+from onnx_rnn.core.options import Tolerance
+from onnx_rnn.gate.judgement.drift import compare
+from onnx_rnn.gate.judgement.masking import differs_at_masked_steps
+from onnx_rnn.gate.judgement.verdicts import Case, ProviderJudge
+from onnx_rnn.gate.reference import load_reference, reference_path
+from onnx_rnn.onnx_file.file import OnnxFile
+from onnx_rnn.onnx_file.runtimes.isolation import Runtime
 from onnx_rnn.testing import assert_verified
-from onnx_rnn.verification.drift import compare
-from onnx_rnn.verification.isolation import Runtime
-from onnx_rnn.verification.masking import differs_at_masked_steps
-from onnx_rnn.verification.reference import load_reference, reference_path
-from onnx_rnn.verification.runtime import OnnxFile
-from onnx_rnn.verification.verdicts import Case, ProviderJudge
 
 PLANTED = [("classifier", "summary", fault) for fault in FAULTS if fault is not lengths_ignored]
 PLANTED += [("classifier", "encoder", fault) for fault in FAULTS if fault not in (lengths_ignored, reset_toggled)]

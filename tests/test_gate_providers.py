@@ -18,9 +18,9 @@ from onnx import TensorProto, helper
 
 import onnx_rnn
 from onnx_rnn import verify
-from onnx_rnn.verification import isolation, worker
-from onnx_rnn.verification.providers import cuda_obstacles, place
-from onnx_rnn.verification.reference import load_reference, reference_path
+from onnx_rnn.gate.judgement.providers import cuda_obstacles, place
+from onnx_rnn.gate.reference import load_reference, reference_path
+from onnx_rnn.onnx_file.runtimes import isolation, worker
 
 NOT_INSTALLED = "cann"
 

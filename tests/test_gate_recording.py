@@ -12,13 +12,14 @@ import pytest
 from gate_support import CASES, CLASSIFIER, MODELS, command, converted, edit_reference, masked_model, said
 
 import onnx_rnn
-from onnx_rnn import RefusedError, UnverifiedError, files
-from onnx_rnn.api.recording import STANDALONE_RECORDER
-from onnx_rnn.graphs.cudnn import CUDNN_OPS
-from onnx_rnn.pipeline import gpu
-from onnx_rnn.rewriting.cudnn import expand_cudnn
+from onnx_rnn import RefusedError, UnverifiedError
+from onnx_rnn.commands.record import STANDALONE_RECORDER
+from onnx_rnn.core import files
+from onnx_rnn.from_tensorflow import gpu
+from onnx_rnn.from_tensorflow.graph.cudnn import CUDNN_OPS
+from onnx_rnn.from_tensorflow.original.cudnn import expand_cudnn
+from onnx_rnn.gate.reference import load_reference, reference_path
 from onnx_rnn.standalone import recorder
-from onnx_rnn.verification.reference import load_reference, reference_path
 
 GRAPH = CASES / "graphs/relu_rnn_time_major/frozen.pb"
 

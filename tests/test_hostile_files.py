@@ -19,13 +19,14 @@ import pytest
 import tensorflow as tf
 
 import onnx_rnn
-from onnx_rnn import RefusedError, SourceOptions, limits
-from onnx_rnn.graphs.inline import read_graph
-from onnx_rnn.notes import Notes
-from onnx_rnn.sources.detect import detect
-from onnx_rnn.sources.source import open_source
-from onnx_rnn.verification.arrays import read_arrays
-from onnx_rnn.verification.vetting import vet_model
+from onnx_rnn import RefusedError, SourceOptions
+from onnx_rnn.core import limits
+from onnx_rnn.core.notes import Notes
+from onnx_rnn.from_tensorflow.files.detect import detect
+from onnx_rnn.from_tensorflow.graph.inline import read_graph
+from onnx_rnn.from_tensorflow.source import open_source
+from onnx_rnn.gate.probes.arrays import read_arrays
+from onnx_rnn.onnx_file.vetting import vet_model
 
 TESTS = Path(__file__).parent
 KERAS = TESTS.parent / "models" / "cudnn_lstm_classifier.h5"

@@ -4,8 +4,8 @@ import copy
 
 import pytest
 
-from onnx_rnn.errors import RefusedError
-from onnx_rnn.sources.keras.keras1 import is_keras1, upgrade
+from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.from_tensorflow.keras.keras1 import is_keras1, upgrade
 
 
 def layer(kind, name="it", **config):

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from keras_support import MODELS, run_convert
 
-from onnx_rnn.export import nodes
-from onnx_rnn.lift import keras_cells
+from onnx_rnn.from_tensorflow.lift import keras_cells
+from onnx_rnn.onnx_graph import nodes
 from onnx_rnn.recurrence import layouts
 
 CUDNN, HARD_SIGMOID = MODELS / "cudnn_lstm_classifier.h5", MODELS / "keras1_gru.h5"

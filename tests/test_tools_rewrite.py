@@ -9,7 +9,7 @@ from tools_helpers import MODELS, X, chain, cli, clipped_block, dynamic, randomi
 
 import onnx_rnn
 from onnx_rnn import DriftError, RefusedError, SourceOptions
-from onnx_rnn.porting import keras_layers, saved_models, weights_files
+from onnx_rnn.from_tensorflow.write_back import keras_layers, saved_models, weights_files
 
 L = tf_keras.layers
 PADDED = X * np.array([[0, 1, 1, 0, 1, 0], [1, 1, 1, 1, 0, 0]], np.float32)[..., None]

@@ -22,8 +22,8 @@ from tools_helpers import CASES, MODELS, X, chain, cli, cli_json, clipped_block,
 
 import onnx_rnn
 from onnx_rnn import RefusedError, SourceOptions, layouts
-from onnx_rnn.graphs.session import Session
-from onnx_rnn.pipeline.branches import Branches
+from onnx_rnn.from_tensorflow.branches import Branches
+from onnx_rnn.from_tensorflow.graph.session import Session
 
 L = tf_keras.layers
 KERAS_SOURCES = {

@@ -18,12 +18,12 @@ from pathlib import Path
 
 import numpy as np
 
-from onnx_rnn.edge.portability import hazards
-from onnx_rnn.notes import Notes
-from onnx_rnn.verification.drift import compare
-from onnx_rnn.verification.matching import match_reference
-from onnx_rnn.verification.reference import Probe, Reference, load_reference, reference_path
-from onnx_rnn.verification.runtime import RECURRENT_OPS, OnnxFile, Session, attribute, optional
+from onnx_rnn.core.notes import Notes
+from onnx_rnn.gate.judgement.drift import compare
+from onnx_rnn.gate.judgement.matching import match_reference
+from onnx_rnn.gate.reference import Probe, Reference, load_reference, reference_path
+from onnx_rnn.onnx_file.file import RECURRENT_OPS, OnnxFile, Session, attribute, optional
+from onnx_rnn.onnx_file.runtimes.portability import hazards
 
 HERE = Path(__file__).parent
 RUNTIMES = ("OpenVINO", "tract", "onnxruntime-web")

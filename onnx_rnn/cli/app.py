@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from onnx_rnn.cli import batch, bench, compare, convert, inspect, optimize, record, rewrite, verify, weights
-from onnx_rnn.version import __version__
+from onnx_rnn.core.version import __version__
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for command in (

@@ -13,14 +13,14 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemaining
 from rich.table import Table
 from rich.text import Text
 
-from onnx_rnn.api.conversion import DEFAULT_OPSET
-from onnx_rnn.batches import running
-from onnx_rnn.batches.jobs import DEFAULT_MEMORY_LIMIT, DEFAULT_TIME_LIMIT
-from onnx_rnn.batches.outcomes import Batch, Outcome
-from onnx_rnn.batches.reports import REPORT_NAME
 from onnx_rnn.cli import flags
 from onnx_rnn.cli.terminal import Terminal, plain
-from onnx_rnn.options import SourceOptions
+from onnx_rnn.commands.batch import command as running
+from onnx_rnn.commands.batch.jobs import DEFAULT_MEMORY_LIMIT, DEFAULT_TIME_LIMIT
+from onnx_rnn.commands.batch.outcomes import Batch, Outcome
+from onnx_rnn.commands.batch.reports import REPORT_NAME
+from onnx_rnn.commands.convert import DEFAULT_OPSET
+from onnx_rnn.core.options import SourceOptions
 
 
 @flags.command

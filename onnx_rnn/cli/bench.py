@@ -8,10 +8,10 @@ from typing import Annotated
 import typer
 from rich.table import Table
 
-from onnx_rnn.api import benchmarking as api
 from onnx_rnn.cli import flags
 from onnx_rnn.cli.terminal import Terminal, plain
-from onnx_rnn.errors import RefusedError, UnverifiedError
+from onnx_rnn.commands import bench as api
+from onnx_rnn.core.errors import RefusedError, UnverifiedError
 
 _COLUMNS = ("Provider", "Threads", "Runs", "Median ms", "p90 ms", "p99 ms", "Rows/s", "Load ms", "Memory MB")
 

@@ -9,13 +9,13 @@ from typing import Annotated, Any
 import typer
 from rich.table import Table
 
-from onnx_rnn.api import comparison as api
 from onnx_rnn.cli import flags
 from onnx_rnn.cli.summaries import show_notes
 from onnx_rnn.cli.terminal import Terminal, plain
-from onnx_rnn.diagnosis.results import Contrast, LayerPair
-from onnx_rnn.inventory.onnx_files import is_onnx
-from onnx_rnn.options import SourceOptions
+from onnx_rnn.commands.compare import command as api
+from onnx_rnn.commands.compare.results import Contrast, LayerPair
+from onnx_rnn.core.options import SourceOptions
+from onnx_rnn.onnx_file.layers import is_onnx
 
 _VERDICTS = {"same": (0, "bold green"), "different": (1, "bold red"), "undecided": (3, "bold yellow")}
 _SINGLE = {"signature": str, "weights": Path, "custom_objects": Path, "keras_version": str}

@@ -7,13 +7,13 @@ from typing import Annotated
 
 import typer
 
-from onnx_rnn.api import conversion as api
 from onnx_rnn.cli import flags
 from onnx_rnn.cli.summaries import show_conversion
 from onnx_rnn.cli.terminal import Terminal
-from onnx_rnn.errors import VerificationError
-from onnx_rnn.options import SourceOptions
-from onnx_rnn.verification.settings import GateKeywords
+from onnx_rnn.commands import convert as api
+from onnx_rnn.core.errors import VerificationError
+from onnx_rnn.core.options import SourceOptions
+from onnx_rnn.gate.settings import GateKeywords
 
 
 @flags.command

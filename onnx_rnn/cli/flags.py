@@ -13,10 +13,10 @@ from typing import Annotated, Any
 import typer
 
 from onnx_rnn.cli.terminal import Terminal, guarded
-from onnx_rnn.errors import RefusedError
-from onnx_rnn.options import Dimension, SourceOptions
-from onnx_rnn.verification.isolation import DEFAULT_TIMEOUT
-from onnx_rnn.verification.settings import GateKeywords
+from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.core.options import Dimension, SourceOptions
+from onnx_rnn.gate.settings import GateKeywords
+from onnx_rnn.onnx_file.runtimes.isolation import DEFAULT_TIMEOUT
 
 _SOURCE, _CHECKING = "Reading the source", "Verification"
 

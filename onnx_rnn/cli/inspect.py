@@ -9,12 +9,12 @@ from typing import Annotated
 import typer
 from rich.table import Table
 
-from onnx_rnn.api import inspection as api
 from onnx_rnn.cli import flags
 from onnx_rnn.cli.summaries import show_notes
 from onnx_rnn.cli.terminal import Terminal, plain
-from onnx_rnn.diagnosis.results import LayerSummary
-from onnx_rnn.options import SourceOptions
+from onnx_rnn.commands import inspect as api
+from onnx_rnn.commands.compare.results import LayerSummary
+from onnx_rnn.core.options import SourceOptions
 
 
 @flags.command

@@ -8,10 +8,10 @@ from typing import Annotated, Any
 import typer
 from rich.table import Table
 
-from onnx_rnn.api import optimization as api
 from onnx_rnn.cli import flags
 from onnx_rnn.cli.summaries import show_notes, show_verdict
 from onnx_rnn.cli.terminal import Terminal, plain
+from onnx_rnn.commands import optimize as api
 
 
 @flags.command

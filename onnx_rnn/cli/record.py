@@ -7,14 +7,14 @@ from typing import Annotated
 
 import typer
 
-from onnx_rnn import files
-from onnx_rnn.api import recording as api
 from onnx_rnn.cli import flags
 from onnx_rnn.cli.summaries import show_notes
 from onnx_rnn.cli.terminal import Terminal, plain
-from onnx_rnn.errors import RefusedError
-from onnx_rnn.options import SourceOptions
-from onnx_rnn.verification.report import EVIDENCE
+from onnx_rnn.commands import record as api
+from onnx_rnn.core import files
+from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.core.options import SourceOptions
+from onnx_rnn.gate.report import EVIDENCE
 
 
 @flags.command

@@ -7,12 +7,12 @@ from typing import Annotated
 
 import typer
 
-from onnx_rnn.api import rewriting as api
 from onnx_rnn.cli import flags
 from onnx_rnn.cli.summaries import show_notes, show_verdict
 from onnx_rnn.cli.terminal import Terminal, plain
-from onnx_rnn.errors import RefusedError
-from onnx_rnn.options import SourceOptions
+from onnx_rnn.commands.rewrite import command as api
+from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.core.options import SourceOptions
 
 _WRITTEN = {
     "saved-model": "a SavedModel with the signature serving_default",

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 
 from rich.table import Table
 
-from onnx_rnn.api.results import Conversion
 from onnx_rnn.cli.terminal import Terminal, plain
-from onnx_rnn.notes import Note
-from onnx_rnn.verification.report import EVIDENCE, VERDICTS, Report
-from onnx_rnn.verification.reports.tables import COLUMNS, worst_rows
+from onnx_rnn.commands.shared.results import Conversion
+from onnx_rnn.core.notes import Note
+from onnx_rnn.gate.report import EVIDENCE, VERDICTS, Report
+from onnx_rnn.gate.reports.tables import COLUMNS, worst_rows
 
 _STYLES = {"pass": "bold green", "drift": "bold red", "unverified": "bold yellow"}
 _NOTE_LABELS = {"warning": "Warning", "assumption": "Assumed", "precondition": "Requires", "info": "Note"}

@@ -13,9 +13,9 @@ from typing import Any, TextIO
 from rich.console import Console
 from rich.text import Text
 
-from onnx_rnn.errors import OnnxRnnError, RefusedError, brief
-from onnx_rnn.jsonable import jsonable
-from onnx_rnn.verification.reports.tables import printable
+from onnx_rnn.core.errors import OnnxRnnError, RefusedError, brief
+from onnx_rnn.core.jsonable import jsonable
+from onnx_rnn.gate.reports.tables import printable
 
 JSON_VERSION = 1
 INTERRUPTED = 130

@@ -7,13 +7,13 @@ from typing import Annotated
 
 import typer
 
-from onnx_rnn.api import verification as api
 from onnx_rnn.cli import flags
 from onnx_rnn.cli.summaries import show_comparisons, show_notes, show_verdict
 from onnx_rnn.cli.terminal import Terminal
-from onnx_rnn.options import SourceOptions
-from onnx_rnn.verification.report import EXIT_STATUSES
-from onnx_rnn.verification.settings import GateKeywords
+from onnx_rnn.commands import verify as api
+from onnx_rnn.core.options import SourceOptions
+from onnx_rnn.gate.report import EXIT_STATUSES
+from onnx_rnn.gate.settings import GateKeywords
 
 
 @flags.command

@@ -7,11 +7,11 @@ from typing import Annotated
 
 import typer
 
-from onnx_rnn.api import weights as api
 from onnx_rnn.cli import flags
 from onnx_rnn.cli.summaries import show_notes
 from onnx_rnn.cli.terminal import Terminal, plain
-from onnx_rnn.options import SourceOptions
+from onnx_rnn.commands.weights import command as api
+from onnx_rnn.core.options import SourceOptions
 from onnx_rnn.recurrence.packing import LAYOUTS
 
 _BARE = "Weights with no architecture"

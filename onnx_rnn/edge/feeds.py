@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import onnx
 
-from onnx_rnn.errors import RefusedError
-from onnx_rnn.options import Dimension
-from onnx_rnn.verification.data import Data, load_data
-from onnx_rnn.verification.probes import Feed, InputSpec
-from onnx_rnn.verification.runtime import OnnxFile
+from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.core.options import Dimension
+from onnx_rnn.gate.probes.data import Data, load_data
+from onnx_rnn.gate.probes.plans import Feed, InputSpec
+from onnx_rnn.onnx_file.file import OnnxFile
 
 DEFAULT_STEPS = 100
 

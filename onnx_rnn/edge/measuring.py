@@ -15,13 +15,13 @@ from typing import Any
 
 import onnxruntime
 
+from onnx_rnn.core.errors import UnverifiedError, brief
 from onnx_rnn.edge.timing import durations
-from onnx_rnn.errors import UnverifiedError, brief
-from onnx_rnn.verification.isolation import DEFAULT_TIMEOUT, RuntimeFailure
-from onnx_rnn.verification.probes import Feed
-from onnx_rnn.verification.providers import Provider, choose_providers
-from onnx_rnn.verification.settings import Gate
-from onnx_rnn.verification.worker import Server
+from onnx_rnn.gate.judgement.providers import Provider, choose_providers
+from onnx_rnn.gate.probes.plans import Feed
+from onnx_rnn.gate.settings import Gate
+from onnx_rnn.onnx_file.runtimes.isolation import DEFAULT_TIMEOUT, RuntimeFailure
+from onnx_rnn.onnx_file.runtimes.worker import Server
 
 _LEAST_RUNS = 5
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from onnx_rnn.array import Array
+from onnx_rnn.core.array import Array
 from onnx_rnn.recurrence.value import Activation, Cell, Recurrence
 
 _FUNCTIONS: dict[str, Callable[[Array, float, float], Array]] = {

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnx_rnn.array import Array
+from onnx_rnn.core.array import Array
 from onnx_rnn.recurrence.value import Cell, Gate, Kind
 
 GateOrder = Mapping[Kind, tuple[str, ...]]

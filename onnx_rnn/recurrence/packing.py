@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from onnx_rnn.array import Array
-from onnx_rnn.errors import RefusedError
+from onnx_rnn.core.array import Array
+from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.recurrence import layouts, names
 from onnx_rnn.recurrence.value import DEFAULT_ACTIVATIONS, RELU, SIGMOID, TANH, Activation, Cell
 

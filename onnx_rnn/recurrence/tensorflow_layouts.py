@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from onnx_rnn.array import Array
+from onnx_rnn.core.array import Array
 from onnx_rnn.recurrence import layouts
 from onnx_rnn.recurrence.value import Gate, Kind
 

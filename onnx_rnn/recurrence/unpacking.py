@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from onnx_rnn.array import Array
+from onnx_rnn.core.array import Array
 from onnx_rnn.recurrence import layouts, names
 from onnx_rnn.recurrence.evaluate import ACTIVATION_NAMES
 from onnx_rnn.recurrence.packing import TF1_PEEPHOLES

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from onnx_rnn.array import Array
+from onnx_rnn.core.array import Array
 
 Kind = Literal["LSTM", "GRU", "RNN"]
 Padding = Literal["none", "lengths", "mask"]

@@ -1,1 +1,0 @@
-"""The public functions. Each imports TensorFlow only when it is called, and only if it needs it."""

@@ -1,1 +1,0 @@
-"""Convert many models, each in a process of its own, and keep account of what is done."""

@@ -1,0 +1,1 @@
+"""`batch`: convert many models, each in a process of its own, and keep account of what is done."""

@@ -1,0 +1,80 @@
+"""Settle jobs on this machine's cores, or on a Dask cluster. Each outcome is yielded as it arrives."""
+
+from __future__ import annotations
+
+import json
+import threading
+from collections.abc import Generator
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from importlib.util import find_spec
+from queue import LifoQueue
+
+from onnx_rnn.commands.batch.jobs import Job
+from onnx_rnn.commands.batch.outcomes import Outcome
+from onnx_rnn.commands.batch.receipts import settle
+from onnx_rnn.commands.batch.workers import Worker
+from onnx_rnn.core.errors import RefusedError, brief
+from onnx_rnn.core.version import __version__
+from onnx_rnn.gate.settings import make_gate
+
+_of_this_thread = threading.local()
+
+
+def run_here(jobs: list[Job], count: int, verbose: bool) -> Generator[Outcome, None, None]:
+    workers, idle = [Worker(verbose) for _ in range(count)], LifoQueue[Worker]()
+    for worker in workers:
+        idle.put(worker)
+
+    def run(job: Job) -> Outcome:
+        worker = idle.get()
+        try:
+            return settle(job, worker)
+        finally:
+            idle.put(worker)
+
+    with ThreadPoolExecutor(count) as threads:
+        try:
+            for future in as_completed([threads.submit(run, job) for job in jobs]):
+                yield future.result()
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)
+            for worker in workers:
+                worker.close()
+
+
+def run_on_dask(jobs: list[Job], address: str) -> Generator[Outcome, None, None]:
+    if find_spec("distributed") is None:
+        raise RefusedError("--scheduler needs Dask. Run: pip install distributed")
+    import distributed
+
+    try:
+        client = distributed.Client(address, set_as_default=False)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise RefusedError(f"Cannot reach the scheduler '{address}': {brief(error)}. Check that it runs.") from error
+    with client:
+        job_of = dict(zip(client.map(_settle_on_dask_worker, jobs, terms=_terms(), pure=False), jobs, strict=True))
+        for future in distributed.as_completed(job_of, loop=client.loop):
+            try:
+                yield future.result()
+            except Exception as error:
+                message = f"Dask could not run it ({type(error).__name__}: {brief(error)}). Check the workers' logs."
+                yield Outcome(job_of[future].name, "crash", message)
+
+
+def _terms() -> str:
+    """What a result depends on and a job does not carry. The tolerances are those of the nearest pyproject.toml."""
+    gate = make_gate(None, None, {})
+    stated = {"atol": gate.atol, "rtol": gate.rtol, "tolerances": gate.project_tolerances or None}
+    settings = json.dumps({key: value for key, value in stated.items() if value is not None}, sort_keys=True)
+    return f"onnx-rnn {__version__} and the project settings {settings}"
+
+
+def _settle_on_dask_worker(job: Job, terms: str) -> Outcome:
+    if _terms() != terms:
+        advice = "Start the workers with the same onnx-rnn, in a folder with the same pyproject.toml."
+        return Outcome(job.name, "refused", f"A Dask worker has {_terms()}, and this run has {terms}. {advice}")
+    if not job.folder.is_dir():
+        raise FileNotFoundError(f"a worker cannot see '{job.folder}', which must be shared under that very path")
+    if not hasattr(_of_this_thread, "worker"):
+        _of_this_thread.worker = Worker()
+    return settle(job, _of_this_thread.worker)

@@ -1,0 +1,97 @@
+"""One model to convert, and the fingerprint of everything that its result depends on."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from onnx_rnn.commands.convert import DEFAULT_OPSET, OPSETS
+from onnx_rnn.core import files
+from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.core.notes import Note
+from onnx_rnn.core.options import SourceOptions, Tolerance
+from onnx_rnn.core.version import __version__
+from onnx_rnn.from_tensorflow.files.finding import files_of
+from onnx_rnn.gate.settings import make_gate
+
+DEFAULT_TIME_LIMIT = 600.0
+DEFAULT_MEMORY_LIMIT = 8.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The arguments of `convert`, and the limits that it runs under."""
+
+    options: SourceOptions = field(default_factory=SourceOptions)
+    opset: int = DEFAULT_OPSET
+    require_canonical: bool = False
+    streaming: bool = False
+    data: Path | None = None
+    seed: int = 0
+    atol: float | None = None
+    rtol: float | None = None
+    providers: Sequence[str] = ()
+    time_limit: float = DEFAULT_TIME_LIMIT
+    """In seconds."""
+    memory_limit: float = DEFAULT_MEMORY_LIMIT
+    """In GiB."""
+
+    def __post_init__(self) -> None:
+        Tolerance().overridden(self.atol, self.rtol)
+        if self.opset not in OPSETS or self.seed < 0:
+            raise RefusedError(f"Choose an opset from {OPSETS[0]} to {OPSETS[-1]}, and a seed that is not negative.")
+        if not all(math.isfinite(limit) and limit > 0 for limit in (self.time_limit, self.memory_limit)):
+            raise RefusedError("The limits on time and memory must be positive. Give seconds, and GiB.")
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    """What the reports call the model: its path in the folder, or as the manifest gives it."""
+    source: Path
+    folder: Path
+    output: str
+    """The ONNX file's path in `folder`."""
+    settings: Settings
+    found_in: Path | None = None
+    """The folder that was searched, if the user did not name the source."""
+    notes: tuple[Note, ...] = ()
+
+
+def fingerprint(job: Job) -> str:
+    """Of contents and not of places, so it holds wherever the folders are mounted. The limits change no result."""
+    settings, options = asdict(job.settings), job.settings.options
+    for name in ("time_limit", "memory_limit", "data"):
+        del settings[name]
+    for name in ("weights", "custom_objects"):
+        del settings["options"][name]
+    settings["gate"] = asdict(make_gate(job.settings.atol, job.settings.rtol, {}))  # with the project's tolerances
+    model_files = [files_of(job.source), files_of(Path(options.weights)) if options.weights else []]
+    if job.found_in:
+        _refuse_links_out_of(job.found_in, model_files[0] + (model_files[1] if job.notes else []))
+    read = [*model_files, [job.settings.data] if job.settings.data else []]
+    if isinstance(code := options.custom_objects, str | os.PathLike):
+        read.append([Path(code), *sorted(Path(code).parent.glob("*.py"))])  # it may import its neighbours
+    digests = [
+        [(_place(path, job.source), files.digest([path])) for path in paths if os.path.isfile(path)] for paths in read
+    ]
+    described = json.dumps([__version__, settings, digests], sort_keys=True, default=lambda array: array.tolist())
+    return hashlib.sha256(described.encode()).hexdigest()
+
+
+def _place(path: Path, source: Path) -> str:
+    """Within a source that is a folder, the names of the folders choose the version."""
+    return path.relative_to(source).as_posix() if source in path.parents else path.name
+
+
+def _refuse_links_out_of(root: Path, paths: list[Path]) -> None:
+    for path in paths:
+        if not Path(os.path.realpath(path)).is_relative_to(root):
+            raise RefusedError(
+                f"'{path}' is a link that leads out of the folder. If you trust it, list the model in a manifest."
+            )

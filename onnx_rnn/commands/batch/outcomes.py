@@ -1,0 +1,99 @@
+"""What became of each model, and of the whole batch."""
+
+from __future__ import annotations
+
+import traceback
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from onnx_rnn.core.errors import brief
+from onnx_rnn.core.notes import Note
+from onnx_rnn.onnx_file.metadata import Layer
+
+Status = Literal["verified", "ignored", "drift", "refused", "timeout", "memory", "unverified", "crash"]
+EXIT_STATUSES: dict[Status, int] = {
+    "verified": 0,
+    "ignored": 0,
+    "drift": 1,
+    "refused": 2,
+    "timeout": 2,
+    "memory": 2,
+    "unverified": 3,
+    "crash": 4,
+}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    name: str
+    status: Status
+    message: str | None = None
+    """Why it is not verified, and what to do next."""
+    output: str | None = None
+    """The ONNX file's path in the output folder. After drift, this is M.unverified.onnx."""
+    source_format: str | None = None
+    producer: str | None = None
+    evidence: str | None = None
+    max_error: float | None = None
+    layers: list[Layer] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
+    seconds: float = 0.0
+    peak_memory_bytes: int = 0
+    unchanged: bool = False
+    """An earlier run verified it, and nothing has changed since."""
+
+    @property
+    def failed(self) -> bool:
+        return EXIT_STATUSES[self.status] != 0
+
+    @property
+    def summary(self) -> str:
+        """One line: the message, or else the nodes that were written."""
+        nodes = Counter({layer.node: layer.op_type for layer in self.layers}.values())
+        return self.message or ", ".join(f"{count} {op_type}" for op_type, count in nodes.items()) or "plain ops"
+
+    @classmethod
+    def of_fault(cls, name: str, error: Exception) -> Outcome:
+        traceback.print_exception(error)
+        fault = f"{type(error).__name__}: {brief(error)}"
+        return cls(name, "crash", f"This is a fault in onnx-rnn. {fault} Please report it, with --verbose.")
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Outcome:
+        if fields["status"] not in EXIT_STATUSES:
+            raise ValueError("unknown status")
+        layers, notes = [Layer(**layer) for layer in fields["layers"]], [Note(**note) for note in fields["notes"]]
+        return replace(cls(**fields), layers=layers, notes=notes)
+
+
+@dataclass(frozen=True)
+class Batch:
+    folder: Path
+    models: list[Outcome]
+    seconds: float
+
+    JSON_PROPERTIES = ("counts",)
+
+    @property
+    def counts(self) -> dict[str, int]:
+        found = Counter(outcome.status for outcome in self.models)
+        return {status: found[status] for status in EXIT_STATUSES if found[status]}
+
+    @property
+    def exit_status(self) -> int:
+        """The highest that any model earned."""
+        return max((EXIT_STATUSES[outcome.status] for outcome in self.models), default=0)
+
+    @property
+    def passed(self) -> bool:
+        return self.exit_status == 0
+
+    @property
+    def headline(self) -> str:
+        unchanged = sum(outcome.unchanged and outcome.status == "verified" for outcome in self.models)
+        return ", ".join(
+            f"{count} {status}" + (f" ({unchanged} unchanged)" if status == "verified" and unchanged else "")
+            for status, count in self.counts.items()
+        )

@@ -1,0 +1,104 @@
+"""`onnx_rnn.bench`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.core.options import Dimension, PathLike
+from onnx_rnn.edge.feeds import given_feeds, plain_feed, rows_of
+from onnx_rnn.gate.judgement.providers import place
+from onnx_rnn.gate.probes.data import Data
+from onnx_rnn.onnx_file.file import OnnxFile
+from onnx_rnn.onnx_file.runtimes.isolation import RuntimeFailure
+
+_MOST_THREADS = 1024
+
+
+@dataclass(frozen=True)
+class Timing:
+    provider: str
+    threads: int
+    runs: int
+    median_seconds: float
+    p90_seconds: float
+    p99_seconds: float
+    rows_per_second: float
+    load_seconds: float
+    first_run_seconds: float
+    memory_bytes: int | None
+    """How far loading and running raised the peak of the process's memory. A GPU's memory is not counted."""
+    fallback: str | None
+    """What the provider left to the CPU that it was meant to run."""
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    path: Path
+    file_bytes: int
+    shapes: dict[str, list[int]]
+    onnxruntime_version: str
+    timings: list[Timing]
+
+
+def bench(
+    model: PathLike,
+    *,
+    threads: Sequence[int] = (1,),
+    providers: Sequence[str] = ("cpu",),
+    shape: Mapping[str, Sequence[Dimension]] | None = None,
+    data: Data | None = None,
+    seconds: float = 2.0,
+    progress: Callable[[str], None] | None = None,
+) -> Benchmark:
+    """Time an ONNX file for `seconds` with each provider and thread count.
+
+    Without `shape` or `data`, a free batch is 1 and every other free size is 100.
+    """
+    if not threads or not all(1 <= count <= _MOST_THREADS for count in threads):
+        raise RefusedError(f"--threads takes numbers from 1 to {_MOST_THREADS}. Write it as 1,2,4.")
+    if not 0 < seconds < math.inf:
+        raise RefusedError("--seconds must be positive and finite. The default is 2.")
+    if shape and data is not None:
+        raise RefusedError("--shape and --data both give the inputs' sizes. Give one of them.")
+    import onnxruntime
+
+    from onnx_rnn.edge.measuring import installed_providers, measure
+
+    file = OnnxFile(Path(model))
+    feed = plain_feed(file, shape or {}) if data is None else given_feeds(file, data)[0]
+    timings = []
+    for provider in installed_providers(providers):
+        for count in dict.fromkeys(threads):
+            if progress:
+                progress(f"Timing {provider.name} with --threads {count}")
+            try:
+                found = measure(file.path, provider.full_name or "", count, feed, seconds)
+            except RuntimeFailure as failure:
+                file.refuse_if_invalid()
+                if provider.name == "cpu" and (shape or data is not None):
+                    raise RefusedError(str(failure)) from failure
+                raise
+            median, p90, p99 = np.percentile(found.durations, [50, 90, 99]).tolist()
+            timings.append(
+                Timing(
+                    provider.name,
+                    count,
+                    len(found.durations),
+                    median,
+                    p90,
+                    p99,
+                    rows_of(file, feed) * len(found.durations) / sum(found.durations),
+                    found.load_seconds,
+                    found.first_run_seconds,
+                    found.memory_bytes,
+                    place(provider.name, found.placements)[1],
+                )
+            )
+    shapes = {name: list(array.shape) for name, array in feed.items()}
+    return Benchmark(file.path, file.path.stat().st_size, shapes, onnxruntime.__version__, timings)

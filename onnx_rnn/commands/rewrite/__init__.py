@@ -1,0 +1,1 @@
+"""`rewrite`: write a model again in standard TensorFlow ops or stock Keras layers."""

@@ -1,0 +1,73 @@
+"""`onnx_rnn.verify`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Unpack
+
+from onnx_rnn.commands.shared.converter_side import require_tensorflow
+from onnx_rnn.commands.shared.gating import Gating
+from onnx_rnn.commands.shared.outputs import read_paths
+from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.core.options import PathLike, SourceOptions, Tolerance
+from onnx_rnn.edge.streaming.chunks import with_chunks
+from onnx_rnn.gate.judgement.judge import judge
+from onnx_rnn.gate.probes.data import Data
+from onnx_rnn.gate.reference import Reference, load_reference, reference_path
+from onnx_rnn.gate.report import Report
+from onnx_rnn.gate.settings import GateKeywords, make_gate
+from onnx_rnn.onnx_file.file import OnnxFile
+from onnx_rnn.onnx_file.runtimes.isolation import IsolatedRuntime
+
+
+def verify(
+    model: PathLike,
+    reference: PathLike | None = None,
+    *,
+    source: object = None,
+    options: SourceOptions | None = None,
+    data: Data | None = None,
+    seed: int = 0,
+    atol: float | None = None,
+    rtol: float | None = None,
+    **keywords: Unpack[GateKeywords],
+) -> Report:
+    """Compare an ONNX file with a stored reference, by default the one beside it, or with a `source` run now.
+
+    Without `providers`, the CPU must agree and each installed GPU provider is tried.
+    Drift is a result and not an error: look at `passed`.
+    """
+    gate = make_gate(atol, rtol, keywords, tries_installed=True)
+    options = options or SourceOptions()
+    gating = Gating(gate, [Path(model), *read_paths(source, options, reference, data)])
+    with IsolatedRuntime(gate.timeout) as cpu:  # it starts while the files are read
+        file = OnnxFile(Path(model))
+        expected = _expected(file, reference, source, options, data, seed)
+        report = judge(file, expected, expected.tolerance.overridden(gate.atol, gate.rtol), gate, cpu)
+        report = with_chunks(report, file, expected, cpu)
+    report = gating.conclude(report)
+    gating.write(report)
+    return report
+
+
+def _expected(
+    file: OnnxFile, reference: PathLike | None, source: object, options: SourceOptions, data: Data | None, seed: int
+) -> Reference:
+    if source is not None:
+        if reference is not None:
+            raise RefusedError("--reference and --source are two ways to say what is right. Give one of them.")
+        require_tensorflow()
+        from onnx_rnn.from_tensorflow.branches import Branches
+        from onnx_rnn.from_tensorflow.references import make_reference
+
+        return make_reference(Branches(source, options), data, seed, Tolerance())
+    if data is not None or seed or options != SourceOptions():
+        raise RefusedError(
+            "--data, --seed and the options for reading a model need --source, which computes the expected outputs."
+        )
+    path = reference_path(file.path) if reference is None else Path(reference)
+    if reference is None and not path.exists():
+        raise RefusedError(
+            f"There is no '{path.name}' beside the model. Give --reference, or the original with --source."
+        )
+    return load_reference(path)

@@ -1,0 +1,1 @@
+"""What every other package needs: errors, notes, options, limits and safe writing."""

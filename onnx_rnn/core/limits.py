@@ -1,0 +1,40 @@
+"""Bounds on what a file may ask of us. Each is far above any real model."""
+
+from __future__ import annotations
+
+import zipfile
+from pathlib import Path
+
+from onnx_rnn.core.errors import RefusedError
+
+CONFIG_BYTES = 64 << 20
+CONFIG_DEPTH = 200
+MANIFEST_BYTES = 16 << 20
+CSV_BYTES = 32 << 20
+PROTO_BYTES = 2 << 30
+CALL_DEPTH = 64
+GRAPH_NODES = 2_000_000
+ARCHIVE_MEMBERS = 10_000
+ARCHIVE_DEPTH = 64
+EXPANSION_FACTOR = 1000
+"""How many times larger than its stored form something may be ..."""
+EXPANSION_FREE_BYTES = 256 << 20
+"""... once it is larger than this."""
+
+
+def check_array(what: str, declared_bytes: int, stored_bytes: int) -> None:
+    """Refuse data that claims to be vastly larger than the bytes that hold it."""
+    if declared_bytes > max(EXPANSION_FREE_BYTES, stored_bytes * EXPANSION_FACTOR):
+        raise RefusedError(
+            f"{what} declares {declared_bytes:,} bytes but stores {stored_bytes:,}, which exceeds the limit on "
+            "expansion. The file is damaged or hostile; get a fresh copy from its author."
+        )
+
+
+def check_zip_member(archive: Path, member: zipfile.ZipInfo) -> None:
+    """Python expands a bzip2 or LZMA member in one piece, whatever size it declares, so no limit could hold."""
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) or member.flag_bits & 1:
+        raise RefusedError(
+            f"'{member.filename}' in '{archive}' is encrypted, damaged or compressed by an unusual method. "
+            "Pack it again as an ordinary zip archive."
+        )

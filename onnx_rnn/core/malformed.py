@@ -1,0 +1,20 @@
+"""The edge of the readers: what breaks the structure of its format is refused, however it surfaces."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from onnx_rnn.core.errors import RefusedError, brief
+
+
+@contextmanager
+def refusing_malformed(what: str) -> Iterator[None]:
+    """Only for code that takes a file's structure apart. Further on, these errors are faults of ours."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError) as error:
+        raise RefusedError(
+            f"{what} is damaged, or laid out in a way that onnx-rnn does not know ({type(error).__name__}: "
+            f"{brief(error)}). Copy it again. If its own framework loads it, please report this."
+        ) from error

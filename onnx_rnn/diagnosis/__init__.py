@@ -1,1 +1,0 @@
-"""Say what a model holds, and where two models part."""

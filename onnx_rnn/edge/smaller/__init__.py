@@ -1,0 +1,1 @@
+"""Store or compute weights in fewer bits, for `optimize`."""

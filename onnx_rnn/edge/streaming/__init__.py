@@ -1,0 +1,1 @@
+"""Let a model take its input in chunks, with its state passed in and out."""

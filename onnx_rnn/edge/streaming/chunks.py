@@ -1,0 +1,110 @@
+"""Check on a reference's probes that chunks, with the state carried, give what the whole sequence gives."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import accumulate, cycle, pairwise, takewhile
+
+import numpy as np
+
+from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.core.notes import Notes
+from onnx_rnn.core.options import Tolerance
+from onnx_rnn.gate.judgement.drift import compare
+from onnx_rnn.gate.judgement.matching import match_reference
+from onnx_rnn.gate.judgement.verdicts import NOISE_FACTOR
+from onnx_rnn.gate.judgement.windows import WINDOW
+from onnx_rnn.gate.probes.plans import Feed
+from onnx_rnn.gate.reference import Probe, Reference
+from onnx_rnn.gate.report import Comparison, ProbeResult, Report
+from onnx_rnn.onnx_file.file import OnnxFile, Session
+from onnx_rnn.onnx_file.metadata import TIME, Metadata
+from onnx_rnn.onnx_file.runtimes.isolation import Runtime, RuntimeFailure
+
+_CHUNK_SIZES = ((1,), (2,), (3, 1, 7, 2, 16))
+_MOST_CHUNKS = 256
+"""The rest of a very long probe goes in one chunk."""
+
+
+def with_chunks(report: Report, file: OnnxFile, reference: Reference, cpu: Runtime) -> Report:
+    """The report, with one more result for each probe if the model streams."""
+    # int8 arithmetic scales by the chunk, and a drift budget says nothing of states.
+    if not (report.passed and file.metadata and file.metadata.streaming) or file.is_optimized:
+        return report
+    runner = _Runner(file, file.metadata, report.tolerance, cpu)
+    chaotic = {result.probe for result in report.results if result.windowed}
+    results = [runner.judge(p, p.name in chaotic) for p in match_reference(file, reference, Notes()).probes]
+    return replace(report, results=[*report.results, *results])
+
+
+class _Runner:
+    def __init__(self, file: OnnxFile, metadata: Metadata, tolerance: Tolerance, cpu: Runtime) -> None:
+        self.session, self.tolerance = Session(file, runtime=cpu), tolerance
+        self.states, self.lengths = metadata.states, metadata.lengths
+        self.axes = {
+            value.name: axis
+            for value in (*file.proto.graph.input, *file.proto.graph.output)
+            for axis, size in enumerate(value.type.tensor_type.shape.dim)
+            if size.dim_param == TIME
+        }
+        inputs, outputs = ({value.name for value in side} for side in (file.proto.graph.input, file.proto.graph.output))
+        has_states = all(f"{state}_in" in inputs and f"{state}_out" in outputs for state in self.states)
+        if not (has_states and inputs & self.axes.keys() and inputs >= set(self.lengths)):
+            raise RefusedError(
+                f"'{file.path}' was converted for streaming, and has since lost its time axis, a state or its lengths. "
+                "Convert the source again."
+            )
+
+    def judge(self, probe: Probe, is_chaotic: bool) -> ProbeResult:
+        name = f"{probe.name}, in chunks"
+        steps = min(array.shape[self.axes[key]] for key, array in probe.inputs.items() if key in self.axes)
+        noise = max([0.0, *probe.layer_noise.values(), *probe.output_noise.values()])
+        try:
+            deciding = comparisons = _worst(self.compare(probe.inputs, [0, steps]))
+            failed = [comparison for comparison in comparisons if not comparison.agrees]
+            # Chunks round differently, and a model that amplifies rounding is judged over short windows.
+            if failed and (all(c.max_error <= NOISE_FACTOR * noise for c in failed) if noise else is_chaotic):
+                deciding = _worst(self.compare(probe.inputs, _cuts(0, steps, [WINDOW])))
+        except RuntimeFailure as failure:
+            return ProbeResult(name, "unverified", [], explanation=str(failure))
+        windowed = [] if deciding is comparisons else deciding
+        if wrong := next((comparison for comparison in deciding if not comparison.agrees), None):
+            problem = wrong.mismatch or f"is off by {wrong.max_error:.2g}"
+            return ProbeResult(name, "drift", comparisons, windowed, f"'{wrong.name}' {problem} against one whole run.")
+        return ProbeResult(name, "pass", comparisons, windowed)
+
+    def compare(self, feed: Feed, windows: Sequence[int]) -> Iterator[Comparison]:
+        for start, stop in pairwise(windows):
+            whole = self.run(feed, [start, stop])
+            for sizes in _CHUNK_SIZES:
+                pieces = self.run(feed, _cuts(start, stop, sizes))
+                yield from (compare(name, "output", pieces[name], whole[name], self.tolerance) for name in whole)
+            feed = feed | self.carried(whole)
+
+    def run(self, feed: Feed, cuts: Sequence[int]) -> Feed:
+        """Outputs with a time axis are joined. The others, states among them, are the last chunk's."""
+        results: list[Feed] = []
+        for start, stop in pairwise(cuts):
+            chunk = {
+                name: array.take(range(start, stop), self.axes[name])
+                for name, array in feed.items()
+                if name in self.axes
+            }
+            chunk |= {name: np.clip(feed[name] - start, 0, stop - start) for name in self.lengths}
+            results.append(self.session.run(feed | chunk | (self.carried(results[-1]) if results else {})))
+        return {
+            name: np.concatenate([result[name] for result in results], self.axes[name]) if name in self.axes else last
+            for name, last in results[-1].items()
+        }
+
+    def carried(self, outputs: Feed) -> Feed:
+        return {f"{state}_in": outputs[f"{state}_out"] for state in self.states}
+
+
+def _cuts(start: int, stop: int, sizes: Sequence[int]) -> list[int]:
+    return [*list(takewhile(lambda cut: cut < stop, accumulate(cycle(sizes), initial=start)))[:_MOST_CHUNKS], stop]
+
+
+def _worst(comparisons: Iterator[Comparison]) -> list[Comparison]:
+    return list({item.name: item for item in sorted(comparisons, key=lambda item: item.excess)}.values())

@@ -1,1 +1,0 @@
-"""Write a lifted graph as ONNX."""

@@ -1,0 +1,1 @@
+"""Read TensorFlow and Keras models. No other package imports TensorFlow or Keras."""

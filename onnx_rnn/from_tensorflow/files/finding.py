@@ -1,0 +1,199 @@
+"""Find every model below a folder, by content. Nothing is parsed here, so no file can crash the search."""
+
+from __future__ import annotations
+
+import mmap
+import os
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.from_tensorflow.files.checkpoint_names import checkpoint_files, checkpoint_prefix, named_prefix, step_of
+from onnx_rnn.from_tensorflow.files.detect import (
+    Format,
+    detect,
+    hdf5_is_cut_short,
+    is_checkpoint_table,
+    refuse_unopened,
+)
+
+SAVED_MODEL_NAMES = ("saved_model.pb", "saved_model.pbtxt")
+_SAVED_MODEL_PARTS = {*SAVED_MODEL_NAMES, "keras_metadata.pb", "fingerprint.pb", "variables", "assets", "assets.extra"}
+_KERAS_FOLDER_PARTS = {"config.json", "metadata.json", "model.weights.h5", "assets"}
+_MODEL_NAME = re.compile(r"(?is).*\.(h5|hdf5|keras|pb|ckpt)(\.(gz|bz2|xz))?")
+_ARCHIVE_NAME = re.compile(r"(?is).*\.(zip|tgz|tar(\.(gz|bz2|xz))?)")
+
+
+class NoModelError(RefusedError):
+    """A sound folder or archive of other things."""
+
+
+@dataclass(frozen=True)
+class Found:
+    source: Path
+    named_after: Path
+    weights: Path | None = None
+    """The file that goes with an architecture."""
+
+    @property
+    def pairing(self) -> str:
+        """What was assumed in choosing `weights`."""
+        return f"The weights '{self.named_after.name}' belong to the architecture '{self.source.name}' beside them."
+
+
+@dataclass(frozen=True)
+class PassedOver:
+    path: Path
+    reason: str
+
+
+def saved_model_file(folder: Path) -> Path | None:
+    return next((folder / name for name in SAVED_MODEL_NAMES if os.path.isfile(folder / name)), None)
+
+
+def is_keras_folder(folder: Path) -> bool:
+    return os.path.isfile(folder / "config.json") and os.path.isfile(folder / "model.weights.h5")
+
+
+def is_named_as_model(path: Path) -> bool:
+    return bool(_MODEL_NAME.fullmatch(path.name))
+
+
+def checkpoints_in(folder: Path) -> set[Path]:
+    """Their prefixes. Other programs also end the names of their files in .index and .meta."""
+    members = (path for ending in ("index", "meta") for path in folder.glob(f"*.{ending}"))
+    return {checkpoint_prefix(path) for path in members if _kind(path) == "checkpoint"}
+
+
+def find_models(root: Path, left_out: Collection[Path] = ()) -> Iterator[Found | PassedOver]:
+    """Hidden names are not searched, and links to folders are not followed."""
+    pending = [root]
+    while pending:
+        folder = pending.pop()
+        try:
+            members = sorted(p for p in folder.iterdir() if not p.name.startswith((".", "__MACOSX")))
+        except OSError:
+            yield Found(folder, folder)  # opening it gives the cause
+            continue
+        if saved_model_file(folder) or is_keras_folder(folder):
+            yield Found(folder, folder)
+            parts = _SAVED_MODEL_PARTS if saved_model_file(folder) else _KERAS_FOLDER_PARTS
+            members = [path for path in members if path.name not in parts]
+        folders = [path for path in members if os.path.isdir(path) and path not in left_out]
+        yield from (PassedOver(path, "A link to a folder is not followed.") for path in folders if path.is_symlink())
+        yield from _among_files(folder, [path for path in members if not os.path.isdir(path)])
+        pending += [path for path in reversed(folders) if not path.is_symlink()]
+
+
+def _among_files(folder: Path, paths: list[Path]) -> Iterator[Found | PassedOver]:
+    kinds = {path: _kind(path) for path in paths}
+    by_kind = {kind: [path for path in paths if kinds[path] == kind] for kind in set(kinds.values())}
+    graphs = by_kind.get("graph", [])
+    prefixes = {checkpoint_prefix(path) for path in by_kind.get("checkpoint", ())}
+    if prefixes:
+        graphs = [path for path in graphs if path.name != "graph.pbtxt" and checkpoint_prefix(path) not in prefixes]
+    if graphs:  # a checkpoint with no graph of its own holds the weights of one of these
+        prefixes = {prefix for prefix in prefixes if os.path.isfile(f"{prefix}.meta")}
+    yield from _latest_checkpoints(folder, prefixes)
+    yield from (Found(path, path) for path in (*graphs, *by_kind.get("model", ())))
+    yield from _pairs(by_kind.get("architecture", []), by_kind.get("weights", []), by_kind.get("model", []))
+    for path in by_kind.get("other HDF5", ()):
+        yield PassedOver(path, "This HDF5 file holds neither a Keras model nor Keras weights.")
+    for path in filter(os.path.isfile, by_kind.get(None, ())):
+        try:
+            refuse_unopened(path)
+        except RefusedError as error:
+            yield PassedOver(path, str(error))
+
+
+def _kind(path: Path) -> str | None:
+    """A file of unknown content that is named like a model is a damaged one, and must not be passed over."""
+    by_name = "model" if is_named_as_model(path) or _ARCHIVE_NAME.fullmatch(path.name) else None
+    try:
+        return _kind_of_format(path, detect(path)) or by_name
+    except (RefusedError, OSError, ValueError):
+        return by_name
+
+
+def _kind_of_format(path: Path, found: Format) -> str | None:
+    if found in ("zip", "tar"):
+        return None if found == "zip" and path.suffix == ".npz" else "model"
+    if found == "text protobuf":
+        return "graph"
+    if found == "checkpoint" and not path.name.endswith(".meta"):
+        is_lone_index = path.name.endswith(".index") and len(checkpoint_files(checkpoint_prefix(path))) < 2
+        return None if path.name == "checkpoint" or (is_lone_index and not is_checkpoint_table(path)) else "checkpoint"
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        if found == "hdf5":
+            if content.find(b"model_config\0") >= 0 or hdf5_is_cut_short(content[:64], len(content)):
+                return "model"
+            has_weights = any(content.find(name) >= 0 for name in (b"layer_names", b"\0vars\0"))
+            return "weights" if has_weights else "other HDF5"
+        head = content[: 1 << 16]
+    if found == "json":
+        return "architecture" if b"class_name" in head.replace(b"\0", b"") else None
+    if not re.search(rb"\x05dtype|\x0bPlaceholder|\x05Const", head):  # every graph starts with one of these
+        return None
+    return "checkpoint" if found == "checkpoint" else "graph"
+
+
+def _latest_checkpoints(folder: Path, prefixes: set[Path]) -> Iterator[Found | PassedOver]:
+    """One of each training run, whose checkpoints differ only in the step that ends their names."""
+    runs: dict[str, list[Path]] = {}
+    for prefix in sorted(prefixes):
+        runs.setdefault(re.sub(r"-\d+$", "", prefix.name), []).append(prefix)
+    named = named_prefix(folder) if prefixes else None
+    for steps in runs.values():
+        latest = named if named and named in steps else max(steps, key=step_of)
+        yield Found(latest, latest)
+        reason = f"Of this run's checkpoints, '{latest.name}' is the one converted."
+        yield from (PassedOver(prefix, reason) for prefix in steps if prefix != latest)
+
+
+def _pairs(architectures: list[Path], weights: list[Path], models: list[Path]) -> Iterator[Found | PassedOver]:
+    """Weights fit any architecture of the same shapes, so they are paired only where there is no choice."""
+    unused = dict.fromkeys(architectures)
+    for path in weights:
+        fitting = [other for other in architectures if len(architectures) == 1 or _subject(other) == _subject(path)]
+        if len(fitting) == 1:
+            unused.pop(fitting[0], None)
+            yield Found(fitting[0], path, weights=path)
+        else:
+            yield Found(path, path)
+    for path in unused:
+        if any(len(architectures) == 1 or _subject(path) == _subject(model) for model in models):
+            yield PassedOver(path, "An architecture without weights, beside a whole model.")
+        else:
+            yield Found(path, path)
+
+
+def _subject(path: Path) -> list[str]:
+    words = re.findall(r"[^\W_]+", path.stem.lower())
+    return [word for word in words if word not in ("model", "weights", "architecture", "arch", "config")]
+
+
+def files_of(source: Path) -> list[Path]:
+    """Every file that reading `source` may open. One too many does no harm."""
+    if source.name in SAVED_MODEL_NAMES:
+        source = source.parent
+    if os.path.isdir(source):
+        if saved_model_file(source):
+            return [source / name for name in SAVED_MODEL_NAMES] + checkpoint_files(source / "variables" / "variables")
+        if is_keras_folder(source):
+            return [source / name for name in sorted(_KERAS_FOLDER_PARTS)]
+        return sorted(Path(folder, name) for folder, _, names in os.walk(source) for name in names)
+    kind = detect(source)
+    if kind not in ("checkpoint", "protobuf", "text protobuf"):
+        return [source]
+    folder, prefixes = source.parent, [checkpoint_prefix(source)]
+    if kind != "checkpoint" or source.name == "checkpoint":  # these take the folder's latest weights
+        prefixes += [folder / "checkpoint", *filter(None, [named_prefix(folder)])]
+        prefixes += sorted(sorted(checkpoints_in(folder)), key=step_of)[-1:]
+    if kind != "checkpoint":  # a SavedModel's graph under another name
+        prefixes.append(folder / "variables" / "variables")
+    related = [source, folder / "graph.pbtxt"]
+    if prefixes[0].name == "variables":
+        related.append(folder.parent / "saved_model.pb")
+    return related + [path for prefix in prefixes for path in (Path(f"{prefix}.meta"), *checkpoint_files(prefix))]

@@ -1,0 +1,194 @@
+"""Read frozen graphs, checkpoints and SavedModels. Their protos are parsed as data, and nothing in them is run."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from google.protobuf import message, text_format
+from tensorflow.core.protobuf import saved_model_pb2
+from tensorflow.python.framework import op_def_registry
+
+from onnx_rnn.core import files, limits
+from onnx_rnn.core.array import Array
+from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.core.malformed import refusing_malformed
+from onnx_rnn.core.notes import Notes
+from onnx_rnn.core.options import SourceOptions
+from onnx_rnn.from_tensorflow.files.checkpoint_names import checkpoint_prefix
+from onnx_rnn.from_tensorflow.files.checkpoints import Checkpoint, Variables, latest_prefix
+from onnx_rnn.from_tensorflow.files.cudnn_checkpoints import restore_with_cudnn
+from onnx_rnn.from_tensorflow.files.detect import detect, refuse_stand_in
+from onnx_rnn.from_tensorflow.graph.graph import Graph, Node, as_tensor, index_of, node_of, plain_name
+from onnx_rnn.from_tensorflow.graph.inline import read_graph
+from onnx_rnn.from_tensorflow.graph.raw import RawGraph, unknown_name
+
+
+@dataclass(frozen=True)
+class TensorFlowFile:
+    format: str
+    producer: str
+    files: list[Path]
+    raw: RawGraph
+
+
+def read_proto(path: Path) -> Any:
+    """A SavedModel, a MetaGraphDef or a GraphDef, whichever the file holds, in binary or as text."""
+    refuse_stand_in(path)
+    content = files.read_bounded(path, limits.PROTO_BYTES)
+    is_text = not any(byte < 0x20 and byte not in b"\t\r\n" for byte in content[:256])
+    for kind in (tf.compat.v1.GraphDef, tf.compat.v1.MetaGraphDef, saved_model_pb2.SavedModel):
+        proto = kind()
+        try:
+            if is_text:
+                text_format.Parse(content.decode("utf-8-sig"), proto, allow_unknown_field=True)
+            else:
+                proto.ParseFromString(content)
+        except (message.DecodeError, text_format.ParseError, UnicodeError, RecursionError):
+            continue
+        meta = proto.meta_graphs[0] if getattr(proto, "meta_graphs", None) else proto
+        nodes = getattr(getattr(meta, "graph_def", meta), "node", ())
+        if len(nodes) > 1 and all(
+            node.name and node.op.replace("_", "a").replace(">", "a").isalnum() for node in nodes
+        ):
+            return proto
+    raise RefusedError(
+        f"Cannot parse '{path}' as a TensorFlow graph: it is truncated, damaged or something else. "
+        "Copy or download it again."
+    )
+
+
+def read_file(path: Path, options: SourceOptions, scratch: Path, notes: Notes) -> TensorFlowFile:
+    """A file that holds a proto. Its variables come from --weights or from beside it."""
+    proto = read_proto(path)
+    if isinstance(proto, saved_model_pb2.SavedModel):
+        return _saved_model(path, proto, options, scratch, notes)
+    prefix: Path | None
+    if options.weights:
+        prefix = _weights_prefix(Path(options.weights))
+    elif isinstance(proto, tf.compat.v1.MetaGraphDef):
+        prefix = checkpoint_prefix(path)
+    else:
+        prefix = (
+            latest_prefix(path.parent) if any(node.op.startswith(("Restore", "Save")) for node in proto.node) else None
+        )
+        if prefix and any(node.op.startswith(("Variable", "VarHandle")) for node in proto.node):
+            notes.add("assumption", f"The graph's weights are those of the checkpoint '{prefix.name}' beside it.")
+    is_frozen = prefix is None and isinstance(proto, tf.compat.v1.GraphDef)
+    return _assemble("frozen graph" if is_frozen else "checkpoint", path, proto, prefix, options, scratch, notes)
+
+
+def read_checkpoint(path: Path, options: SourceOptions, scratch: Path, notes: Notes) -> TensorFlowFile:
+    """Any member of a checkpoint, its prefix, or the `checkpoint` file that names it."""
+    prefix = _weights_prefix(path)
+    graphs = [Path(f"{prefix}.meta"), prefix.with_name("graph.pbtxt"), prefix.parent.parent / "saved_model.pb"]
+    graph = next(
+        (candidate for candidate in graphs[: 3 if prefix.name == "variables" else 2] if candidate.is_file()), None
+    )
+    if graph is None:
+        raise RefusedError(
+            f"The checkpoint '{prefix}' has weights but no architecture: '{graphs[0].name}' is missing. "
+            "Give the graph (.meta, .pb or .pbtxt) as the source, and this checkpoint with --weights."
+        )
+    if graph.name == "saved_model.pb":
+        return read_file(graph, options, scratch, notes)
+    weights = _weights_prefix(Path(options.weights)) if options.weights else prefix
+    return _assemble("checkpoint", graph, read_proto(graph), weights, options, scratch, notes)
+
+
+def _weights_prefix(path: Path) -> Path:
+    if detect(path) not in ("folder", "checkpoint"):
+        raise RefusedError(
+            f"'{path}' is not a TensorFlow checkpoint. Give --weights one, unpacked if it is in an archive."
+        )
+    if path.is_dir() or path.name == "checkpoint":
+        if prefix := latest_prefix(path if path.is_dir() else path.parent):
+            return prefix
+        raise RefusedError(f"There is no checkpoint in '{path}'. Give one of a checkpoint's own files.")
+    return checkpoint_prefix(path)
+
+
+def _saved_model(path: Path, proto: Any, options: SourceOptions, scratch: Path, notes: Notes) -> TensorFlowFile:
+    serving = [meta for meta in proto.meta_graphs if list(meta.meta_info_def.tags) == ["serve"]]
+    prefix = _weights_prefix(Path(options.weights)) if options.weights else path.parent / "variables" / "variables"
+    return _assemble("SavedModel", path, (serving or proto.meta_graphs)[0], prefix, options, scratch, notes)
+
+
+@refusing_malformed("The graph")
+def _assemble(
+    kind: str, path: Path, proto: Any, prefix: Path | None, options: SourceOptions, scratch: Path, notes: Notes
+) -> TensorFlowFile:
+    graph_def = getattr(proto, "graph_def", proto)
+    graph = read_graph(graph_def)
+    _check_constants(graph)
+    has_variables = any(node.op.startswith(("Variable", "VarHandle")) for node in graph)
+    checkpoint = Checkpoint(prefix, scratch) if prefix and has_variables else None
+    restore_op = proto.saver_def.restore_op_name if hasattr(proto, "saver_def") else ""
+    variables = Variables(checkpoint, graph, graph_def.library, restore_op) if checkpoint else None
+
+    @refusing_malformed("The part of the graph that restores its weights")
+    def value_of(node: Node) -> Array:
+        if variables is None:
+            raise RefusedError(
+                f"The graph is not frozen: its variable '{node.name}' has no weights. "
+                "Give its checkpoint with --weights."
+            )
+        return variables.checked(node, restore_with_cudnn(variables, node, notes))
+
+    raw = RawGraph(graph, graph_def.library, value_of)
+    _apply_signature(raw, dict(getattr(proto, "signature_def", {})), options, notes)
+    version = proto.meta_info_def.tensorflow_version if hasattr(proto, "meta_info_def") else ""
+    return TensorFlowFile(kind, f"TensorFlow {version}".strip(), [path, *(checkpoint.files if checkpoint else ())], raw)
+
+
+def _check_constants(graph: Graph) -> None:
+    products = (node for node in graph if re.search(r"MatMul|Conv\dD|LSTM|GRU|RNN", node.op))
+    weights = {node_of(graph.origin(tensor, ("Identity", "Enter"))) for node in products for tensor in node.inputs}
+    for node in graph.with_op("Const"):
+        stored = node.value if any(node.value.strides) else node.value.flat[:1]  # one value may fill a shape
+        if node.value.dtype.kind != "f" or not node.value.ndim:
+            continue
+        if np.isnan(stored).any() or (node.name in weights and np.isinf(stored).any()):  # a mask may hold infinity
+            raise RefusedError(
+                f"The constant '{node.name}' holds NaN or infinity, as after training that diverged. "
+                "Use an earlier checkpoint."
+            )
+
+
+def _apply_signature(raw: RawGraph, signatures: dict[str, Any], options: SourceOptions, notes: Notes) -> None:
+    signatures = {key: signatures[key] for key in sorted(signatures) if not key.startswith("__saved_model")}
+    key = options.signature
+    if key is not None and key not in signatures:
+        raise unknown_name("--signature", key, signatures or ["no signature"])
+    if key is None and signatures:
+        key = "serving_default" if "serving_default" in signatures else next(iter(signatures))
+        if key != "serving_default" and len(signatures) > 1:
+            if options.outputs:
+                return
+            raise RefusedError(
+                f"The model has several signatures: {', '.join(signatures)}. Choose one with --signature."
+            )
+        if len(signatures) > 1:
+            notes.add("info", f"The signature is '{key}'. --signature chooses among {', '.join(signatures)}.")
+    if key is None:
+        return
+    graph, signature = raw.graph, signatures[key]
+    for table, stated in ((graph.inputs, signature.inputs), (graph.outputs, signature.outputs)):
+        for name in sorted(stated):
+            tensor = as_tensor(stated[name].name)
+            maker = graph.nodes.get(node_of(tensor))
+            if maker is None or (op_def_registry.get(maker.op) and index_of(tensor) >= len(maker.output_dtypes())):
+                raise RefusedError(
+                    f"'{name}' of the signature '{key}' is sparse, ragged or missing from the graph. "
+                    "Choose dense tensors with --inputs and --outputs."
+                )
+            table[plain_name(name)] = tensor
+    if not options.outputs:
+        text = [name for name, info in signature.outputs.items() if info.dtype == tf.string.as_datatype_enum]
+        if 0 < len(text) < len(graph.outputs):
+            notes.add("warning", f"These outputs are strings, and are left out: {', '.join(sorted(text))}.")
+            graph.outputs = {name: tensor for name, tensor in graph.outputs.items() if name not in text}

@@ -1,0 +1,101 @@
+"""Parse a model's JSON configuration, and make today's Keras read it as its own version did."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from onnx_rnn.core import limits
+from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.from_tensorflow.keras.version import KerasVersion
+
+Config = dict[str, Any]
+
+_TRAINING_ONLY = {"_initializer": "zeros", "_regularizer": None, "_constraint": None}
+
+
+def parse(document: str | bytes) -> Config:
+    """Accepts any Unicode encoding, a byte-order mark, and JSON that was encoded again as a string."""
+    if len(document) > limits.CONFIG_BYTES:
+        raise RefusedError(
+            f"The architecture is larger than the limit of {limits.CONFIG_BYTES:,} bytes. Check the file."
+        )
+    config: Any = document
+    try:
+        while isinstance(config, str | bytes):
+            config = json.loads(config.removeprefix("\ufeff") if isinstance(config, str) else config)
+    except RecursionError:
+        raise _too_deep() from None
+    except ValueError as error:
+        raise RefusedError(
+            f"The architecture is damaged or cut short: it is not valid JSON ({error}). Copy it again."
+        ) from None
+    _check_depth(config)
+    if isinstance(config, dict) and "class_name" not in config and isinstance(config.get("layers"), list):
+        config = {"class_name": "Model" if "input_layers" in config else "Sequential", "config": config}  # get_config()
+    if not (isinstance(config, dict) and "class_name" in config and isinstance(config.get("config"), dict | list)):
+        raise RefusedError("This JSON is not a Keras architecture. Give the output of `model.to_json()`.")
+    return config
+
+
+def _check_depth(config: Any) -> None:
+    level = [config]
+    for _ in range(limits.CONFIG_DEPTH):
+        level = [child for item in level for child in members(item)]
+        if not level:
+            return
+    raise _too_deep()
+
+
+def _too_deep() -> RefusedError:
+    return RefusedError(
+        f"The architecture nests deeper than the limit of {limits.CONFIG_DEPTH} levels. Flatten the model."
+    )
+
+
+def members(item: Any) -> list[Any]:
+    return list(item.values()) if isinstance(item, dict) else item if isinstance(item, list) else []
+
+
+def dictionaries(item: Any) -> Iterator[Config]:
+    """Every dictionary, outermost first. The caller may edit each one before its members are visited."""
+    if isinstance(item, dict):
+        yield item
+    for member in members(item):
+        yield from dictionaries(member)
+
+
+def objects(config: Config) -> Iterator[tuple[str, Config]]:
+    """The class name and the settings of every serialized object."""
+    for entry in dictionaries(config):
+        if isinstance(entry.get("class_name"), str) and isinstance(entry.get("config"), dict):
+            yield entry["class_name"], entry["config"]
+
+
+def is_keras3(config: Config) -> bool:
+    return any(
+        name in ("__keras_tensor__", "DTypePolicy", "FloatDTypePolicy") or "batch_shape" in settings
+        for name, settings in objects(config)
+    )
+
+
+def normalize(config: Config, version: KerasVersion, custom_names: set[str]) -> None:
+    """Drop what only training reads, and spell out the defaults that have changed since."""
+    for entry in dictionaries(config):
+        if "compile_config" in entry:
+            entry["compile_config"] = None
+        if entry.get("class_name") in ("CuDNNLSTM", "CuDNNGRU") and entry.get("module") == "keras.layers":
+            entry["registered_name"] = entry["class_name"]  # tf-keras names a module that does not export them
+    for name, settings in objects(config):
+        if name in custom_names:
+            continue
+        for key in settings:
+            for suffix, neutral in _TRAINING_ONLY.items():
+                if key.endswith(suffix):
+                    settings[key] = neutral
+        if name in ("GRU", "GRUCell") and version.generation < 3:
+            settings.setdefault("reset_after", False)
+        if name == "MultiHeadAttention" and version.generation < 3:
+            for key in ("query_shape", "key_shape", "value_shape"):  # TensorFlow 2.4 leaves them to the first call
+                settings.setdefault(key, None)

@@ -1,0 +1,1 @@
+"""A TensorFlow graph as plain data: inline its calls, freeze it, and choose its inputs and outputs."""

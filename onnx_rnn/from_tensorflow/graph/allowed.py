@@ -1,0 +1,81 @@
+"""The ops that a graph may hold. None of them touches a file, the network or Python."""
+
+from __future__ import annotations
+
+from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.from_tensorflow.graph.graph import Graph, Node, plain_name
+
+_ARITHMETIC = """
+    Abs Acos Acosh Add AddN AddV2 Asin Asinh Atan Atan2 Atanh Ceil ClipByValue Cos Cosh Div DivNoNan Elu Equal Erf Erfc
+    Exp Expm1 Floor FloorDiv FloorMod Greater GreaterEqual Inv IsFinite IsInf IsNan LeakyRelu LeftShift Less LessEqual
+    Log Log1p LogicalAnd LogicalNot LogicalOr Maximum Minimum Mod Mul MulNoNan Neg NotEqual Pow RealDiv Reciprocal Relu
+    Relu6 RightShift Rint Round Rsqrt Select SelectV2 Selu Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Square
+    SquaredDifference Sub Tan Tanh TruncateDiv Cast FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars
+"""
+_REDUCTIONS = """
+    All Any ArgMax ArgMin Bincount Cumprod Cumsum DenseBincount LogSoftmax Max Mean Min Prod SegmentMax SegmentMean
+    SegmentMin SegmentProd SegmentSum Softmax SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits
+    SparseSegmentMean SparseSegmentSqrtN SparseSegmentSum Sum TopKV2 Unique UniqueWithCounts UnsortedSegmentMax
+    UnsortedSegmentMin UnsortedSegmentProd UnsortedSegmentSum CTCGreedyDecoder L2Loss
+"""
+_MOVEMENT = """
+    BatchToSpaceND BroadcastArgs BroadcastTo Concat ConcatV2 Const DepthToSpace DynamicPartition DynamicStitch
+    ParallelDynamicStitch EnsureShape ExpandDims ExtractImagePatches Fill Gather GatherNd GatherV2 Identity
+    InvertPermutation ListDiff MatrixBandPart MatrixDiag MatrixDiagPart MatrixDiagPartV3 MatrixDiagV3 MatrixSetDiagV3
+    MirrorPad OneHot OnesLike Pack Pad PadV2 Placeholder Range LinSpace Rank Reshape ReverseSequence ReverseV2 Roll
+    ScatterNd Shape Size Slice SpaceToBatchND SpaceToDepth SparseToDense Split SplitV Squeeze StridedSlice
+    TensorScatterAdd TensorScatterUpdate Tile Transpose Unpack Where ZerosLike
+"""
+_LAYERS = """
+    AvgPool AvgPool3D BatchMatMul BatchMatMulV2 BatchMatMulV3 BiasAdd BiasAddV1 Conv2D Conv2DBackpropInput Conv3D
+    Conv3DBackpropInputV2 CropAndResize DepthwiseConv2dNative Einsum FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3
+    LRN MatMul MaxPool MaxPool3D MaxPoolV2 ResizeBicubic ResizeBilinear ResizeNearestNeighbor
+"""
+_SIGNALS = "AudioSpectrogram Complex ComplexAbs Conj FFT Imag Mfcc Real RFFT"
+_CONTROL_FLOW = """
+    Assert Enter Exit LoopCond Merge NextIteration NoOp Switch TensorArrayV3 TensorArrayGatherV3 TensorArrayReadV3
+    TensorArrayScatterV3 TensorArraySizeV3 TensorArrayWriteV3 TensorListFromTensor TensorListGetItem TensorListLength
+    TensorListReserve TensorListSetItem TensorListStack
+"""
+_RECURRENT = """
+    BlockLSTM BlockLSTMV2 GRUBlockCell LSTMBlockCell CudnnRNN CudnnRNNV2 CudnnRNNV3 CudnnRNNCanonicalToParams
+    CudnnRNNCanonicalToParamsV2
+"""
+ALLOWED_OPS = frozenset(
+    (f"{_ARITHMETIC} {_REDUCTIONS} {_MOVEMENT} {_LAYERS} {_SIGNALS} {_CONTROL_FLOW} {_RECURRENT}").split()
+)
+
+_REASONS = (
+    (("PyFunc", "EagerPyFunc"), "calls Python code that is not in the file"),
+    (("Random", "Multinomial", "TruncatedNormal", "StatelessRandom"), "draws random numbers at inference"),
+    (("Write", "Save", "Print", "MergeV2Checkpoints"), "has a side effect: it writes to a file"),
+    (("Read", "Restore", "MatchingFiles", "ImmutableConst"), "reads a file"),
+    (("Iterator", "Queue", "FIFOQueue", "PaddingFIFO", "OneShot", "Parse", "Decode"), "belongs to an input pipeline"),
+    (("HashTable", "LookupTable", "String", "MutableHashTable"), "works on strings or lookup tables"),
+)
+
+
+def check_ops(graph: Graph) -> None:
+    """Refuse a graph that needs an op outside the list, and say where to cut."""
+    foreign = [node for node in graph if node.op not in ALLOWED_OPS and node.output_types is None]
+    if foreign:
+        # The last one is the nearest to the outputs, so a cut there removes the most.
+        raise unsupported(graph, foreign[-1], _reason(foreign[-1].op))
+
+
+def _reason(op: str) -> str:
+    return next((reason for prefixes, reason in _REASONS if op.startswith(prefixes)), "is not supported")
+
+
+def unsupported(graph: Graph, node: Node, reason: str) -> RefusedError:
+    consumers = graph.consumers()
+    used = [tensor for tensor in consumers if tensor and graph.maker(tensor) is node]
+    cuts = [f"--inputs {','.join(map(plain_name, sorted(used)))} to start after it"] if used else []
+    if node.inputs and node.inputs[0]:
+        cuts.append(f"--outputs {plain_name(node.inputs[0])} to end before it")
+    if node.op in ("Enter", "Merge"):  # nothing inside a loop can be cut
+        cuts = ["--inputs and --outputs that leave this loop out"]
+    advice = f"Give {' or '.join(cuts)}" if cuts else "Export the model without it"
+    if "random" in reason:
+        advice = f"If it is dropout, switch it off with --set or export the model for inference. Or: {advice}"
+    return RefusedError(f"The op {node.op} (node '{node.name}') {reason}. {advice}.")

@@ -1,0 +1,178 @@
+"""What can be known about a graph's tensors without any input: values, zeros and shapes."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.framework import op_def_registry
+
+from onnx_rnn.core import limits
+from onnx_rnn.core.array import Array
+from onnx_rnn.core.errors import RefusedError, brief
+from onnx_rnn.from_tensorflow.graph.allowed import ALLOWED_OPS
+from onnx_rnn.from_tensorflow.graph.graph import Graph, Node, Shape, node_of
+from onnx_rnn.from_tensorflow.graph.protos import import_graph, is_bulky, placeholder_name, write_graph
+from onnx_rnn.from_tensorflow.graph.session import Session
+
+_NOT_A_FUNCTION_OF_INPUTS = ("Placeholder", "Switch", "Merge", "Exit", "NextIteration", "LoopCond", "NoOp")
+_FOLDED_BYTES = 1 << 16
+
+
+def is_pure(node: Node) -> bool:
+    if node.op not in ALLOWED_OPS or node.op in _NOT_A_FUNCTION_OF_INPUTS or node.op.startswith("TensorList"):
+        return False
+    return not op_def_registry.get(node.op).is_stateful
+
+
+def _standalone(node: Node) -> Node:
+    return replace(node, op="Identity" if node.op == "Enter" else node.op, controls=[])
+
+
+def evaluate_constants(graph: Graph, tensors: Sequence[str]) -> list[Array]:
+    try:
+        with Session(map(_standalone, graph.ancestors(tensors)), graph.producer) as session:
+            return session.run(tensors)
+    except (tf.errors.OpError, ValueError) as error:
+        raise RefusedError(
+            f"The graph's constants do not fit together: {brief(error)}. Check --set and --shape."
+        ) from error
+
+
+def constant_value(graph: Graph, tensor: str) -> Array | None:
+    """The tensor's value, if it depends on constants alone."""
+    node = graph.maker(graph.origin(tensor, ("Identity", "Enter")))
+    if node.op == "Const":
+        return np.asarray(node.value)
+    if not all(map(is_pure, graph.ancestors([tensor]))):
+        return None
+    return evaluate_constants(graph, [tensor])[0]
+
+
+def static_shapes(graph: Graph, tensors: Iterable[str]) -> dict[str, Shape]:
+    """The shapes that TensorFlow infers for `tensors` and for all that they need."""
+    nodes = graph.ancestors(tensors)
+    fed = {node.name for node in nodes if is_bulky(replace(node, controls=[]), 1 << 12)}
+    try:
+        imported = import_graph(write_graph((replace(node, controls=[]) for node in nodes), graph.producer, fed))
+    except ValueError as error:
+        raise RefusedError(f"The graph's shapes do not fit together: {brief(error)}. Check --shape.") from error
+    shapes: dict[str, Shape] = {}
+    for node in nodes:
+        if node.output_types is not None:
+            outputs = [
+                imported.get_operation_by_name(placeholder_name(node.output(index))).outputs[0]
+                for index in range(len(node.output_types))
+            ]
+        else:
+            outputs = imported.get_operation_by_name(node.name).outputs
+        for index, output in enumerate(outputs):
+            shapes[node.output(index)] = None if output.shape.rank is None else tuple(output.shape.as_list())
+    return shapes
+
+
+def fold_constants(graph: Graph, *, but: Collection[str] = ()) -> None:
+    """Replace all that depends on constants and static shapes alone by its value. The graph must have no frames.
+
+    The ops in `but` are left alone.
+    """
+    while True:
+        graph.prune()
+        shapes = static_shapes(graph, [node.output() for node in graph])
+        if not any([_fold_shapes(graph, shapes), _fold_values(graph, shapes, but)]):
+            return
+
+
+def _fold_shapes(graph: Graph, shapes: dict[str, Shape]) -> bool:
+    changed = False
+    for node in graph.with_op("Shape", "Size", "Rank", "StridedSlice"):
+        measured = node if node.op != "StridedSlice" else graph.maker(graph.origin(node.inputs[0]))
+        if measured.op not in ("Shape", "Size", "Rank") or (shape := shapes.get(measured.inputs[0])) is None:
+            continue
+        sizes = np.array([-1 if size is None else size for size in shape], np.int64)
+        if node.op == "StridedSlice":
+            index = slice_index(graph, node) if measured.op == "Shape" else None
+            if index is None:
+                continue
+            sizes = np.asarray(sizes[index])
+        if node.op == "Rank" or (sizes >= 0).all():
+            value = {"Rank": len(shape), "Size": sizes.prod()}.get(node.op, sizes)
+            node.become_constant(np.asarray(value, graph.dtype(node.output()).as_numpy_dtype))
+            changed = True
+    return changed
+
+
+def _fold_values(graph: Graph, shapes: dict[str, Shape], but: Collection[str]) -> bool:
+    held: dict[str, int] = {}  # for each constant node, the bytes that it is made from
+    for node in graph:
+        if node.op == "Const":
+            held[node.name] = node.value.nbytes
+        elif (
+            node.inputs
+            and node.op not in but
+            and is_pure(node)
+            and all(node_of(tensor) in held for tensor in node.inputs)
+        ):
+            made_from = min(sum(held[node_of(tensor)] for tensor in node.inputs), limits.EXPANSION_FREE_BYTES << 8)
+            size = tf.TensorShape(shapes.get(node.output())).num_elements() or 0
+            # A large block of zeros is smaller as the op that fills it.
+            if size * node.output_dtypes()[0].size <= max(_FOLDED_BYTES, 4 * made_from):
+                held[node.name] = made_from
+    read = [tensor for node in graph if node.name not in held for tensor in node.inputs]
+    wanted = [
+        tensor
+        for tensor in dict.fromkeys([*read, *graph.outputs.values(), *graph.marks.values()])
+        if node_of(tensor) in held and graph.maker(tensor).op != "Const"
+    ]
+    if wanted:
+        values = zip(wanted, evaluate_constants(graph, wanted), strict=True)
+        graph.redirect({tensor: graph.add_constant(f"{node_of(tensor)}/value", value) for tensor, value in values})
+    return bool(wanted)
+
+
+def slice_index(graph: Graph, node: Node) -> tuple[Any, ...] | None:
+    """A `StridedSlice` as a NumPy index, if its bounds are constant."""
+    begin, end, strides = (constant_value(graph, tensor) for tensor in node.inputs[1:])
+    if begin is None or end is None or strides is None:
+        return None
+    index: list[object] = []
+    for axis, (first, last, stride) in enumerate(zip(begin.tolist(), end.tolist(), strides.tolist(), strict=True)):
+        flags = {name for name in ("begin", "end", "ellipsis", "new_axis", "shrink_axis") if _flag(node, name, axis)}
+        if "ellipsis" in flags:
+            index.append(...)
+        elif "new_axis" in flags:
+            index.append(None)
+        elif "shrink_axis" in flags:
+            index.append(first)
+        else:
+            index.append(slice(None if "begin" in flags else first, None if "end" in flags else last, stride))
+    return tuple(index)
+
+
+def _flag(node: Node, name: str, axis: int) -> bool:
+    return bool(node.attrs[f"{name}_mask"] >> axis & 1)
+
+
+_REARRANGING_OPS = {
+    *("Identity", "Cast", "Reshape", "ExpandDims", "Squeeze", "Transpose", "Tile", "BroadcastTo", "EnsureShape"),
+    *("Slice", "StridedSlice", "Unpack", "SplitV", "GatherV2"),
+}
+
+
+def is_filled_with(graph: Graph, tensor: str, number: int) -> bool:
+    """Whether a tensor is all zeros or all ones whatever its shape, like a default state or an idle dropout mask."""
+    node = graph.maker(graph.origin(tensor, _REARRANGING_OPS | (set() if number else {"Sum", "MatMul"})))
+    if node.op == "Const":
+        return bool((node.value == number).all())
+    if node.op in ("Fill", "Split"):
+        return is_filled_with(graph, node.inputs[1], number)
+    if node.op in ("Pack", "ConcatV2"):
+        return all(is_filled_with(graph, part, number) for part in node.inputs[: node.attrs["N"]])
+    return node.op == ("OnesLike" if number else "ZerosLike")
+
+
+def is_zeros(graph: Graph, tensor: str) -> bool:
+    return is_filled_with(graph, tensor, 0)

@@ -1,0 +1,222 @@
+"""A flat, editable TensorFlow graph. A tensor is always written "node:index"."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.framework import op_def_registry
+
+from onnx_rnn.core.array import Array
+
+Shape = tuple[int | None, ...] | None
+"""None for a size, or for the whole, means unknown."""
+
+
+CHOICE = "onnx_rnn.Choice"
+"""Reads a boolean scalar and two tensors of type T. Gives the first if it is true, and otherwise the second."""
+
+_FORWARDING = ("Identity", "Enter", "Switch", "Merge", "NextIteration", "Exit", CHOICE)
+
+
+def node_of(tensor: str) -> str:
+    return tensor.rpartition(":")[0]
+
+
+def index_of(tensor: str) -> int:
+    return int(tensor.rpartition(":")[2])
+
+
+def as_tensor(name: str) -> str:
+    return name if name.rpartition(":")[2].isdigit() and ":" in name else f"{name}:0"
+
+
+def plain_name(tensor: str) -> str:
+    return tensor.removesuffix(":0")
+
+
+@dataclass(frozen=True)
+class TensorType:
+    dtype: tf.DType
+    shape: Shape
+
+
+@dataclass(eq=False)
+class Node:
+    """An op. Attributes are Python values, except those that stay `AttrValue` protos because nothing reads them.
+
+    A `Const` holds its array in `value`. A stand-in holds what it stands for there, states its own
+    `output_types`, and may leave an input empty.
+    """
+
+    name: str
+    op: str
+    inputs: list[str] = field(default_factory=list)
+    attrs: dict[str, Any] = field(default_factory=dict)
+    controls: list[str] = field(default_factory=list)
+    value: Any = None
+    output_types: tuple[TensorType, ...] | None = None
+
+    def output(self, index: int = 0) -> str:
+        return f"{self.name}:{index}"
+
+    def become(self, op: str, inputs: Iterable[str], **attrs: Any) -> None:
+        self.op, self.inputs, self.attrs, self.value = op, list(inputs), attrs, None
+
+    def become_constant(self, value: Array) -> None:
+        self.become("Const", [], dtype=tf.as_dtype(value.dtype))
+        self.value = value
+
+    def output_dtypes(self) -> list[tf.DType]:
+        if self.output_types is not None:
+            return [output.dtype for output in self.output_types]
+        if self.op == CHOICE:
+            return [self.attrs["T"]]
+        dtypes: list[tf.DType] = []
+        for argument in op_def_registry.get(self.op).output_arg:
+            if argument.type_list_attr:
+                dtypes += self.attrs[argument.type_list_attr]
+            else:
+                dtype = self.attrs[argument.type_attr] if argument.type_attr else tf.as_dtype(argument.type)
+                dtypes += [dtype.base_dtype] * (self.attrs[argument.number_attr] if argument.number_attr else 1)
+        return dtypes
+
+
+@dataclass
+class Graph:
+    """Nodes by name, and the tensors that the outside world feeds and fetches, by their public names."""
+
+    nodes: dict[str, Node] = field(default_factory=dict)
+    inputs: dict[str, str] = field(default_factory=dict)
+    outputs: dict[str, str] = field(default_factory=dict)
+    marks: dict[str, str] = field(default_factory=dict)
+    """Other tensors to keep track of through edits. A mark keeps its tensor alive."""
+    producer: int = tf.version.GRAPH_DEF_VERSION
+
+    def __iter__(self) -> Iterator[Node]:
+        return iter(list(self.nodes.values()))
+
+    def copy(self) -> Graph:
+        """A graph that can be edited separately. Arrays are shared, and never changed in place."""
+        nodes = {
+            node.name: replace(node, inputs=list(node.inputs), attrs=dict(node.attrs), controls=list(node.controls))
+            for node in self
+        }
+        return Graph(nodes, dict(self.inputs), dict(self.outputs), dict(self.marks), self.producer)
+
+    def maker(self, tensor: str) -> Node:
+        return self.nodes[node_of(tensor)]
+
+    def dtype(self, tensor: str) -> tf.DType:
+        return self.maker(tensor).output_dtypes()[index_of(tensor)]
+
+    def with_op(self, *ops: str) -> list[Node]:
+        return [node for node in self.nodes.values() if node.op in ops]
+
+    def unused_name(self, name: str) -> str:
+        candidate, count = name, 0
+        while candidate in self.nodes:
+            count += 1
+            candidate = f"{name}_{count}"
+        return candidate
+
+    def add(self, name: str, op: str, inputs: Iterable[str] = (), controls: Iterable[str] = (), **attrs: Any) -> Node:
+        node = Node(self.unused_name(name), op, list(inputs), attrs, list(controls))
+        self.nodes[node.name] = node
+        return node
+
+    def add_constant(self, name: str, value: Any) -> str:
+        node = self.add(name, "Const")
+        node.become_constant(np.asarray(value))
+        return node.output()
+
+    def add_placeholder(self, name: str, dtype: tf.DType, shape: Shape) -> str:
+        return self.add(name, "Placeholder", dtype=dtype, shape=tf.TensorShape(shape)).output()
+
+    def redirect(self, replacements: Mapping[str, str]) -> None:
+        """Make everything that read a key read its value instead."""
+        for node in self.nodes.values():
+            node.inputs = [replacements.get(tensor, tensor) for tensor in node.inputs]
+        for table in (self.outputs, self.marks):
+            table.update({name: replacements.get(tensor, tensor) for name, tensor in table.items()})
+
+    def consumers(self) -> dict[str, list[tuple[Node, int]]]:
+        """For each tensor, the nodes that read it and at which position."""
+        found = defaultdict(list)
+        for node in self.nodes.values():
+            for position, tensor in enumerate(node.inputs):
+                found[tensor].append((node, position))
+        return found
+
+    def retype_forwarding(
+        self, tensor: str, dtype: tf.DType, consumers: Mapping[str, list[tuple[Node, int]]]
+    ) -> list[tuple[Node, int]]:
+        """Give a new type to the ops that only hand `tensor` on. Returns the others that receive it."""
+        pending, seen, receivers = [tensor], set(), []
+        while pending:
+            for node, position in consumers[pending.pop()]:
+                if node.op not in _FORWARDING or (node.op, position) in (("Switch", 1), (CHOICE, 0)):
+                    receivers.append((node, position))
+                elif node.name not in seen:
+                    seen.add(node.name)
+                    node.attrs["T"] = dtype
+                    pending += [node.output(0), node.output(1)] if node.op == "Switch" else [node.output(0)]
+        return receivers
+
+    def copy_from(self, source: Graph, tensors: Iterable[str], bound: Mapping[str, str]) -> list[str]:
+        """Copy in the nodes that compute `tensors` in `source`, reading the keys of `bound` from its values."""
+        tensors = list(tensors)
+        nodes = source.ancestors(tensors, stop=bound.__contains__)
+        names = {node.name: self.add(node.name, "NoOp").name for node in nodes}
+
+        def moved(tensor: str) -> str:
+            return tensor and (bound.get(tensor) or f"{names[node_of(tensor)]}:{index_of(tensor)}")
+
+        for node in nodes:
+            name, inputs = names[node.name], [moved(tensor) for tensor in node.inputs]
+            self.nodes[name] = replace(node, name=name, inputs=inputs, attrs=dict(node.attrs), controls=[])
+        return [moved(tensor) for tensor in tensors]
+
+    def ancestors(
+        self, tensors: Iterable[str], *, controls: bool = False, stop: Callable[[str], bool] | None = None
+    ) -> list[Node]:
+        """The nodes that `tensors` need, each after its own inputs except across a loop's back edge.
+
+        The walk does not enter a tensor for which `stop` is true.
+        """
+        order: list[Node] = []
+        seen: set[str] = set()
+
+        def names(wanted: Iterable[str]) -> list[str]:
+            return [node_of(tensor) for tensor in wanted if tensor and not (stop and stop(tensor))]
+
+        pending = [(name, False) for name in reversed(names(tensors))]
+        while pending:
+            name, finished = pending.pop()
+            if finished:
+                order.append(self.nodes[name])
+            elif name not in seen:
+                seen.add(name)
+                node = self.nodes[name]
+                before = names(node.inputs) + (node.controls if controls else [])
+                if node.op == "NextIteration":
+                    order.append(node)
+                    pending[:0] = [(earlier, False) for earlier in before]
+                else:
+                    pending += [(name, True), *((earlier, False) for earlier in reversed(before))]
+        return order
+
+    def prune(self) -> None:
+        """Drop what no output or mark needs, and put the rest in order."""
+        kept = [*self.inputs.values(), *self.outputs.values(), *self.marks.values()]
+        self.nodes = {node.name: node for node in self.ancestors(kept, controls=True)}
+
+    def origin(self, tensor: str, through: Collection[str] = ("Identity",)) -> str:
+        """The tensor that reaches `tensor` by way of the first input of the given ops."""
+        while (node := self.maker(tensor)).op in through:
+            tensor = node.inputs[0]
+        return tensor

@@ -1,0 +1,86 @@
+"""Find the outputs of a graph that does not name them."""
+
+from __future__ import annotations
+
+import re
+
+from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.core.notes import Notes
+from onnx_rnn.from_tensorflow.graph.graph import Graph, Node, node_of
+from onnx_rnn.from_tensorflow.graph.variables import VARIABLE_OPS
+
+_TRAINING_SCOPE = re.compile(r"(^|/)(gradients|save|training|Initializer|report_uninitialized_variables)(_\d+)?/")
+_TRAINING_OP = re.compile(
+    r"Apply|Summary|Grad(V\d)?$|Backprop$|CrossEntropy|Save|Restore|CTCLoss|InTopK|Initialized|ToCanonical"
+)
+_BOOKKEEPING = {"NoOp", "Assert", "Const", "Placeholder", "Shape", "Size", "Rank", "Range", "Switch", "Enter", "Fill"}
+_CONTROL_FLOW = ("While", "StatelessWhile", "If", "StatelessIf")
+_HEADS = ("Softmax", "LogSoftmax", "Sigmoid", "ArgMax", "Identity")
+_LOSS_NAME = re.compile(r"loss|cost|accuracy|correct|entropy|error", re.IGNORECASE)
+_RECURRENT_OP = re.compile(r"Exit|While|Cudnn|LSTM|GRU|Tanh|Sigmoid|PartitionedCall|Relu")
+
+
+def likely_outputs(graph: Graph) -> list[str]:
+    """The last nodes that follow from an input and are not part of training, the likeliest first."""
+    # A loss may assert something of the logits, and then they are no longer an end of the graph.
+    return _ends(graph, graph.with_op("Assert")) or _ends(graph, [])
+
+
+def _ends(graph: Graph, assertions: list[Node]) -> list[str]:
+    order = graph.ancestors([node.output() for node in graph])
+    training: set[str] = set()
+    fed: set[str] = set()
+    recurrent: set[str] = set()
+    trains = any(map(_is_training, graph))  # otherwise "error" in a name means nothing
+    for node in order * 2:  # twice, to get round loops
+        before = [node_of(tensor) for tensor in node.inputs]
+        # Taking a gradient gives a loop further inputs, and does not make it part of training.
+        follows_training = node.op not in _CONTROL_FLOW and not training.isdisjoint(before)
+        if _is_training(node) or (trains and _LOSS_NAME.search(node.name)) or follows_training:
+            training.add(node.name)
+        if node.op.startswith(("Placeholder", "IteratorGetNext", "QueueDequeue")) or not fed.isdisjoint(before):
+            fed.add(node.name)
+        if _RECURRENT_OP.search(node.op) or not recurrent.isdisjoint(before):
+            recurrent.add(node.name)
+    useful = [node for node in graph if node.name in fed - training and node.op not in _BOOKKEEPING]
+    read_by = [*useful, *assertions]
+    before_them = [tensor for node in read_by for tensor in (*node.inputs, *(f"{name}:0" for name in node.controls))]
+    read = {node.name for node in graph.ancestors(before_them, controls=True)}
+    ends = [
+        node for node in useful if node.name not in read and node.name in recurrent and not _is_leftover(graph, node)
+    ]
+    return [node.name for node in sorted(ends, key=lambda node: node.op == "Exit")]
+
+
+def _is_training(node: Node) -> bool:
+    return bool(_TRAINING_SCOPE.search(node.name) or _TRAINING_OP.search(node.op))
+
+
+def _is_leftover(graph: Graph, node: Node) -> bool:
+    """A loop's counter or array, or the unused side of a branch."""
+    if node.op == "Exit":
+        start = graph.maker(graph.origin(node.inputs[0], ("Switch", "Merge", "Enter")))
+        return not node.attrs["T"].is_floating or start.op.startswith("TensorArray")
+    if node.op == "Identity":
+        source, is_unnamed = graph.maker(node.inputs[0]).op, re.search(r"/Identity(_\d+)?$", node.name)
+        return source == "Switch" or bool(source in _CONTROL_FLOW and is_unnamed)
+    return node.op.startswith(("Assign", "TensorArraySize")) or node.op in _CONTROL_FLOW
+
+
+def find_outputs(graph: Graph, notes: Notes) -> dict[str, str]:
+    likely = likely_outputs(graph)
+    # Freezing keeps only what the outputs need, so there every end is one of them.
+    is_frozen = not graph.with_op(*VARIABLE_OPS) or not graph.with_op("SaveV2", "SaveSlices", "Save")
+    named = [name for name in likely if graph.nodes[name].op != "Exit"]
+    # In a training graph, the last node before the loss may well be part of it.
+    is_plain = len(named) == 1 and (graph.nodes[named[0]].op in _HEADS or not any("Apply" in node.op for node in graph))
+    chosen = likely if is_frozen else named if is_plain else []
+    if not chosen:
+        advice = (
+            f"Likely ones: {', '.join(likely[:12])}"
+            if likely
+            else f"Its last nodes are {', '.join(list(graph.nodes)[-5:])}"
+        )
+        raise RefusedError(f"The graph does not say which tensors are its outputs. Name them with --outputs. {advice}.")
+    notes.add("info", f"The outputs were found unaided: {', '.join(chosen)} (--outputs chooses others).")
+    return {name: f"{name}:0" for name in chosen}

@@ -1,0 +1,122 @@
+"""From a raw graph to one that is flat, frozen, free of training, and safe to run."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.core.notes import Notes
+from onnx_rnn.core.options import SourceOptions
+from onnx_rnn.from_tensorflow.graph.allowed import ALLOWED_OPS, check_ops
+from onnx_rnn.from_tensorflow.graph.graph import Graph, Node, node_of, plain_name
+from onnx_rnn.from_tensorflow.graph.inference import bypass_markers, fold_branches, fold_dropout
+from onnx_rnn.from_tensorflow.graph.raw import RawGraph
+from onnx_rnn.from_tensorflow.graph.selection import select, settle_inputs
+from onnx_rnn.from_tensorflow.graph.variables import expose_state, freeze
+
+
+@dataclass
+class Prepared:
+    graph: Graph
+    states: list[str]
+    """Each NAME for which the graph has an input NAME_in and an output NAME_out."""
+
+
+def prepare(raw: RawGraph, options: SourceOptions, notes: Notes) -> Prepared:
+    graph = raw.graph
+    taps, order = list(graph.marks), list(graph.nodes)
+    graph.marks |= {
+        f"{end} {name}": t for name, pair in raw.states.items() for end, t in zip(("in", "out"), pair, strict=True)
+    }
+    select(raw, options, notes)
+    bypass_markers(graph)
+    graph.prune()
+    assigned = freeze(graph, raw.value_of)
+    fold_branches(graph)
+    fold_dropout(graph)
+    states = {name: (graph.marks.pop(f"in {name}"), graph.marks.pop(f"out {name}")) for name in raw.states}
+    needed = {node.output() for node in graph.ancestors(graph.outputs.values())}
+    states = {name: pair for name, pair in states.items() if pair[0] in needed}
+    states |= expose_state(graph, assigned, raw.value_of)
+    _warn_of_stored_state(raw, assigned, states, notes)
+    _refuse_fed_dropout(graph)
+    own_outputs = Graph({node.name: node for node in graph.ancestors(graph.outputs.values(), controls=True)})
+    check_ops(own_outputs)
+    settle_inputs(graph, options, {first for first, _ in states.values()}, order, notes)
+    for name, (first, last) in states.items():
+        if f"{name}_in" in graph.inputs or f"{name}_out" in graph.outputs:
+            raise RefusedError(
+                f"The state '{name}' needs the names {name}_in and {name}_out, and one is taken. Rename it."
+            )
+        graph.inputs[f"{name}_in"], graph.outputs[f"{name}_out"] = first, last
+    graph.marks = {
+        name: graph.marks[name] for name in taps if name in graph.marks and _can_compute(graph, graph.marks[name])
+    }
+    graph.prune()
+    check_ops(graph)
+    _check_outputs(graph)
+    _note_assertions(graph, notes)
+    return Prepared(graph, list(states))
+
+
+def _warn_of_stored_state(
+    raw: RawGraph, assigned: dict[str, Node], states: dict[str, tuple[str, str]], notes: Notes
+) -> None:
+    for name, (first, _) in states.items():
+        with suppress(RefusedError):  # a frozen graph stores no value for its state
+            if (variable := assigned.get(node_of(first))) and raw.value_of(variable).any():
+                notes.add(
+                    "warning",
+                    f"The source holds a state '{name}' that is not zeros. The ONNX file does not: "
+                    f"feed it as {name}_in.",
+                )
+
+
+def _can_compute(graph: Graph, tensor: str) -> bool:
+    inputs = set(graph.inputs.values())
+    return all(
+        node.op in ALLOWED_OPS and (node.op != "Placeholder" or node.output() in inputs)
+        for node in graph.ancestors([tensor], controls=True)
+    )
+
+
+def _refuse_fed_dropout(graph: Graph) -> None:
+    consumers = graph.consumers()
+    for draw in graph.with_op("RandomUniform"):
+        reached = [draw]
+        for _ in range(4):  # scaling the draw to its range, and comparing it with the rate
+            reached += [node for before in reached for node, _ in consumers[before.output()] if node not in reached]
+        tests = [node.output() for node in reached if node.op in ("Floor", "GreaterEqual", "Less")]
+        for node in graph.ancestors(tests[:1], stop=draw.output().__eq__):
+            if node.op == "Placeholder" and node.attrs["dtype"].is_floating and not node.attrs["shape"].rank:
+                name = next((k for k, v in graph.inputs.items() if v == node.output()), plain_name(node.output()))
+                raise RefusedError(
+                    f"Dropout draws random numbers at a rate that '{name}' feeds. Switch it off with "
+                    f"--set {name}=1.0 if that is the share to keep, or --set {name}=0.0 if it is the share to drop."
+                )
+
+
+def _check_outputs(graph: Graph) -> None:
+    for name, tensor in graph.outputs.items():
+        dtype = graph.dtype(tensor)
+        if not (dtype.is_floating or dtype.is_integer or dtype.is_bool):
+            raise RefusedError(f"The output '{name}' is of type {dtype.name}. Choose numeric ones with --outputs.")
+        if name in graph.inputs:
+            raise RefusedError(
+                f"'{name}' is both an input and an output, and ONNX needs two names. Leave it out of --outputs."
+            )
+
+
+def _note_assertions(graph: Graph, notes: Notes) -> None:
+    for node in graph.with_op("Assert"):
+        message = " ".join(" ".join(_shown(graph, tensor) for tensor in node.inputs[1:]).split())[:300] or node.name
+        notes.add("precondition", f"The source asserts this, and the ONNX file does not check it: {message}")
+
+
+def _shown(graph: Graph, tensor: str) -> str:
+    """A part of an assertion's message: its text, or a blank for a value that is known only at run time."""
+    value = graph.maker(graph.origin(tensor, ("Identity", "Switch", "Enter"))).value
+    if value is None or value.size != 1:
+        return "..."
+    return str(value.item().decode(errors="replace") if value.dtype == object else value.item())

@@ -1,0 +1,144 @@
+"""Translate between TensorFlow's protos and our nodes. Nothing here runs an op."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Iterable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.core.framework import attr_value_pb2
+from tensorflow.python.framework import op_def_registry
+
+from onnx_rnn.core import limits
+from onnx_rnn.core.array import Array
+from onnx_rnn.core.errors import RefusedError, brief
+from onnx_rnn.from_tensorflow.graph.graph import CHOICE, Node, as_tensor, index_of, node_of
+
+_BULKY_BYTES = 1 << 20
+
+
+def read_node(proto: Any, tensor_name: Callable[[str], str] = as_tensor) -> Node:
+    """A node with every attribute of today's op, defaults filled in, and no device or private attribute."""
+    node = Node(proto.name, proto.op)
+    for name in proto.input:
+        if name.startswith("^"):
+            node.controls.append(name[1:])
+        else:
+            node.inputs.append(tensor_name(name))
+    if proto.op == "Const":
+        node.attrs["dtype"] = tf.as_dtype(proto.attr["dtype"].type)
+        node.value = _read_array(proto.name, proto.attr["value"].tensor)
+        if proto.attr["value"].tensor.dtype != proto.attr["dtype"].type:
+            raise RefusedError(f"The constant '{proto.name}' is damaged: it states two types. Copy the file again.")
+        return node
+    if definition := op_def_registry.get(proto.op):
+        for attribute in definition.attr:
+            if attribute.name in proto.attr:
+                node.attrs[attribute.name] = _read_attribute(attribute.type, proto.attr[attribute.name])
+            elif attribute.HasField("default_value"):
+                node.attrs[attribute.name] = _read_attribute(attribute.type, attribute.default_value)
+    return node
+
+
+def _read_array(name: str, tensor: Any) -> Array:
+    # A proto can repeat one value over any shape, so look at the shape before filling it.
+    shape = [dimension.size for dimension in tensor.tensor_shape.dim]
+    limits.check_array(f"The constant '{name}'", math.prod(shape) * tf.as_dtype(tensor.dtype).size, tensor.ByteSize())
+    try:
+        if tensor.ByteSize() < 100 and math.prod(shape) > _BULKY_BYTES and not tensor.tensor_content:
+            listed = [len(values) for field, values in tensor.ListFields() if field.name.endswith("_val")]
+            if sum(listed) <= 1:  # a view takes no memory, however many such constants there are
+                single = type(tensor).FromString(tensor.SerializeToString())
+                single.ClearField("tensor_shape")
+                return np.broadcast_to(tf.make_ndarray(single), shape)
+        array: Array = tf.make_ndarray(tensor)
+    except (TypeError, ValueError) as error:
+        raise RefusedError(f"The constant '{name}' is damaged ({brief(error)}). Copy the file again.") from error
+    return array
+
+
+_READERS: dict[str, tuple[str, Callable[[Any], Any]]] = {
+    "string": ("s", lambda text: text.decode(errors="surrogateescape")),
+    "int": ("i", int),
+    "float": ("f", float),
+    "bool": ("b", bool),
+    "type": ("type", tf.as_dtype),
+    "shape": ("shape", tf.TensorShape),
+    "func": ("func", lambda function: function.name),
+}
+
+
+def _read_attribute(kind: str, value: Any) -> Any:
+    element = kind.removeprefix("list(").removesuffix(")")
+    if element not in _READERS:
+        return value
+    field, read = _READERS[element]
+    return read(getattr(value, field)) if element == kind else [read(item) for item in getattr(value.list, field)]
+
+
+def _write_attribute(kind: str, value: Any) -> Any:
+    element = kind.removeprefix("list(").removesuffix(")")
+    if element not in _READERS:
+        return value
+
+    def write(item: Any) -> Any:
+        if element == "string":
+            return item.encode(errors="surrogateescape")
+        if element == "type":
+            return item.as_datatype_enum
+        return item.as_proto() if element == "shape" else item
+
+    field = _READERS[element][0]
+    if element == kind:
+        return attr_value_pb2.AttrValue(**{field: write(value)})
+    return attr_value_pb2.AttrValue(list={field: [write(item) for item in value]})
+
+
+def is_bulky(node: Node, limit: int = _BULKY_BYTES) -> bool:
+    """Whether a constant is better kept out of protos, which copy it and cannot exceed 2 GB."""
+    return node.op == "Const" and node.value.nbytes > limit and not node.controls
+
+
+def placeholder_name(tensor: str) -> str:
+    """What `write_graph` calls the placeholder that replaces an output of a stand-in."""
+    return f"{node_of(tensor)}/__output_{index_of(tensor)}"
+
+
+def write_graph(nodes: Iterable[Node], producer: int, fed: Collection[str] = ()) -> Any:
+    """A GraphDef in which the constants named in `fed`, and the outputs of stand-ins, are placeholders."""
+    graph_def = tf.compat.v1.GraphDef(versions={"producer": producer})
+    nodes = list(nodes)
+    stand_ins = {node.name for node in nodes if node.output_types is not None}
+
+    def add(name: str, op: str, attrs: dict[str, Any]) -> Any:
+        proto = graph_def.node.add(name=name, op=op)
+        for attribute in op_def_registry.get(op).attr:
+            if attribute.name in attrs:
+                proto.attr[attribute.name].CopyFrom(_write_attribute(attribute.type, attrs[attribute.name]))
+        return proto
+
+    for node in nodes:
+        if node.output_types is not None:
+            for index, output in enumerate(node.output_types):
+                attrs = {"dtype": output.dtype, "shape": tf.TensorShape(output.shape)}
+                add(placeholder_name(node.output(index)), "Placeholder", attrs)
+        elif node.name in fed:
+            add(node.name, "Placeholder", {"dtype": node.attrs["dtype"], "shape": tf.TensorShape(node.value.shape)})
+        else:
+            if node.op == CHOICE:  # for its shape only
+                node = Node(node.name, "Merge", node.inputs[1:], {"T": node.attrs["T"], "N": 2})
+            proto = add(node.name, node.op, node.attrs)
+            proto.input.extend(placeholder_name(name) if node_of(name) in stand_ins else name for name in node.inputs)
+            proto.input.extend(f"^{name}" for name in dict.fromkeys(node.controls))
+            if node.op == "Const":
+                proto.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(node.value, node.attrs["dtype"]))
+    return graph_def
+
+
+def import_graph(graph_def: Any) -> Any:
+    """A tf.Graph of the nodes, with TensorFlow's static shapes."""
+    with tf.Graph().as_default() as graph:
+        tf.graph_util.import_graph_def(graph_def, name="")
+    return graph

@@ -1,0 +1,159 @@
+"""Work out from a graph what its inputs mean, so that probes can be valid and ONNX dimensions readable."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from onnx_rnn.core.options import Dimension, SourceOptions
+from onnx_rnn.from_tensorflow.graph.constants import constant_value, slice_index
+from onnx_rnn.from_tensorflow.graph.graph import Graph, Node, plain_name
+from onnx_rnn.from_tensorflow.graph.prepare import Prepared
+from onnx_rnn.gate.probes.plans import InputSpec, Role
+
+Consumers = dict[str, list[tuple[Node, int]]]
+
+# For each op, the inputs whose values reach its outputs unchanged. None means all.
+_KEEPS_VALUES: dict[str, tuple[int, ...] | None] = {
+    **dict.fromkeys(("Identity", "Cast", "Reshape", "Squeeze", "ExpandDims", "Transpose", "StridedSlice"), (0,)),
+    **dict.fromkeys(("Slice", "ReverseV2", "ReverseSequence", "Enter", "Switch", "Unpack", "Tile", "Pad"), (0,)),
+    **dict.fromkeys(("EnsureShape", "SplitV", "TensorListFromTensor", "TensorListGetItem", "GatherV2"), (0,)),
+    **dict.fromkeys(("Pack", "ConcatV2", "Merge", "Minimum", "Maximum")),
+    **dict.fromkeys(("Select", "SelectV2"), (1, 2)),
+    **dict.fromkeys(("TensorArrayScatterV3", "TensorArrayReadV3"), (2,)),
+    "Split": (1,),
+}
+_KEEPS_AXES = {
+    "Identity",
+    "Cast",
+    "Mul",
+    "Add",
+    "AddV2",
+    "Sub",
+    "RealDiv",
+    "BiasAdd",
+    "ReverseV2",
+    "EnsureShape",
+    "OneHot",
+}
+_COMPARISONS = ("Less", "LessEqual", "Greater", "GreaterEqual")
+_LENGTH_INPUTS = {("ReverseSequence", 1), ("CudnnRNNV3", 4), ("Max", 0)}
+
+
+def input_specs(prepared: Prepared, options: SourceOptions) -> list[InputSpec]:
+    graph = prepared.graph
+    consumers = graph.consumers()
+    states = {f"{name}_in" for name in prepared.states}
+    shapes = {name: graph.maker(tensor).attrs["shape"].as_list() for name, tensor in graph.inputs.items()}
+    time_major = {name for name, tensor in graph.inputs.items() if _is_time_major(graph, consumers, tensor)}
+    has_free_batch = any(shape[int(name in time_major)] is None for name, shape in shapes.items() if len(shape) > 1)
+    axes = {name: _axes(shape, name in time_major, has_free_batch, name in states) for name, shape in shapes.items()}
+    free_times = [name for name, (_, time) in axes.items() if time is not None and shapes[name][time] is None]
+    stated = {plain_name(name): sizes for name, sizes in options.shape.items()}
+    specs = []
+    for name, tensor in graph.inputs.items():
+        batch, time = axes[name]
+        labels = {batch: "batch", time: "time" if len(free_times) == 1 else f"{name}_time"}
+        shape: list[Dimension] = [
+            labels.get(i, f"{name}_axis{i}") if size is None else size for i, size in enumerate(shapes[name])
+        ]
+        uses = list(_uses(consumers, tensor))
+        role, limit = _role(graph, tensor, len(shape), uses)
+        dtype = graph.dtype(tensor).name
+        specs.append(
+            InputSpec(name, dtype, tuple(stated.get(name, shape)), role, batch, time, limit, _pad_value(graph, uses))
+        )
+    return specs
+
+
+def _axes(
+    shape: list[int | None], time_major: bool, has_free_batch: bool, is_state: bool
+) -> tuple[int | None, int | None]:
+    """The batch axis and the time axis."""
+    if time_major and len(shape) > 1:
+        return 1, 0
+    if has_free_batch and shape and shape[0] is not None and shape.count(None) == 1:
+        return shape.index(None), None  # a state of shape [layers, batch, units]
+    return 0 if shape else None, 1 if len(shape) > 1 and not is_state else None
+
+
+def _is_time_major(graph: Graph, consumers: Consumers, tensor: str) -> bool:
+    """Whether something steps along the first axis before anything reorders the axes."""
+    pending, seen = [tensor], set()
+    while pending:
+        for node, position in consumers[pending.pop()]:
+            if node.op.startswith("CudnnRNN") and position == 0:
+                return bool(node.attrs.get("time_major", True))
+            if (node.op, position) in {
+                ("TensorArrayScatterV3", 2),
+                ("TensorListFromTensor", 0),
+                ("BlockLSTM", 1),
+                ("BlockLSTMV2", 1),
+            }:
+                return True
+            is_lookup = node.op in ("Gather", "GatherV2") and position == 1
+            if (node.op in _KEEPS_AXES or is_lookup or _is_whole_slice(graph, node)) and node.name not in seen:
+                seen.add(node.name)
+                pending.append(node.output())
+    return False
+
+
+def _is_whole_slice(graph: Graph, node: Node) -> bool:
+    index = slice_index(graph, node) if node.op == "StridedSlice" else None
+    return index is not None and all(isinstance(part, slice) for part in index)
+
+
+def _uses(consumers: Consumers, tensor: str) -> Iterator[tuple[Node, int]]:
+    """The ops that receive the tensor's own values, however they were moved about."""
+    pending, seen = [tensor], set()
+    while pending:
+        for node, position in consumers[pending.pop()]:
+            yield node, position
+            kept = _KEEPS_VALUES.get(node.op, ())
+            if (kept is None or position in kept) and node.name not in seen:
+                seen.add(node.name)
+                pending += [node.output(index) for index in range(len(node.output_dtypes()))]
+
+
+def _role(graph: Graph, tensor: str, rank: int, uses: list[tuple[Node, int]]) -> tuple[Role, int | None]:
+    dtype = graph.dtype(tensor)
+    consumers = graph.consumers()
+    counts = (after for node, _ in uses if node.op == "Sum" for after, _ in consumers[node.output()])
+    if dtype.is_bool or (rank == 2 and any(node.op == "Cast" and node.attrs["DstT"].is_integer for node in counts)):
+        return "mask", None
+    if tables := [size for node, position in uses if (size := _table_size(graph, node, position))]:
+        return "ids", min(tables)
+    is_length = any(
+        (node.op, position) in _LENGTH_INPUTS
+        or (node.op in _COMPARISONS and graph.maker(graph.origin(node.inputs[1 - position])).op != "Const")
+        for node, position in uses
+    )
+    is_whole = dtype.is_integer or any(node.op == "Cast" and node.attrs["DstT"].is_integer for node, _ in uses)
+    if rank == 0 and dtype.is_integer:
+        return "size", None
+    if (is_whole and is_length and rank <= 2) or (dtype.is_integer and rank == 1):
+        return "lengths", None
+    return ("ids", 8) if dtype.is_integer else ("values", None)
+
+
+def _table_size(graph: Graph, node: Node, position: int) -> int | None:
+    if node.op == "OneHot" and position == 0:
+        depth = constant_value(graph, node.inputs[1])
+        return None if depth is None else int(depth)
+    if node.op in ("Gather", "GatherV2") and position == 1:
+        table = constant_value(graph, node.inputs[0])
+        axis = constant_value(graph, node.inputs[2]) if node.op == "GatherV2" else 0
+        return None if table is None or axis is None else int(table.shape[int(axis)])
+    return None
+
+
+def _pad_value(graph: Graph, uses: list[tuple[Node, int]]) -> float | None:
+    """The value that the graph tells from all others, as masking does."""
+    for node, position in uses:
+        if node.op in ("Equal", "NotEqual"):
+            value = constant_value(graph, node.inputs[1 - position])
+            if value is not None and value.size == 1:
+                return float(value.item())
+    tests_for_zero = (
+        node.op in ("Sign", "Abs", "Greater") or (node.op == "Cast" and node.attrs["DstT"].is_bool) for node, _ in uses
+    )
+    return 0.0 if any(tests_for_zero) else None

@@ -1,0 +1,76 @@
+"""Make today's Keras compute what the version that wrote a model computed."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import tensorflow as tf
+
+from onnx_rnn.core.notes import Notes
+from onnx_rnn.from_tensorflow.keras.keras2_rules import keras2_patches
+from onnx_rnn.from_tensorflow.keras.keras3_rules import keras3_patches
+from onnx_rnn.from_tensorflow.keras.model import KerasModel
+from onnx_rnn.from_tensorflow.keras.version import KerasVersion
+
+
+def loop_module(source: KerasModel) -> Any:
+    """The module whose `rnn` function runs every recurrent layer's loop."""
+    backend = importlib.import_module(f"{source.keras.__name__}.src.backend")
+    return backend if callable(backend.rnn) else backend.rnn
+
+
+def zeroes_the_wrong_steps(layer: Any) -> bool:
+    """An unrolled layer that goes backwards reverses its outputs, but not the mask by which it then zeroes them."""
+    return all(getattr(layer, name, False) for name in ("unroll", "go_backwards", "zero_output_for_mask"))
+
+
+def old_classes(version: KerasVersion) -> dict[str, type]:
+    """Classes that today's Keras no longer finds by name, or that behaved differently."""
+    if version.generation == 3:
+        return {}
+    cudnn = {name: getattr(importlib.import_module("tf_keras.src.layers"), name) for name in ("CuDNNLSTM", "CuDNNGRU")}
+    if not version.stacked_states_are_flat:
+        return cudnn
+
+    class StackedRNNCells(version.framework.layers.StackedRNNCells):  # type: ignore[misc,name-defined]
+        """Takes and returns one flat list of states. Before Keras 2.2.3, the top cell's came first."""
+
+        top_first = version.stacked_states_are_reversed
+
+        def listed(self, per_cell: list[Any]) -> list[Any]:
+            return list(tf.nest.flatten(per_cell[::-1] if self.top_first else per_cell))
+
+        @property
+        def state_size(self) -> list[int]:
+            return self.listed([cell.state_size for cell in self.cells])
+
+        def get_initial_state(self, inputs: Any = None, batch_size: Any = None, dtype: Any = None) -> list[Any]:
+            return [tf.zeros([batch_size, size], dtype) for size in self.state_size]
+
+        def call(self, inputs: Any, states: Any, training: Any = None) -> tuple[Any, list[Any]]:
+            new_states = []
+            for cell, own in zip(self.cells, states_by_cell(self, list(states)), strict=True):
+                inputs, own = cell(inputs, own)
+                new_states.append(own)
+            return inputs, self.listed(new_states)
+
+    return cudnn | {"StackedRNNCells": StackedRNNCells}
+
+
+def states_by_cell(stack: Any, states: list[Any]) -> list[list[Any]]:
+    """Share a stack's flat list of states among its cells, bottom cell first."""
+    order = slice(None, None, -1 if getattr(stack, "top_first", False) else 1)
+    rest = iter(states)
+    return [[next(rest) for _ in tf.nest.flatten(cell.state_size)] for cell in list(stack.cells)[order]][order]
+
+
+@contextmanager
+def as_its_version(source: KerasModel, notes: Notes) -> Iterator[None]:
+    with ExitStack() as stack:
+        for visit in source.walk():
+            for patch in (keras3_patches if source.version.generation == 3 else keras2_patches)(source, visit, notes):
+                stack.enter_context(patch)
+        yield

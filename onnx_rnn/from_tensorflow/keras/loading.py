@@ -1,0 +1,173 @@
+"""Build a Keras model from a file of any generation."""
+
+from __future__ import annotations
+
+import importlib
+import json
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from onnx_rnn.core import limits
+from onnx_rnn.core.errors import OnnxRnnError, RefusedError, brief
+from onnx_rnn.core.notes import Notes
+from onnx_rnn.core.options import Dimension, SourceOptions
+from onnx_rnn.from_tensorflow.files import keras_config as configs
+from onnx_rnn.from_tensorflow.files.hdf5 import open_hdf5, text_attribute
+from onnx_rnn.from_tensorflow.files.keras_config import Config
+from onnx_rnn.from_tensorflow.keras import keras1
+from onnx_rnn.from_tensorflow.keras.behaviour import old_classes
+from onnx_rnn.from_tensorflow.keras.custom_objects import CodeLoader
+from onnx_rnn.from_tensorflow.keras.lambdas import resolve_lambdas
+from onnx_rnn.from_tensorflow.keras.model import KerasModel
+from onnx_rnn.from_tensorflow.keras.version import KerasVersion
+from onnx_rnn.from_tensorflow.keras.vetting import vet
+from onnx_rnn.from_tensorflow.keras.weights import load_weights, read_weights
+from onnx_rnn.from_tensorflow.keras.wiring import as_the_file_wires_it
+from onnx_rnn.from_tensorflow.patching import patched
+
+
+def hdf5_architecture(path: Path) -> tuple[Config | None, str | None]:
+    """The configuration, unless the file holds only weights, and the version of Keras if it says."""
+    with open_hdf5(path) as file:
+        document, version = text_attribute(file, "model_config"), text_attribute(file, "keras_version")
+    return None if document is None else configs.parse(document), version
+
+
+def load_model(config: Config, stated: str | None, weights: Path, options: SourceOptions, notes: Notes) -> KerasModel:
+    version = _version(config, stated or config.get("keras_version"), weights, options, notes)
+    with open_hdf5(weights) as file:
+        stored = read_weights(file)
+    if stored and version.is_standalone:
+        version = replace(version, on_theano=stored.backend == "theano")
+    loader = CodeLoader(version)
+    custom = loader.load(options.custom_objects)
+    with building(), _weight_budget(version, weights.stat().st_size):
+        if version.generation == 1 or any(kind == "Merge" for kind, _ in configs.objects(config)):
+            config = keras1.upgrade(config | {"keras_version": version.text}, theano=version.on_theano)
+        configs.normalize(config, version, set(custom))
+        resolve_lambdas(config, custom, loader.lambda_scope(), options.allow_code)
+        vet(config, version, custom)
+        model = _deserialize(config, version, old_classes(version) | custom)
+        if not isinstance(model, version.framework.Model):
+            raise RefusedError(f"The architecture is of a {type(model).__name__}, not of a model. Give a whole model.")
+        if not model.built:
+            _build(model, options)
+    source = KerasModel(model, version)
+    _restore_zero_outputs(source, config)
+    order = [entry["config"].get("name") for entry in config["config"]["layers"]] if version.generation == 1 else None
+    load_weights(source, weights, stored, order, notes)
+    return source
+
+
+def _restore_zero_outputs(source: KerasModel, config: Config) -> None:
+    """TensorFlow 1.13 gave zeros at a masked last step of `Bidirectional` too. Only it writes that into the file."""
+    if source.version.text == "2.2.4-tf":
+        wrappers = [settings for kind, settings in configs.objects(config) if kind == "Bidirectional"]
+        names = {settings["name"] for settings in wrappers if settings["layer"]["config"].get("zero_output_for_mask")}
+        for visit in source.recurrent_layers():
+            if visit.parents and visit.parents[-1].name in names:
+                visit.layer.zero_output_for_mask = True
+
+
+def _version(config: Config, stated: Any, weights: Path, options: SourceOptions, notes: Notes) -> KerasVersion:
+    generation = 3 if configs.is_keras3(config) else 1 if keras1.is_keras1(config) else None
+    if not stated:
+        with open_hdf5(weights) as file:
+            stated = text_attribute(file, "keras_version")
+        if stated and not stated.startswith(str(generation or 2)):
+            stated = None
+    if text := options.keras_version or stated:
+        version = KerasVersion.parse(str(text))
+        written_by = generation or (stated and KerasVersion.parse(str(stated)).generation) or 2
+        if (written_by == 3) != (version.generation == 3):
+            raise RefusedError(f"This architecture is from Keras {written_by}, not {text}. Correct --keras-version.")
+    else:
+        package = {1: None, 3: "keras"}.get(generation or 2, "tf_keras")
+        version = KerasVersion.parse(
+            importlib.import_module(package).__version__ if package else "1.2.2", is_assumed=True
+        )
+        notes.add(
+            "assumption", f"The file names no version of Keras, so it is read as {version.text} (--keras-version)."
+        )
+    if version.numbers > KerasVersion.parse(installed := version.framework.__version__).numbers:
+        notes.add("assumption", f"Keras {installed}, which is installed, computes what the newer {version.text} did.")
+    return version
+
+
+@contextmanager
+def building() -> Iterator[None]:
+    """Keras raises anything at all for a model that it cannot build or call."""
+    try:
+        yield
+    except Exception as error:
+        chain: list[BaseException] = [error]
+        while chain[-1].__context__ is not None:
+            chain.append(chain[-1].__context__)
+        if ours := [cause for cause in chain if isinstance(cause, OnnxRnnError)]:
+            raise ours[-1] from ours[-1].__cause__  # without the words that Keras wraps round it
+        detail = re.sub(r"\x1b\[\d+m", "", brief(error, 700))  # Keras 3 sets parts in bold
+        raise RefusedError(
+            f"Keras cannot build this model: {type(error).__name__}: {detail} "
+            "Check --custom-objects, --shape and --keras-version, and that the file is whole."
+        ) from error
+
+
+@contextmanager
+def _weight_budget(version: KerasVersion, stored_bytes: int) -> Iterator[None]:
+    """Stop a configuration from allocating far more weights than its file could fill."""
+    layer_class = version.framework.layers.Layer
+    add_weight, total = layer_class.add_weight, 0
+
+    def within_budget(layer: Any, *args: Any, **kwargs: Any) -> Any:
+        nonlocal total
+        shape = kwargs.get("shape") or next((item for item in args if isinstance(item, tuple | list)), ())
+        total += 4 * math.prod(int(size or 1) for size in shape)
+        limits.check_array(f"The architecture, at '{layer.name}',", total, stored_bytes)
+        return add_weight(layer, *args, **kwargs)
+
+    with patched(layer_class, add_weight=within_budget):
+        yield
+
+
+def _deserialize(config: Config, version: KerasVersion, custom: Mapping[str, Any]) -> Any:
+    keras, is_legacy = version.framework, "module" not in config
+
+    def internal(name: str) -> Any:
+        return importlib.import_module(f"{keras.__name__}.src.{name}")
+
+    serialization = internal("saving.serialization_lib")
+    if is_legacy or version.generation < 3:
+        json_utils = internal(
+            "legacy.saving.json_utils" if version.generation == 3 else "saving.legacy.saved_model.json_utils"
+        )
+        config = json_utils.decode(json.dumps(config))
+    with (
+        keras.utils.custom_object_scope(dict(custom)),
+        serialization.SafeModeScope(True),
+        as_the_file_wires_it() if version.generation < 3 else ExitStack(),
+    ):
+        if not is_legacy:
+            with serialization.ObjectSharingScope():
+                return serialization.deserialize_keras_object(config, dict(custom))
+        if version.generation < 3:
+            return keras.layers.deserialize(config, dict(custom), use_legacy_format=True)
+        with internal("legacy.saving.saving_options").keras_option_scope(use_legacy_config=True):
+            return internal("legacy.saving.saving_utils").model_from_config(config, dict(custom))
+
+
+def _build(model: Any, options: SourceOptions) -> None:
+    if len(options.shape) != 1:
+        raise RefusedError(
+            "The model does not record the shape of its input. Give it, as in --shape input=batch,time,40."
+        )
+    (shape,) = options.shape.values()
+    model.build(free_sizes(shape))
+
+
+def free_sizes(shape: Sequence[Dimension]) -> tuple[int | None, ...]:
+    return tuple(size if isinstance(size, int) else None for size in shape)

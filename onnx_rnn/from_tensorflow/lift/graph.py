@@ -1,0 +1,126 @@
+"""Replace all of a graph's recurrences and control flow by stand-ins."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from onnx_rnn.from_tensorflow.graph.allowed import unsupported
+from onnx_rnn.from_tensorflow.graph.block_ops import BLOCK_CELLS, BLOCK_SEQUENCES, expand_blocks
+from onnx_rnn.from_tensorflow.graph.building import Ops
+from onnx_rnn.from_tensorflow.graph.constants import fold_constants, is_zeros, static_shapes
+from onnx_rnn.from_tensorflow.graph.cudnn import CUDNN_OPS, pack_buffers
+from onnx_rnn.from_tensorflow.graph.graph import CHOICE, Graph, Node, TensorType
+from onnx_rnn.from_tensorflow.lift.arrays import make_arrays_dense
+from onnx_rnn.from_tensorflow.lift.block_lstm import lift_block_lstm
+from onnx_rnn.from_tensorflow.lift.cells.columns import NoMatch
+from onnx_rnn.from_tensorflow.lift.cells.padding import drop_shortcuts
+from onnx_rnn.from_tensorflow.lift.choices import lift_choices
+from onnx_rnn.from_tensorflow.lift.cudnn import lift_cudnn
+from onnx_rnn.from_tensorflow.lift.findings import Findings
+from onnx_rnn.from_tensorflow.lift.frames import Loop, first_loop
+from onnx_rnn.from_tensorflow.lift.kept_loops import keep_loop
+from onnx_rnn.from_tensorflow.lift.loops import lift_loop
+from onnx_rnn.from_tensorflow.lift.sizes import Sizes
+from onnx_rnn.from_tensorflow.lift.stand_ins import RECURRENCE
+from onnx_rnn.from_tensorflow.lift.tidy import tidy
+from onnx_rnn.from_tensorflow.lift.unrolled import lift_unrolled
+
+
+def lift_graph(graph: Graph, findings: Findings) -> None:
+    graph.marks = {}
+    findings.conditional = lift_choices(graph)
+    pack_buffers(graph)
+    expand_blocks(graph, graph.with_op(*BLOCK_CELLS))
+    _flatten(graph)
+    _lift_all(findings, graph)
+
+
+def _flatten(graph: Graph) -> None:
+    """Leave only the flow of data. Assertions go here, with the control edges that kept them."""
+    for node in graph:
+        node.controls = []
+    graph.prune()
+    make_arrays_dense(graph)
+    tidy(graph)
+    drop_shortcuts(graph)
+    tidy(graph)
+
+
+def _lift_all(findings: Findings, graph: Graph) -> None:
+    """Lift from the inputs on, so that the shapes of all that a loop or an op reads are known by its turn."""
+    while True:
+        if node := next(
+            (node for node in graph.with_op(*CUDNN_OPS, *BLOCK_SEQUENCES) if _needs_no_loop(graph, node)), None
+        ):
+            _lift_fused(graph, node, findings)
+        elif loop := first_loop(graph):
+            _lift_or_keep(graph, loop, findings)
+        else:
+            break
+        tidy(graph)
+    if findings.kept is None:
+        fold_constants(graph, but=["MatMul"])  # a zero state times the weights is part of a first step
+        tidy(graph)
+        lift_unrolled(graph, findings)
+    for node in graph.with_op(RECURRENCE):
+        node.inputs[2:] = ["" if not state or is_zeros(graph, state) else state for state in node.inputs[2:]]
+    fold_constants(graph)
+    tidy(graph)
+    _reverse_whole_rows(graph)
+    choices = graph.with_op(CHOICE)
+    shapes = static_shapes(graph, [node.output() for node in choices])
+    for node in choices:
+        node.output_types = (TensorType(node.attrs["T"], shapes[node.output()]),)
+
+
+def _needs_no_loop(graph: Graph, node: Node) -> bool:
+    return not any(earlier.op == "Enter" for earlier in graph.ancestors(node.inputs))
+
+
+def _lift_fused(graph: Graph, node: Node, findings: Findings) -> None:
+    if node.op in CUDNN_OPS:
+        lift_cudnn(graph, node, findings)
+        graph.prune()
+        if node.name in graph.nodes:
+            raise unsupported(graph, node, "is asked for an output that only training uses")
+        return
+    try:
+        lift_block_lstm(graph, node, findings)
+    except NoMatch:
+        expand_blocks(graph, [node])
+        findings.expanded[f"{node.name}/"] = (
+            "the model reads the cell state or the gates of every step, which ONNX's LSTM does not give"
+        )
+        _flatten(graph)
+
+
+def _lift_or_keep(graph: Graph, loop: Loop, findings: Findings) -> None:
+    known = {
+        scope: (findings.new_name(scope[:-1]), why)
+        for scope, why in findings.expanded.items()
+        if loop.name.startswith(scope)
+    }
+    known |= {scope: pair for scope, pair in (findings.kept or {}).items() if loop.name.startswith(scope)}
+    if known or findings.kept is not None:
+        name, reason = next(iter(known.values()), None) or (findings.new_name(loop.name), "it is not a recurrent layer")
+    else:
+        try:
+            if loop.step.with_op("Enter", *CUDNN_OPS, *BLOCK_SEQUENCES):
+                raise NoMatch("it has another loop inside it")
+            lift_loop(graph, loop, findings)
+            return
+        except NoMatch as failure:
+            name, reason = findings.new_name(loop.name), str(failure) or "it is not a standard recurrence"
+    keep_loop(graph, loop, name, reason, partial(_lift_all, findings.inner()))
+
+
+def _reverse_whole_rows(graph: Graph) -> None:
+    """Keras reverses by lengths even where every row is full."""
+    nodes = graph.with_op("ReverseSequence")
+    sizes = Sizes(graph, static_shapes(graph, [node.output() for node in nodes]))
+    for node in nodes:
+        if sizes.is_full(node.inputs[1], node.inputs[0], node.attrs["seq_dim"]):
+            node.become(
+                "Identity", [Ops(graph, node.name).reverse(node.inputs[0], node.attrs["seq_dim"])], T=node.attrs["T"]
+            )
+    graph.prune()

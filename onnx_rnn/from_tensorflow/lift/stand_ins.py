@@ -1,0 +1,46 @@
+"""Nodes that stand for what tf2onnx must not see. `export` writes each as ONNX itself."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import tensorflow as tf
+
+from onnx_rnn.from_tensorflow.graph.constants import static_shapes
+from onnx_rnn.from_tensorflow.graph.graph import Graph, Node, TensorType
+from onnx_rnn.recurrence.value import Recurrence
+
+RECURRENCE = "onnx_rnn.Recurrence"
+"""Holds a Recurrence. Reads x [time, batch, features], the mask [time, batch] or the lengths, h and c, of which
+all but x may be empty. Gives y [time, batch, size], then the final state."""
+LOOP = "onnx_rnn.Loop"
+"""Holds a KeptLoop. Reads whether to start, the carried values and the captured ones. Gives the carried values'
+last state, then each scanned value stacked over the iterations."""
+
+
+@dataclass(frozen=True)
+class KeptLoop:
+    """The body takes the carried and the captured values, and gives whether to go on, the carried and the scanned."""
+
+    name: str
+    reason: str
+    body: Graph
+    carried_count: int
+
+
+def become_recurrence(
+    node: Node, recurrence: Recurrence, inputs: Sequence[str], dtype: tf.DType, time: int | None, batch: int | None
+) -> None:
+    sizes = recurrence.cell.state_sizes
+    node.become(RECURRENCE, [*inputs, *[""] * (2 + len(sizes) - len(inputs))])
+    node.value = recurrence
+    shapes = [(time, batch, sizes[0]), *((batch, size) for size in sizes)]
+    node.output_types = tuple(TensorType(dtype, shape) for shape in shapes)
+
+
+def add_recurrence(graph: Graph, recurrence: Recurrence, inputs: Sequence[str]) -> Node:
+    time, batch, _ = static_shapes(graph, inputs[:1])[inputs[0]] or (None, None, None)
+    node = graph.add("recurrence", RECURRENCE)
+    become_recurrence(node, recurrence, inputs, graph.dtype(inputs[0]), time, batch)
+    return node

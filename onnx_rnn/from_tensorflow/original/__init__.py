@@ -1,0 +1,1 @@
+"""Run the original model, to make the reference. This code never sees a `Recurrence`."""

@@ -1,0 +1,142 @@
+"""Trace a Keras model as it stands, with standard layers computing for the cuDNN ones, and tap its recurrences."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import tensorflow as tf
+
+from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.core.notes import Notes
+from onnx_rnn.core.options import SourceOptions
+from onnx_rnn.from_tensorflow.graph.prepare import Prepared, prepare
+from onnx_rnn.from_tensorflow.graph.taps import HIDDEN, REAL
+from onnx_rnn.from_tensorflow.keras.behaviour import loop_module, zeroes_the_wrong_steps
+from onnx_rnn.from_tensorflow.keras.model import KerasModel, Visit, call_name
+from onnx_rnn.from_tensorflow.keras.tracing import trace
+from onnx_rnn.from_tensorflow.keras.weights import from_cudnn
+from onnx_rnn.from_tensorflow.patching import patched, wrapped_call
+
+
+def standard_twin(source: KerasModel, layer: Any, **settings: Any) -> Any:
+    """A built standard layer that computes what a `CuDNNLSTM` or `CuDNNGRU` does."""
+    kind, weights = "LSTM" if len(layer.states) == 2 else "GRU", layer.get_weights()
+    own = {"reset_after": True} if kind == "GRU" else {}
+    zeros = {"kernel_initializer": "zeros", "recurrent_initializer": "zeros"}
+    settings = {"name": layer.name, "dtype": layer.dtype_policy, "time_major": layer.time_major} | settings
+    twin = getattr(source.keras.layers, kind)(layer.units, recurrent_activation="sigmoid", **own, **zeros, **settings)
+    twin.build(tf.TensorShape([None, None, weights[0].shape[0]]))
+    twin.set_weights(from_cudnn(kind, weights))
+    return twin
+
+
+def trace_original(source: KerasModel, options: SourceOptions, notes: Notes) -> tuple[Prepared, bool]:
+    """The graph, and whether anything had to be rewritten to compute what the model once did."""
+    tracer = _Tracer(source, notes)
+    prepared = prepare(trace(source, options, notes, tracer.changes), options, notes)
+    version = source.version
+    if version.generation == 1:
+        notes.add("assumption", "Keras 1 no longer runs, so its layers are computed by their Keras 2 equivalents.")
+    if tracer.saw_mask and version.text != source.keras.__version__:
+        notes.add(
+            "assumption",
+            f"Masks follow the rules of Keras {version.text}, as re-created on Keras {source.keras.__version__}.",
+        )
+        return prepared, True
+    return prepared, bool(tracer.twins or source.stored or source.is_altered or version.generation == 1)
+
+
+class _Tracer:
+    def __init__(self, source: KerasModel, notes: Notes) -> None:
+        self.source, self.notes = source, notes
+        self.twins = {}
+        self.saw_mask = False
+        for visit in source.recurrent_layers():
+            if source.is_cudnn(visit.layer) and visit.layer.built:
+                if visit.layer.time_major and visit.layer.go_backwards:
+                    raise RefusedError(
+                        f"'{visit.path}' is a time-major cuDNN layer that goes backwards, for which Keras reverses "
+                        "the batch and not time. Rebuild it batch-major."
+                    )
+                self.twins[visit.path] = standard_twin(
+                    source, visit.layer, return_sequences=visit.layer.return_sequences, return_state=True
+                )
+                notes.add(
+                    "assumption",
+                    "cuDNN layers compute what standard ones do with the weights that tf-keras converts for them.",
+                )
+
+    @contextmanager
+    def changes(self, marks: dict[str, Any]) -> Iterator[None]:
+        calls: Counter[str] = Counter()
+        with ExitStack() as stack:
+            for visit in self.source.recurrent_layers():
+                if twin := self.twins.get(visit.path):
+                    stack.enter_context(patched(twin, _could_use_gpu_kernel=False))
+                    stack.enter_context(patched(visit.layer, _process_batch=partial(_process_batch, twin)))
+                tap = partial(self.tapped_call, visit, marks, calls, tf.compat.v1.get_default_graph())
+                stack.enter_context(wrapped_call(visit.layer, tap))
+            yield
+
+    def tapped_call(
+        self,
+        visit: Visit,
+        marks: dict[str, Any],
+        calls: Counter[str],
+        top: Any,
+        call: Callable[..., Any],
+        inputs: Any,
+        **arguments: Any,
+    ) -> Any:
+        """Call the layer, and mark the output of each step in the order in which the steps ran."""
+        source, layer = self.source, visit.layer
+        mask = tf.nest.flatten(arguments.get("mask"))[0]
+        self.saw_mask |= mask is not None
+        zeroes_real_steps = mask is not None and zeroes_the_wrong_steps(layer)
+        if zeroes_real_steps and layer.return_sequences:
+            self.notes.add(
+                "warning",
+                f"'{visit.path}' is unrolled and goes backwards, so Keras zeroes its outputs by the mask in the wrong "
+                "order. The ONNX file does the same.",
+            )
+        stack = source.stacked_cells(layer)
+        name = call_name(visit.path if stack is None else f"{visit.path}/cell_{len(stack) - 1}", calls[visit.path])
+        calls[visit.path] += 1
+        is_called_per_step = source.version.generation == 3 and any(
+            isinstance(parent, source.keras.layers.TimeDistributed) for parent in visit.parents
+        )
+        if is_called_per_step or tf.compat.v1.get_default_graph() is not top:
+            return call(inputs, **arguments)
+        module = loop_module(source)
+        run_loop = module.rnn
+
+        def time_major(tensor: Any) -> Any:
+            return (
+                tensor if getattr(layer, "time_major", False) else tf.transpose(tensor, [1, 0, 2][: tensor.shape.rank])
+            )
+
+        def tapped_loop(*args: Any, **options: Any) -> Any:
+            with patched(module, rnn=run_loop):  # a custom cell may run loops of its own
+                options["return_all_outputs"] = True
+                last, outputs, states = run_loop(*args, **options)
+                hidden = (
+                    run_loop(*args, **options | {"zero_output_for_mask": False})[1] if zeroes_real_steps else outputs
+                )
+            if tf.is_tensor(hidden) and hidden.shape.rank == 3:
+                marks[HIDDEN + name] = time_major(hidden)
+                if mask is not None:
+                    real = time_major(tf.cast(mask if mask.shape.rank == 2 else mask[..., 0], tf.bool))
+                    marks[REAL + name] = tf.reverse(real, [0]) if layer.go_backwards else real
+            return last, outputs, states
+
+        with patched(module, rnn=tapped_loop):
+            return call(inputs, **arguments)
+
+
+def _process_batch(twin: Any, inputs: Any, initial_state: Any) -> tuple[Any, list[Any]]:
+    output, *states = twin.call(inputs, initial_state=list(initial_state), training=False)
+    return output, states

@@ -1,0 +1,182 @@
+"""Describe a Keras model from its configuration alone, and find the options that `convert` needs for it."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from onnx_rnn.commands.compare.results import Inspection, LayerSummary, TensorSummary
+from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.core.options import SourceOptions
+from onnx_rnn.from_tensorflow.files import keras_config as configs
+from onnx_rnn.from_tensorflow.files.detect import detect
+from onnx_rnn.from_tensorflow.files.keras_config import Config
+from onnx_rnn.from_tensorflow.files.locating import Located
+from onnx_rnn.from_tensorflow.keras import keras1
+from onnx_rnn.from_tensorflow.keras.lambdas import resolve_lambdas
+from onnx_rnn.from_tensorflow.keras.version import KerasVersion
+from onnx_rnn.from_tensorflow.keras.vetting import vet
+from onnx_rnn.from_tensorflow.lift.bare_weights import StoredCell, hdf5_cells
+from onnx_rnn.from_tensorflow.outline.dropout import KERAS_RECURRENT, keras_dropout
+
+CUSTOM_OBJECTS, WEIGHTS = "CUSTOM_OBJECTS.py", "WEIGHTS.h5"
+"""What the `convert` line calls the files that the user has yet to supply."""
+_KINDS = {"LSTM": "LSTM", "GRU": "GRU", "SimpleRNN": "RNN"}
+
+
+class KerasOutline:
+    def __init__(self, found: Located, options: SourceOptions) -> None:
+        assert found.config is not None
+        self.options, self.obstacles, self._is_blocked = options, list[str](), False
+        config, stated = found.config, options.keras_version or found.keras_version
+        if keras1.is_keras1(config) or any(kind == "Merge" for kind, _ in configs.objects(config)):
+            config = keras1.upgrade(config | {"keras_version": stated or "1.2.2"})
+        weights = self._find_weights(found)
+        if options.custom_objects is None:
+            self._find_code(
+                config, KerasVersion.parse(str(stated or ("3.99" if configs.is_keras3(config) else "2.99")))
+            )
+        stored = hdf5_cells(weights)[0] if weights else []
+        self.inspection = Inspection(
+            found.content,
+            f"Keras {stated}" if stated else None,
+            list(_inputs(config)),
+            [TensorSummary(name) for name in _output_names(config)],
+            dropout=keras_dropout(config),
+            layers=list(_layers(config, stored)),
+        )
+
+    def _find_weights(self, found: Located) -> Path | None:
+        if self.options.weights or found.weights or found.content != "Keras JSON":
+            path = Path(self.options.weights or found.weights or found.path)
+            return path if _is_hdf5(path) else None
+        self.obstacles.append("The file is an architecture without weights. Their HDF5 file goes with --weights.")
+        beside = [path for path in sorted(found.path.parent.iterdir()) if _is_hdf5(path)]
+        self._is_blocked = len(beside) != 1
+        self.options = replace(self.options, weights=WEIGHTS if self._is_blocked else beside[0])
+        return None if self._is_blocked else beside[0]
+
+    def _find_code(self, config: Config, version: KerasVersion) -> None:
+        """Only the header of each piece of bytecode is looked at."""
+        config, stubs = copy.deepcopy(config), dict[str, Any]()
+        configs.normalize(config, version, set())
+        for entry in configs.dictionaries(config):
+            if entry.get("class_name") == "Lambda" and isinstance(entry.get("config"), dict):
+                name = str(entry["config"].get("name"))
+                stubs |= dict.fromkeys(
+                    (name, f"{name}_mask") if entry["config"].get("mask") else (name,), _never_called
+                )
+                with self._noting_obstacle():
+                    resolve_lambdas(copy.deepcopy(entry), {}, {}, allow_code=False)
+        with self._noting_obstacle():
+            resolve_lambdas(config, stubs, {}, allow_code=False)
+            vet(config, version, stubs)
+
+    @contextmanager
+    def _noting_obstacle(self) -> Iterator[None]:
+        try:
+            yield
+        except RefusedError as error:
+            message = str(error)
+            if wants_leave_to_run_code(message):
+                self.obstacles.append(message)
+                self._is_blocked, self.options = True, replace(self.options, allow_code=True)
+            elif "--custom-objects" in message:
+                self.obstacles.append(message)
+                self._is_blocked, self.options = True, replace(self.options, custom_objects=CUSTOM_OBJECTS)
+
+    def attempts(self) -> Iterator[SourceOptions]:
+        """There are none where the model cannot be built without code or files that are not at hand."""
+        if not self._is_blocked:
+            yield self.options
+
+
+def wants_leave_to_run_code(refusal: str) -> bool:
+    return "add --allow-code" in refusal
+
+
+def _never_called(*arguments: object) -> None:
+    raise AssertionError("inspecting a model calls none of its functions")
+
+
+def _is_hdf5(path: Path) -> bool:
+    try:
+        return detect(path) == "hdf5"
+    except RefusedError:
+        return False
+
+
+def _top_layers(config: Config) -> list[Config]:
+    body = config["config"]
+    listed = body if isinstance(body, list) else body.get("layers")
+    entries = listed if isinstance(listed, list) else []
+    return [entry for entry in entries if isinstance(entry, dict) and isinstance(entry.get("config"), dict)]
+
+
+def _items(value: Any) -> Any:
+    """Keras wraps a tuple in a dictionary."""
+    return (value.get("items") or value.get("config")) if isinstance(value, dict) else value
+
+
+def _inputs(config: Config) -> Iterator[TensorSummary]:
+    layers = _top_layers(config)
+    for entry in [entry for entry in layers if entry.get("class_name") == "InputLayer"] or layers[:1]:
+        settings = entry["config"]
+        shape = _items(settings.get("batch_input_shape") or settings.get("batch_shape"))
+        sizes = tuple(size if isinstance(size, int) else "?" for size in shape) if isinstance(shape, list) else None
+        suffix = "" if entry.get("class_name") == "InputLayer" else "_input"
+        dtype = settings.get("dtype")
+        yield TensorSummary(f"{settings.get('name')}{suffix}", dtype if isinstance(dtype, str) else None, sizes)
+
+
+def _output_names(config: Config) -> list[str]:
+    def names(item: Any) -> list[str]:
+        if isinstance(item, dict):
+            return [str(key) for key in item] if "class_name" not in item else names(_items(item))
+        if isinstance(item, list):
+            return [item[0]] if item and isinstance(item[0], str) else [name for part in item for name in names(part)]
+        return []
+
+    stated = names(config["config"].get("output_layers")) if isinstance(config["config"], dict) else []
+    return stated or [str(entry["config"].get("name")) for entry in _top_layers(config)[-1:]]
+
+
+def _layers(model: Config, stored: list[StoredCell], prefix: str = "") -> Iterator[LayerSummary]:
+    for entry in _top_layers(model):
+        name, is_paired = f"{prefix}{entry['config'].get('name')}", False
+        while isinstance(inner := entry["config"].get("layer"), dict) and isinstance(inner.get("config"), dict):
+            is_paired, entry = is_paired or entry.get("class_name") == "Bidirectional", inner
+        origin, settings = str(entry.get("class_name")), entry["config"]
+        if "layers" in settings:
+            yield from _layers(entry, stored, f"{name}/")
+        elif origin in KERAS_RECURRENT or "return_sequences" in settings:
+            direction = "bidirectional" if is_paired else "backward" if settings.get("go_backwards") else "forward"
+            own = next((cell for cell in stored if f"{cell.name}/".startswith(f"{name}/")), None)
+            cells = [(kind, cell) for kind, cell in configs.objects(settings.get("cell") or {}) if "units" in cell]
+            for depth, (kind, cell) in enumerate(cells or [(origin, settings)]):
+                path = f"{name}/cell_{depth}" if len(cells) > 1 else name
+                yield _cell(path, kind, cell, direction, None if depth else own)
+
+
+def _cell(name: str, origin: str, settings: Config, direction: str, stored: StoredCell | None) -> LayerSummary:
+    is_cudnn = origin.startswith("CuDNN") or (stored is not None and stored.layout == "keras-cudnn")
+    kind = _KINDS.get(origin.removeprefix("CuDNN").removesuffix("Cell"))
+    stated = [settings.get(key) for key in ("recurrent_activation", "activation")]
+    units = settings.get("units")
+    return LayerSummary(
+        name,
+        origin,
+        kind,
+        len(next(iter(stored.arrays.values()))) if stored else None,
+        units if isinstance(units, int) else None,
+        direction,
+        ["sigmoid", "tanh"] if is_cudnn else [word for word in stated if isinstance(word, str)],
+        [f"reset {'after' if is_cudnn or settings.get('reset_after') else 'before'}"] * (kind == "GRU"),
+        stored.layout if stored else "keras-cudnn" if is_cudnn else "keras",
+        kind or "Loop",
+        None if kind else f"ONNX has no node for a {origin}",
+    )

@@ -1,0 +1,1 @@
+"""Write a model as a SavedModel or a Keras file, for `rewrite`."""

@@ -1,0 +1,1 @@
+"""Check an ONNX file against a reference. Nothing here needs TensorFlow."""

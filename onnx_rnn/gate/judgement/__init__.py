@@ -1,0 +1,1 @@
+"""Decide whether results agree, and tell rounding from a defect."""

@@ -1,0 +1,86 @@
+"""ONNX Runtime's execution providers: which to try, and where the recurrent nodes really went."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.gate.report import Placement
+from onnx_rnn.gate.settings import Gate
+from onnx_rnn.onnx_file.file import RECURRENT_OPS, attribute, directions, optional
+
+_GPU_PROVIDERS = ("cuda", "tensorrt", "nvtensorrtrtx", "rocm", "migraphx", "dml", "webgpu")
+_PACKAGES = {"cuda": "onnxruntime-gpu in place of onnxruntime", "webgpu": "onnxruntime-ep-webgpu"}
+_PACKAGES["tensorrt"] = _PACKAGES["cuda"]
+_PLACED_OPS = (*RECURRENT_OPS, "DynamicQuantizeLSTM", "Loop", "Scan")
+_CUDA_ACTIVATIONS = {"LSTM": [[b"Sigmoid", b"Tanh", b"Tanh"]], "GRU": [[b"Sigmoid", b"Tanh"]]}
+_CUDA_ACTIVATIONS["RNN"] = [[b"Tanh"], [b"Relu"]]
+
+
+@dataclass(frozen=True)
+class Provider:
+    name: str
+    full_name: str | None
+    """None if it is not installed."""
+    is_requested: bool
+    options: dict[str, str]
+
+    @property
+    def how_to_install(self) -> str:
+        return f"it is not installed. Install {_PACKAGES.get(self.name, 'a build of ONNX Runtime that has it')}."
+
+
+def short_name(provider: str) -> str:
+    return provider.strip().lower().removesuffix("executionprovider")
+
+
+def choose_providers(gate: Gate, installed: Sequence[str], known: Sequence[str]) -> list[Provider]:
+    full_names = {short_name(name): name for name in installed}
+    requested = list(dict.fromkeys(map(short_name, gate.providers))) or ["cpu"]
+    if unknown := [name for name in requested if name not in {*full_names, *map(short_name, known), *_GPU_PROVIDERS}]:
+        raise RefusedError(f"There is no provider '{unknown[0]}'. Those installed are: {', '.join(full_names)}.")
+    tried = [name for name in _GPU_PROVIDERS if name in full_names and gate.tries_installed and not gate.providers]
+    options = {short_name(name): values for name, values in gate.provider_options.items()}
+    if unused := set(options) - {*requested, *tried}:
+        raise RefusedError(f"--provider-option is for '{min(unused)}', which is not to run. Add it to --provider.")
+    return [
+        Provider(name, full_names.get(name), name in requested, {k: str(v) for k, v in options.get(name, {}).items()})
+        for name in (*requested, *tried)
+    ]
+
+
+def place(provider: str, nodes: Sequence[tuple[str, str, str]] | None) -> tuple[list[Placement], str | None]:
+    """Where the recurrent nodes ran, and what fell back to the CPU, if anything did or may have."""
+    everything = [Placement(name or op_type, op_type, short_name(where)) for name, op_type, where in nodes or ()]
+    recurrent = [placement for placement in everything if placement.op_type in _PLACED_OPS]
+    if provider == "cpu":
+        return recurrent, None
+    if nodes is None:
+        return [], "this ONNX Runtime does not tell whether nodes fell back to the CPU"
+    if on_cpu := [
+        f"'{placement.node}' ({placement.op_type})" for placement in recurrent if placement.provider == "cpu"
+    ]:
+        return recurrent, f"{', '.join(on_cpu)} fell back to the CPU"
+    if all(placement.provider != provider for placement in everything):
+        return recurrent, "it took none of the model's nodes"
+    return recurrent, None
+
+
+def cuda_obstacles(graph: Any) -> Iterator[tuple[str, str]]:
+    """The recurrent nodes that ONNX Runtime's CUDA provider declines, each with the reason."""
+    for node in graph.node:
+        for item in node.attribute:
+            if item.HasField("g"):
+                yield from cuda_obstacles(item.g)
+        if node.op_type in RECURRENT_OPS:
+            usable = [names * directions(node) for names in _CUDA_ACTIVATIONS[node.op_type]]
+            reasons = {
+                "its activations": attribute(node, "activations", usable[0]) not in usable,
+                "its peepholes": bool(optional(node.input, 7)),
+                "its clip": attribute(node, "clip") is not None,
+                "its reset before the product": node.op_type == "GRU" and not attribute(node, "linear_before_reset"),
+            }
+            if any(reasons.values()):
+                yield node.name, " and ".join(reason for reason, applies in reasons.items() if applies)

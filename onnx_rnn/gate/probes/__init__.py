@@ -1,0 +1,1 @@
+"""The inputs that a model is tested on: generated ones, and the user's own."""

@@ -1,0 +1,77 @@
+"""Read NumPy files that may be damaged or hostile."""
+
+from __future__ import annotations
+
+import math
+import zipfile
+import zlib
+from pathlib import Path
+from tokenize import TokenError
+from typing import IO
+
+import numpy as np
+
+from onnx_rnn.core import limits
+from onnx_rnn.core.array import Array
+from onnx_rnn.core.errors import RefusedError, brief
+
+
+def is_numpy_file(path: Path) -> bool:
+    """Also true of what cannot be opened, for which `read_arrays` gives the cause."""
+    try:
+        if not path.is_file():
+            return True
+        with path.open("rb") as file:
+            return file.read(6).startswith((b"\x93NUMPY", b"PK\3\4", b"PK\5\6"))
+    except OSError:
+        return True
+
+
+def read_arrays(path: Path) -> dict[str, Array]:
+    """The arrays of an .npz file by name, or the one of an .npy file under the empty name. Pickles are refused."""
+    try:
+        size = path.stat().st_size
+        if not path.is_file():
+            raise RefusedError(f"'{path}' is not a regular file. Check the path.")
+        with path.open("rb") as file:
+            if file.read(2) != b"PK":
+                file.seek(0)
+                return {"": _read_array(file, size)}
+        with zipfile.ZipFile(path) as archive:
+            for member in archive.infolist():
+                limits.check_zip_member(path, member)
+                if member.filename == "[Content_Types].xml":
+                    raise RefusedError(f"'{path}' is an Office document. Save the table as CSV.")
+            limits.check_array(f"'{path}'", sum(member.file_size for member in archive.infolist()), size)
+            return {
+                member.filename.removesuffix(".npy"): _read_array(archive.open(member), member.file_size)
+                for member in archive.infolist()
+            }
+    except FileNotFoundError:
+        raise RefusedError(f"'{path}' does not exist. Check the path.") from None
+    except (
+        OSError,
+        ValueError,
+        TypeError,
+        OverflowError,
+        EOFError,
+        RuntimeError,
+        SyntaxError,
+        TokenError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as error:
+        raise RefusedError(
+            f"Cannot read '{path}' as NumPy arrays: {brief(error)}. "
+            "Write it with numpy.savez, with numeric arrays only."
+        ) from error
+
+
+def _read_array(file: IO[bytes], stored_bytes: int) -> Array:
+    formats = np.lib.format
+    read_header = formats.read_array_header_1_0 if formats.read_magic(file) == (1, 0) else formats.read_array_header_2_0
+    shape, _, dtype = read_header(file)
+    if math.prod(shape) * dtype.itemsize > stored_bytes and not dtype.hasobject:
+        raise ValueError(f"an array declares the shape {shape}, and the file is too short for that")
+    file.seek(0)
+    return formats.read_array(file, allow_pickle=False)

@@ -1,0 +1,130 @@
+"""The user's own inputs (`--data`), fitted to the model's."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from onnx_rnn.core.array import Array
+from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.core.notes import Notes
+from onnx_rnn.core.options import PathLike
+from onnx_rnn.gate.probes.arrays import is_numpy_file, read_arrays
+from onnx_rnn.gate.probes.csv_tables import read_table
+from onnx_rnn.gate.probes.plans import Feed, InputSpec
+
+Data = PathLike | Mapping[str, ArrayLike] | Array
+
+
+def load_data(
+    data: Data, specs: Sequence[InputSpec], states: Sequence[str] = (), notes: Notes | None = None
+) -> list[Feed]:
+    """One feed, or several where the model's batch is fixed. A state that is not given starts from zero."""
+    notes = Notes() if notes is None else notes
+    optional = {f"{name}_in" for name in states}
+    required = [spec.name for spec in specs if spec.name not in optional]
+    if isinstance(data, np.ndarray):
+        arrays = {"": data}
+    elif isinstance(data, Mapping):
+        arrays = {name: np.asarray(value) for name, value in data.items()}
+    elif is_numpy_file(Path(data)):
+        arrays = read_arrays(Path(data))
+    elif len(required) == 1:
+        arrays = {"": _from_table(Path(data), next(spec for spec in specs if spec.name in required), notes)}
+    else:
+        raise RefusedError(f"A table holds one input. Give --data an .npz file with the arrays {', '.join(required)}.")
+    arrays = {
+        name.removeprefix("in/").removesuffix(":0"): array
+        for name, array in arrays.items()
+        if not name.startswith("out/")
+    }
+    if len(arrays) == len(required) == 1:
+        arrays = {required[0]: next(iter(arrays.values()))}
+    if missing := [name for name in required if name not in arrays]:
+        raise RefusedError(
+            f"--data has no array for the input '{missing[0]}'. "
+            f"Give an .npz file with the arrays {', '.join(required)}."
+        )
+    feed = {spec.name: _fit(spec, arrays[spec.name]) for spec in specs if spec.name in arrays}
+    return [_with_zero_states(chunk, specs) for chunk in _chunks(feed, [spec for spec in specs if spec.name in feed])]
+
+
+def _from_table(path: Path, spec: InputSpec, notes: Notes) -> Array:
+    """A row is one step of a sequence of features, or else one whole sample."""
+    leading = [axis for axis in (spec.batch_axis, spec.time_axis) if axis is not None]
+    features = [size for axis, size in enumerate(spec.shape) if axis not in leading]
+    width = math.prod(size if isinstance(size, int) else 0 for size in features)
+    is_float = np.dtype(spec.dtype).kind == "f"
+    read = read_table(path, expects_one_column=is_float and features == [1])
+    notes.add("info", f"--data was read as {read.description}.")
+    table = read.numbers
+    rows, columns = table.shape
+    steps = None if spec.time_axis is None else spec.shape[spec.time_axis]
+    if len(spec.shape) == 1 and 1 in table.shape:
+        return table.ravel()
+    if len(spec.shape) == 2 and (len(leading) < 2 or columns > 1):
+        return table.T if spec.batch_axis == 1 else table
+    if len(leading) == 2 and columns == width and not isinstance(steps, int):
+        samples = table[None]
+    elif len(leading) == 2 and columns == width and isinstance(steps, int) and rows >= steps:
+        # The last window overlaps the one before it, so that no row is lost.
+        samples = np.stack([table[min(start, rows - steps) :][:steps] for start in range(0, rows, steps)])
+    elif len(leading) == 2 and isinstance(steps, int) and columns == steps * width:
+        samples = table.reshape(rows, steps, width)
+    elif spec.batch_axis == 0 and spec.time_axis is None and columns == width:
+        return table.reshape(rows, *map(int, features))
+    else:
+        raise RefusedError(
+            f"'{path}' has {read.description}, which do not fit '{spec.name}' of shape "
+            f"{list(spec.shape)}. Give a row for each step and a column for each feature, or an .npy file."
+        )
+    return np.moveaxis(samples.reshape(*samples.shape[:2], *map(int, features)), (0, 1), leading)
+
+
+def _fit(spec: InputSpec, array: Array) -> Array:
+    def refuse(problem: str) -> RefusedError:
+        return RefusedError(
+            f"--data for '{spec.name}' {problem}. The model takes {spec.dtype} of shape {list(spec.shape)}."
+        )
+
+    if array.dtype.kind not in "biuf" or not array.size or not np.isfinite(array).all():
+        raise refuse("is empty, or holds something other than finite numbers")
+    if array.ndim == len(spec.shape) - 1 and spec.batch_axis is not None:
+        array = np.expand_dims(array, spec.batch_axis)
+    sizes = enumerate(zip(spec.shape, array.shape, strict=False))
+    if array.ndim != len(spec.shape) or any(
+        isinstance(a, int) and a != b and axis != spec.batch_axis for axis, (a, b) in sizes
+    ):
+        raise refuse(f"has the shape {list(array.shape)}")
+    with np.errstate(over="ignore", invalid="ignore"):
+        cast = array.astype(spec.dtype)
+    if not (np.isfinite(cast).all() if cast.dtype.kind == "f" else np.array_equal(cast, array)):
+        raise refuse(f"holds values that {spec.dtype} cannot")
+    return cast
+
+
+def _chunks(feed: Feed, specs: Sequence[InputSpec]) -> list[Feed]:
+    axes = {spec.name: spec.batch_axis for spec in specs if spec.batch_axis is not None}
+    fixed = {spec.shape[axes[spec.name]] for spec in specs if spec.name in axes}
+    rows = {feed[name].shape[axis] for name, axis in axes.items()}
+    if len(fixed) != 1 or len(rows) != 1 or not isinstance(batch := fixed.pop(), int):
+        return [feed]
+    count = rows.pop()
+    # The last chunk is filled up with rows from the start.
+    chunks = [np.arange(start, start + batch) % count for start in range(0, count, batch)]
+    return [
+        {name: array.take(chunk, axes[name]) if name in axes else array for name, array in feed.items()}
+        for chunk in chunks
+    ]
+
+
+def _with_zero_states(feed: Feed, specs: Sequence[InputSpec]) -> Feed:
+    batch = next((feed[s.name].shape[s.batch_axis] for s in specs if s.name in feed and s.batch_axis is not None), 1)
+    absent = (spec for spec in specs if spec.name not in feed)
+    return feed | {
+        s.name: np.zeros([size if isinstance(size, int) else batch for size in s.shape], s.dtype) for s in absent
+    }

@@ -1,0 +1,39 @@
+"""Write a report in the format that a file's ending names."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+
+from onnx_rnn.core import files
+from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.core.jsonable import jsonable
+from onnx_rnn.gate.report import EXIT_STATUSES, FORMAT_VERSION, Report
+from onnx_rnn.gate.reports.html import to_html
+from onnx_rnn.gate.reports.junit import to_junit
+from onnx_rnn.gate.reports.markdown import to_markdown
+
+
+def to_json(report: Report) -> str:
+    head = {"format": "onnx-rnn report", "version": FORMAT_VERSION, "exit_status": EXIT_STATUSES[report.status]}
+    return json.dumps(head | {"report": jsonable(report)}, indent=1, allow_nan=False) + "\n"
+
+
+_WRITERS: dict[str, Callable[[Report], str]] = {
+    ".json": to_json,
+    ".xml": to_junit,
+    ".md": to_markdown,
+    ".html": to_html,
+}
+
+
+def check_report_path(path: Path) -> None:
+    if path.suffix.lower() not in _WRITERS or path.is_dir():
+        raise RefusedError(f"--report '{path}' names no format. Give a file that ends in {', '.join(_WRITERS)}.")
+
+
+def write_report(report: Report, path: Path) -> None:
+    text = _WRITERS[path.suffix.lower()](report)
+    with files.atomic_file(path) as staged:
+        staged.write_text(text, encoding="utf-8")

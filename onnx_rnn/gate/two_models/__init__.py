@@ -1,0 +1,1 @@
+"""Run two models on the same probes, for `compare` and `rewrite`."""

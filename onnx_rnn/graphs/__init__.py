@@ -1,1 +1,0 @@
-"""TensorFlow graphs as plain data: flat, frozen and pruned, whatever file they came from."""

@@ -1,1 +1,0 @@
-"""Find recurrences, and put a stand-in in the graph for each."""

@@ -1,0 +1,1 @@
+"""The programs that run ONNX files, each behind the same small interface."""

@@ -1,0 +1,29 @@
+"""Run in float32, between casts, the ops for which ONNX Runtime has no float64 kernel."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from onnx_rnn.onnx_graph.builder import Builder, replace
+
+_SINGLE_ONLY = """
+    Acos Acosh Asin Asinh Atan Atanh AveragePool Ceil Conv ConvTranspose Cos Cosh Elu Erf Floor GlobalAveragePool
+    GlobalMaxPool HardSigmoid InstanceNormalization LeakyRelu LRN Resize Selu Sinh Softplus Softsign Tan ThresholdedRelu
+"""
+
+
+def narrow_doubles(graph: ir.Graph) -> None:
+    for node in list(graph.all_nodes()):
+        if (
+            node.op_type in _SINGLE_ONLY.split()
+            and node.graph
+            and node.inputs[0]
+            and node.inputs[0].dtype == ir.DataType.DOUBLE
+        ):
+            builder = Builder(node.graph, node.name or "")
+            inputs = [
+                builder.cast(v, ir.DataType.FLOAT) if v and v.dtype == ir.DataType.DOUBLE else v for v in node.inputs
+            ]
+            narrow = builder.op(node.op_type, *inputs, **node.attributes)
+            narrow.dtype = ir.DataType.FLOAT
+            replace(node.outputs[0], builder.cast(narrow, ir.DataType.DOUBLE))

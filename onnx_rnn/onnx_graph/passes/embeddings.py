@@ -1,0 +1,51 @@
+"""Drop the arithmetic by which Keras 3 makes a negative id count from the end of the table. Gather does that itself."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from onnx_rnn.onnx_graph.builder import Builder, constant_of
+from onnx_rnn.onnx_graph.passes.rules import again, is_embedding, made_by, operand
+from onnx_rnn.onnx_graph.sizes import Sizes
+
+
+def skip_wrapping(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value | None:
+    choice = _as_choice(operand(node, 1)) if is_embedding(node, sizes) else None
+    if choice is None:
+        return None
+    condition, wrapped, ids = choice
+    less, add = made_by(condition, "Less"), made_by(wrapped, "Add")
+    if less is None or add is None or add.inputs[0] is not ids:
+        return None
+    cast = made_by(less.inputs[0], "Cast")
+    compared = cast.inputs[0] if cast and cast.attributes.get_int("to") == ir.DataType.FLOAT else None
+    rows = (sizes.shape(node.inputs[0]) or ())[0].factor
+    if ids not in (less.inputs[0], compared) or not (_is(less.inputs[1], 0) and _is(add.inputs[1], rows)):
+        return None
+    return again(builder, node, [node.inputs[0], ids])
+
+
+def _is(value: ir.Value | None, number: int) -> bool:
+    array = constant_of(value)
+    return array is not None and array.ndim == 0 and bool(array == number)
+
+
+def _as_choice(value: ir.Value) -> tuple[ir.Value | None, ...] | None:
+    """The inputs of a Where, which tf2onnx writes for integers as `cast(c) * a + b * cast(not c)`."""
+    if where := made_by(value, "Where"):
+        return tuple(where.inputs)
+    add = made_by(value, "Add")
+    terms = [_as_term(term) for term in add.inputs] if add else []
+    if len(terms) != 2 or terms[0] is None or terms[1] is None:
+        return None
+    (condition, chosen), (opposite, otherwise) = terms[0], terms[1]
+    negation = made_by(opposite, "Not")
+    return (condition, chosen, otherwise) if negation and negation.inputs[0] is condition else None
+
+
+def _as_term(value: ir.Value | None) -> tuple[ir.Value, ir.Value] | None:
+    if times := made_by(value, "Mul"):
+        for position in (0, 1):
+            if (cast := made_by(times.inputs[position], "Cast")) and made_by(cast.inputs[0], "Less", "Not"):
+                return operand(cast), operand(times, 1 - position)
+    return None

@@ -1,0 +1,157 @@
+"""What a rule is, and what rules ask about nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import onnx_ir as ir
+
+from onnx_rnn.onnx_graph.builder import Builder, constant_of, is_used, remove_unused, replace, subgraphs
+from onnx_rnn.onnx_graph.sizes import ONE, Sizes
+
+Rule = Callable[[ir.Node, Builder, Sizes], ir.Value | None]
+"""Gives a cheaper value for the node's first output, or None where it does not apply."""
+
+RECURRENT = ("LSTM", "GRU", "RNN")
+ELEMENTWISE = frozenset(
+    """
+    Abs Add And Cast Ceil Clip Cos Div Elu Equal Erf Exp Floor Greater GreaterOrEqual HardSigmoid HardSwish Identity
+    IsInf IsNaN LeakyRelu Less LessOrEqual Log Max Min Mod Mul Neg Not Or Pow PRelu Reciprocal Relu Round Selu Sigmoid
+    Sign Sin Softplus Softsign Sqrt Sub Sum Tanh ThresholdedRelu Where Xor
+    """.split()  # noqa: SIM905
+)
+_REARRANGING = (
+    "Cast",
+    "Expand",
+    "Gather",
+    "Identity",
+    "Reshape",
+    "Slice",
+    "Split",
+    "Squeeze",
+    "Tile",
+    "Transpose",
+    "Unsqueeze",
+)
+
+
+def apply(graph: ir.Graph, sizes: Sizes, *rules: Rule) -> None:
+    """One sweep in the order of running. At each node, the first rule that applies wins."""
+    for node in list(graph):
+        if node.graph is None or not is_used(node.outputs[0]):
+            continue
+        builder = Builder(graph, (node.name or "").rpartition("/")[0])
+        for rule in rules:
+            if (cheaper := rule(node, builder, sizes)) is not None:
+                replace(node.outputs[0], cheaper)
+                _discard(graph, node)
+                break
+    remove_unused(graph)
+
+
+def _discard(graph: ir.Graph, node: ir.Node) -> None:
+    """At once, so that the next rule sees how many readers a value really has."""
+    pending = [node]
+    while pending:
+        node = pending.pop()
+        if node.graph is graph and not subgraphs(node) and not any(map(is_used, node.outputs)):
+            pending += node.predecessors()
+            graph.remove(node, safe=True)
+
+
+def made_by(value: ir.Value | None, *ops: str) -> ir.Node | None:
+    node = None if value is None else value.producer()
+    return node if node is not None and node.op_type in ops else None
+
+
+def only_for(value: ir.Value | None, *ops: str) -> ir.Node | None:
+    """As `made_by`, if the value has one reader, so that the node goes when that reader does."""
+    return made_by(value, *ops) if value and has_one_reader(value) else None
+
+
+def has_one_reader(value: ir.Value) -> bool:
+    return len(value.consumers()) + value.is_graph_output() == 1
+
+
+def operand(node: ir.Node, position: int = 0) -> ir.Value:
+    value = node.inputs[position]
+    assert value is not None
+    return value
+
+
+def optional(node: ir.Node, position: int) -> ir.Value | None:
+    return node.inputs[position] if position < len(node.inputs) else None
+
+
+def again(builder: Builder, node: ir.Node, inputs: Sequence[ir.Value | None], **changes: object) -> ir.Value:
+    """The same op under the same name, on other inputs."""
+    copy = builder.node(node.op_type, inputs, 1, **{**node.attributes, **changes})
+    copy.name, copy.domain = node.name, node.domain
+    return copy.outputs[0]
+
+
+def axes_of(node: ir.Node, rank: int) -> list[int] | None:
+    """Of a Squeeze, an Unsqueeze or a reduction, whose axes are an attribute or an input by opset."""
+    given = constant_of(optional(node, 1))
+    axes = node.attributes.get_ints("axes") if given is None else given.ravel().tolist()
+    return sorted(axis % rank for axis in axes) if axes and rank else None
+
+
+def index_of(node: ir.Node, sizes: Sizes) -> tuple[int, int] | None:
+    """The axis and the index, of a Gather that takes one constant position."""
+    if node.op_type != "Gather" or (index := constant_of(node.inputs[1])) is None or index.ndim:
+        return None
+    rank = sizes.rank(node.inputs[0])
+    return (node.attributes.get_int("axis", 0) % rank, int(index)) if rank else None
+
+
+def is_filled_with(value: ir.Value, number: int) -> bool:
+    """For 0 or 1, which every type holds: whether each element is that, whatever the shape turns out to be."""
+    while node := made_by(value, *_REARRANGING):
+        value = operand(node)
+    if node := made_by(value, "ConstantOfShape"):
+        filling = node.attributes.get_tensor("value")
+        return bool((0 if filling is None else filling.numpy().item()) == number)
+    if number == 0 and (node := made_by(value, "Mul")) and (flags := made_by(node.inputs[1], "Cast")):
+        return bool(made_by(flags.inputs[0], "Not")) and is_filled_with(operand(node), 0)  # half of tf2onnx's Select
+    array = constant_of(value)
+    return array is not None and bool((array == number).all())
+
+
+def is_embedding(node: ir.Node, sizes: Sizes) -> bool:
+    is_lookup = node.op_type == "Gather" and node.attributes.get_int("axis", 0) == 0
+    return is_lookup and operand(node).is_initializer() and sizes.rank(node.inputs[0]) == 2
+
+
+def mixed_axes(node: ir.Node, sizes: Sizes) -> set[int] | None:
+    """For an op that keeps the rank and the meaning of each axis, those along which positions affect each other."""
+    op = node.op_type
+    if op not in ELEMENTWISE and op not in ("MatMul", "Softmax", "LogSoftmax", "Concat") and op[:6] != "Reduce":
+        return None
+    rank = sizes.rank(node.outputs[0])
+    if not rank or any(value and sizes.rank(value) is None for value in node.inputs):
+        return None
+    if op in ELEMENTWISE:
+        return set()
+    if op == "MatMul":
+        return {rank - 1} if operand(node, 1).is_initializer() and sizes.rank(node.inputs[1]) == 2 else None
+    if op.startswith("Reduce"):
+        axes = axes_of(node, rank) if node.attributes.get_int("keepdims", 1) else None
+        return set(axes) if axes else None
+    return {node.attributes.get_int("axis", -1) % rank}
+
+
+def is_along_features(node: ir.Node, sizes: Sizes) -> bool:
+    """Whether the op works on each vector of the last axis by itself."""
+    mixed = mixed_axes(node, sizes)
+    return mixed is not None and mixed <= {(sizes.rank(node.outputs[0]) or 0) - 1}
+
+
+def is_parameter(node: ir.Node, position: int, sizes: Sizes) -> bool:
+    """Whether this input, of an op that has `mixed_axes`, is the same for every vector of the last axis."""
+    value = node.inputs[position]
+    if value is None or (position > 0 and (node.op_type == "MatMul" or node.op_type.startswith("Reduce"))):
+        return True
+    shape = sizes.shape(value)
+    is_vector = shape is not None and all(size == ONE for size in shape[:-1])
+    return is_vector and value.is_initializer() and node.op_type != "Concat"

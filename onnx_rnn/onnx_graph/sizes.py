@@ -1,0 +1,279 @@
+"""Work out shapes, and the contents of the small tensors that describe shapes, in terms of the inputs' free sizes."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from operator import mul
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from onnx_rnn.core.array import Array
+from onnx_rnn.onnx_graph.builder import constant_of, subgraphs
+from onnx_rnn.onnx_graph.masks import LENGTHS, MOVES
+from onnx_rnn.onnx_graph.views import reversal_by
+
+_INTEGERS = (ir.DataType.INT32, ir.DataType.INT64)
+_LONGEST_SHAPE = 16
+
+
+@dataclass(frozen=True)
+class Size:
+    """A number times some free sizes. Equal Sizes are equal on every input; unequal ones may happen to be."""
+
+    factor: int
+    symbols: tuple[str, ...] = ()
+
+    @property
+    def fixed(self) -> int | None:
+        return None if self.symbols else self.factor
+
+    @property
+    def declared(self) -> int | str | None:
+        """As a dimension of an ONNX shape, if one can say it."""
+        return self.symbols[0] if self.factor == len(self.symbols) == 1 else self.fixed
+
+    def __mul__(self, other: Size) -> Size:
+        return Size(self.factor * other.factor, tuple(sorted(self.symbols + other.symbols)))
+
+    def over(self, other: Size) -> Size | None:
+        ours, theirs = Counter(self.symbols), Counter(other.symbols)
+        if other.factor <= 0 or self.factor % other.factor or theirs - ours:
+            return None
+        return Size(self.factor // other.factor, tuple(sorted((ours - theirs).elements())))
+
+
+ONE = Size(1)
+Shape = tuple[Size, ...]
+
+
+def product(sizes: Iterable[Size]) -> Size:
+    return reduce(mul, sizes, ONE)
+
+
+@dataclass(frozen=True)
+class Facts:
+    dtype: ir.DataType | None = None
+    shape: Shape | None = None
+    content: Array | None = None
+    """An array of Sizes."""
+
+
+class Sizes:
+    """Answers on demand and remembers, so a value must keep its meaning: replace nodes, and do not change them."""
+
+    def __init__(self, graph: ir.Graph) -> None:
+        self.opset = graph.opset_imports[""]
+        self._facts: dict[ir.Value, Facts] = {}
+        self._named: dict[str, Size] = {}
+        self._unknowns = 0
+        self.input_symbols: set[str] = set()
+        for value in graph.inputs:
+            assert value.shape is not None
+            shape = tuple(Size(s) if isinstance(s, int) else Size(1, (str(s.value),)) for s in value.shape)
+            self._facts[value] = Facts(value.dtype, shape)
+            self.input_symbols |= set(product(shape).symbols)
+
+    def shape(self, value: ir.Value | None) -> Shape | None:
+        return self.facts(value).shape
+
+    def rank(self, value: ir.Value | None) -> int | None:
+        shape = self.shape(value)
+        return None if shape is None else len(shape)
+
+    def facts(self, value: ir.Value | None) -> Facts:
+        if value is None:
+            return Facts()
+        pending = [value]
+        while pending:  # not by recursion, since a graph may be thousands of nodes deep
+            current = pending.pop()
+            if current in self._facts:
+                continue
+            if (node := current.producer()) is None:
+                self._facts[current] = self._of_constant(current)
+            elif missing := [item for item in node.inputs if item is not None and item not in self._facts]:
+                pending += [current, *missing]
+            else:
+                self._facts.update(zip(node.outputs, self._of_node(node), strict=True))
+        return self._facts[value]
+
+    def inherit(self, new: ir.Value, old: ir.Value) -> None:
+        self._facts[new] = self.facts(old)
+
+    def _unknown(self) -> Size:
+        self._unknowns += 1
+        return Size(1, (f"?{self._unknowns}",))
+
+    def _of_constant(self, value: ir.Value) -> Facts:
+        if (tensor := value.const_value) is None:
+            return self._declared(value)
+        is_shape = tensor.dtype in _INTEGERS and len(tensor.shape) < 2 and tensor.size <= _LONGEST_SHAPE
+        content = _array([Size(int(n)) for n in tensor.numpy().flat], tensor.shape.numpy()) if is_shape else None
+        return Facts(tensor.dtype, tuple(map(Size, tensor.shape.numpy())), content)
+
+    def _declared(self, value: ir.Value) -> Facts:
+        if value.shape is None:
+            return Facts(value.dtype)
+        return Facts(
+            value.dtype, tuple(Size(s) if isinstance(s, int) and s >= 0 else self._unknown() for s in value.shape)
+        )
+
+    def _of_node(self, node: ir.Node) -> list[Facts]:
+        given = [self.facts(value) for value in node.inputs]
+        if node.op_type in MOVES:
+            shape = given[0].shape
+            return [
+                Facts(ir.DataType.INT32, shape and shape[1:])
+                if node.op_type == LENGTHS
+                else Facts(given[0].dtype, shape)
+            ]
+        if node.op_type == "Scan" and "recurrences" in node.meta and (steps := given[2].shape):
+            h, c = map(Size, node.meta["recurrences"][0].cell.state_sizes)
+            return [Facts(ir.DataType.FLOAT, shape) for shape in ((steps[1], h), (steps[1], c), (*steps[:2], h))]
+        if subgraphs(node):
+            return [self._declared(value) for value in node.outputs]
+        found = self._ask_onnx(node, given)
+        if node.op_type == "Split" and len(given) == 1 and (whole := given[0].shape):
+            axis = node.attributes.get_int("axis", 0) % len(whole)
+            if part := whole[axis].over(Size(len(found))):
+                listed = given[0].content
+                parts = [None] * len(found) if listed is None else np.split(listed, len(found), axis)
+                return [Facts(given[0].dtype, (*whole[:axis], part, *whole[axis + 1 :]), item) for item in parts]
+        shape = self._known_shape(node, given, found[0].shape)
+        shape = found[0].shape if shape is None else shape
+        content = _content(node, given) if found[0].dtype in _INTEGERS else None
+        if content is not None:
+            shape = tuple(map(Size, content.shape))
+        return [Facts(found[0].dtype, shape, content), *found[1:]]
+
+    def _ask_onnx(self, node: ir.Node, given: Sequence[Facts]) -> list[Facts]:
+        names = [f"in{position}" if value else "" for position, value in enumerate(node.inputs)]
+        proto = onnx.helper.make_node(node.op_type, names, [f"out{position}" for position in range(len(node.outputs))])
+        proto.attribute.extend(ir.serde.serialize_attribute(attribute) for attribute in node.attributes.values())
+        types, data = {}, {}
+        for name, value, facts in zip(names, node.inputs, given, strict=True):
+            if name:
+                sizes = None if facts.shape is None else [self._spelled(size) for size in facts.shape]
+                types[name] = onnx.helper.make_tensor_type_proto(facts.dtype or 0, sizes)
+                if value and (tensor := value.const_value) is not None and tensor.size <= _LONGEST_SHAPE:
+                    data[name] = onnx.numpy_helper.from_array(tensor.numpy())
+        try:
+            schema = onnx.defs.get_schema(node.op_type, self.opset)
+            opsets = [onnx.helper.make_opsetid("", self.opset)]
+            found = onnx.shape_inference.infer_node_outputs(schema, proto, types, data, opset_imports=opsets)
+        except (onnx.defs.SchemaError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError):
+            found = {}  # the check of the finished model reports a node that is really wrong
+        return [
+            self._read(found[name].tensor_type) if name in found else Facts(value.dtype)
+            for name, value in zip(proto.output, node.outputs, strict=True)
+        ]
+
+    def _spelled(self, size: Size) -> int | str:
+        if size.fixed is not None:
+            return size.fixed
+        self._named[repr(size)] = size
+        return repr(size)
+
+    def _read(self, tensor: Any) -> Facts:
+        shape = tuple(
+            Size(size.dim_value) if size.HasField("dim_value") else self._named.get(size.dim_param) or self._unknown()
+            for size in tensor.shape.dim
+        )
+        return Facts(ir.DataType(tensor.elem_type) or None, shape if tensor.HasField("shape") else None)
+
+    def _known_shape(self, node: ir.Node, given: Sequence[Facts], found: Shape | None) -> Shape | None:
+        """Where ONNX's inference loses track of a free size."""
+        first = given[0].shape if given else None
+        if node.op_type == "Reshape" and not node.attributes.get_int("allowzero"):
+            return self._reshaped(first, given[1])
+        if node.op_type == "ConstantOfShape" and given[0].content is not None:
+            return tuple(given[0].content)
+        if node.op_type == "Range" and all(facts.content is not None for facts in given):
+            start, limit, step = (np.asarray(facts.content).item() for facts in given)
+            return (limit,) if (start, step) == (Size(0), ONE) and limit.factor > 0 else None
+        if first is None:
+            return None
+        if node.op_type == "Expand" and given[1].content is not None and len(first) <= len(given[1].content):
+            pairs = zip((ONE,) * (len(given[1].content) - len(first)) + first, given[1].content, strict=True)
+            return tuple(b if a in (ONE, b) else a if b == ONE else self._unknown() for a, b in pairs)
+        if node.op_type == "Tile" and given[1].content is not None and len(first) == len(given[1].content):
+            return tuple(map(mul, first, given[1].content))
+        if reversal_by(node):
+            return first
+        if found and (windows := _windows(node, given)):
+            kept = [stride == 1 and before + after == reach for before, after, reach, stride in windows]
+            return (*found[:2], *(a if same else b for a, b, same in zip(first[2:], found[2:], kept, strict=True)))
+        return None
+
+    def _reshaped(self, before: Shape | None, target: Facts) -> Shape | None:
+        if target.content is None:
+            rank = target.shape[0].fixed if target.shape else None
+            return None if rank is None else tuple(self._unknown() for _ in range(rank))
+        sizes = [
+            size if size != Size(0) else before[axis] if before and axis < len(before) else self._unknown()
+            for axis, size in enumerate(target.content)
+        ]
+        if any(size.symbols and size.factor < 0 for size in sizes):
+            return tuple(self._unknown() for _ in sizes)
+        rest = None if before is None else product(before).over(product(s for s in sizes if s != Size(-1)))
+        return tuple(rest or self._unknown() if size == Size(-1) else size for size in sizes)
+
+
+def convolution_windows(node: ir.Node, kernel: Shape | None) -> list[tuple[int, int, int, int]] | None:
+    """For each spatial axis: the padding before and after, how many other positions a window reaches, the stride."""
+    if kernel is None or product(kernel).symbols:
+        return None
+    count, mode = len(kernel) - 2, node.attributes.get_string("auto_pad", "NOTSET")
+    dilations, strides = (node.attributes.get_ints(name, [1] * count) for name in ("dilations", "strides"))
+    reaches = [(size.factor - 1) * dilation for size, dilation in zip(kernel[2:], dilations, strict=True)]
+    pads = list(node.attributes.get_ints("pads", [0] * 2 * count))
+    if mode.startswith("SAME"):
+        halves = [reach // 2 for reach in reaches], [reach - reach // 2 for reach in reaches]
+        pads = [*halves[0], *halves[1]] if mode == "SAME_UPPER" else [*halves[1], *halves[0]]
+    return list(zip(pads[:count], pads[count:], reaches, strides, strict=True))
+
+
+def _windows(node: ir.Node, given: Sequence[Facts]) -> list[tuple[int, int, int, int]] | None:
+    if node.op_type in ("MaxPool", "AveragePool"):
+        return convolution_windows(node, (ONE, ONE, *map(Size, node.attributes["kernel_shape"].as_ints())))
+    return convolution_windows(node, given[1].shape) if node.op_type == "Conv" else None
+
+
+def _array(sizes: Sequence[Size], shape: Sequence[int]) -> Array:
+    return np.array(sizes, object).reshape(shape)
+
+
+def _content(node: ir.Node, given: Sequence[Facts]) -> Array | None:
+    op = node.op_type
+    if op == "Shape" and (shape := given[0].shape) is not None:
+        return np.array(shape[node.attributes.get_int("start", 0) : node.attributes.get_int("end")], object)
+    contents = [facts.content for facts in given if facts.content is not None]
+    if not contents or len(contents) < len(given):
+        return None
+    first, rest = contents[0], [array for value in node.inputs[1:] if (array := constant_of(value)) is not None]
+    if op == "Identity" or (op == "Cast" and all(abs(size.factor) < 2**31 for size in first.flat)):
+        return first
+    if op == "Max" and all(np.array_equal(first, other) for other in contents):
+        return first
+    if op == "Concat":
+        return np.concatenate(contents)
+    if op == "Mul" and (first.shape == contents[1].shape or 1 in (first.size, contents[1].size)):
+        return np.asarray(first * contents[1], object)
+    if op == "ReduceProd" and first.ndim == 1 and not node.attributes.get_int("noop_with_empty_axes"):
+        return _array([product(first)], [1] * node.attributes.get_int("keepdims", 1))
+    if op == "Unsqueeze" and first.ndim == 0 and contents[1].size == 1:
+        return first.reshape(1)
+    if op == "Squeeze" and first.shape == (1,):
+        return first.reshape(())
+    if len(rest) < len(given) - 1 or first.ndim != 1:
+        return None
+    if op == "Gather" and ((-len(first) <= rest[0]) & (rest[0] < len(first))).all():
+        return np.asarray(first[rest[0]], object)
+    if op == "Slice" and rest[0].size == 1 and (len(rest) < 4 or rest[3].item() == 1):
+        return first[rest[0].item() : rest[1].item()]
+    return None

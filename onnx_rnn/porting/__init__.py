@@ -1,1 +1,0 @@
-"""Write a model, or its recurrent weights, for something other than ONNX."""

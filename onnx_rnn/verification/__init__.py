@@ -1,1 +1,0 @@
-"""Compare an ONNX file with a reference. Nothing here needs TensorFlow."""

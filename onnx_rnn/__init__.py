@@ -8,7 +8,7 @@ from onnx_rnn.commands.batch.command import batch
 from onnx_rnn.commands.batch.outcomes import Batch
 from onnx_rnn.commands.bench import Benchmark, bench
 from onnx_rnn.commands.compare.command import compare
-from onnx_rnn.commands.compare.results import Contrast, Inspection
+from onnx_rnn.commands.compare.results import Contrast
 from onnx_rnn.commands.convert import convert
 from onnx_rnn.commands.inspect import inspect
 from onnx_rnn.commands.optimize import Optimization, optimize
@@ -23,6 +23,7 @@ from onnx_rnn.core.options import SourceOptions
 from onnx_rnn.core.version import __version__
 from onnx_rnn.edge.stream import Stream
 from onnx_rnn.gate.report import Report
+from onnx_rnn.source.description import Inspection
 
 __all__ = [
     "Batch",

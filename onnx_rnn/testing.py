@@ -7,8 +7,9 @@ from typing import Any
 
 from onnx_rnn.commands.verify import verify
 from onnx_rnn.core.options import PathLike
+from onnx_rnn.core.text import printable
 from onnx_rnn.gate.report import VERDICTS, Report
-from onnx_rnn.gate.reports.tables import printable, problems, worst_rows
+from onnx_rnn.gate.reports.tables import problems, worst_rows
 
 
 def assert_verified(model: PathLike, reference: PathLike | None = None, **keywords: Any) -> Report:

@@ -27,20 +27,20 @@ os.environ.update(KERAS_BACKEND="tensorflow", TF_CPP_MIN_LOG_LEVEL="3", ORT_DISA
 import fuzz_mutations as damage
 import numpy as np
 import onnx
-import onnx_rnn.from_tensorflow.models
 import tensorflow as tf
 import tf_keras  # noqa: F401  (once, and not in each fork)
 from google.protobuf import text_format
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import onnx_rnn
+import onnx_rnn.from_tensorflow.models
 from onnx_rnn.commands.batch.jobs import Settings, fingerprint
 from onnx_rnn.commands.batch.manifest import plan_manifest
 from onnx_rnn.commands.batch.planning import plan_folder
+from onnx_rnn.core.inputs import InputSpec
 from onnx_rnn.core.notes import Notes
 from onnx_rnn.from_tensorflow.source import open_source
 from onnx_rnn.gate.probes.data import load_data
-from onnx_rnn.gate.probes.plans import InputSpec
 
 MODELS, CASES = Path(__file__).parents[1] / "models", Path(__file__).parent / "cases"
 SECONDS, MEMORY_KIB = 60, 3 << 20

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from onnx_rnn import RefusedError
+from onnx_rnn.core.inputs import InputSpec
 from onnx_rnn.core.notes import Notes
 from onnx_rnn.gate.probes.data import load_data
-from onnx_rnn.gate.probes.plans import InputSpec
 
 TABLE = np.array([[0.5, -1.25, 3], [1234.5, 0.002, -7], [8, 9.75, 1e-3]], np.float32)
 SEQUENCE = InputSpec("x", "float32", ("batch", "time", 3), batch_axis=0, time_axis=1)

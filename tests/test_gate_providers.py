@@ -18,9 +18,10 @@ from onnx import TensorProto, helper
 
 import onnx_rnn
 from onnx_rnn import verify
-from onnx_rnn.gate.judgement.providers import cuda_obstacles, place
+from onnx_rnn.gate.judgement.providers import place
 from onnx_rnn.gate.reference import load_reference, reference_path
 from onnx_rnn.onnx_file.runtimes import isolation, worker
+from onnx_rnn.onnx_file.runtimes.portability import cuda_obstacles
 
 NOT_INSTALLED = "cann"
 

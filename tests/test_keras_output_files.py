@@ -12,7 +12,7 @@ import tf_keras
 from keras_support import CASES, MODELS, assert_matches, chain, converted, run_convert
 
 import onnx_rnn
-from onnx_rnn.from_tensorflow.to_onnx import model as export
+from onnx_rnn.onnx_graph import saving as export
 from onnx_rnn.recurrence import layouts
 
 SOURCE = MODELS / "keras1_gru.h5"

@@ -22,8 +22,10 @@ from onnx_rnn.core.notes import Notes
 from onnx_rnn.gate.judgement.drift import compare
 from onnx_rnn.gate.judgement.matching import match_reference
 from onnx_rnn.gate.reference import Probe, Reference, load_reference, reference_path
-from onnx_rnn.onnx_file.file import RECURRENT_OPS, OnnxFile, Session, attribute, optional
+from onnx_rnn.onnx_file.file import OnnxFile
+from onnx_rnn.onnx_file.nodes import RECURRENT_OPS, attribute, optional
 from onnx_rnn.onnx_file.runtimes.portability import hazards
+from onnx_rnn.onnx_file.runtimes.session import Session
 
 HERE = Path(__file__).parent
 RUNTIMES = ("OpenVINO", "tract", "onnxruntime-web")

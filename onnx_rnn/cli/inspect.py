@@ -13,8 +13,8 @@ from onnx_rnn.cli import flags
 from onnx_rnn.cli.summaries import show_notes
 from onnx_rnn.cli.terminal import Terminal, plain
 from onnx_rnn.commands import inspect as api
-from onnx_rnn.commands.compare.results import LayerSummary
 from onnx_rnn.core.options import SourceOptions
+from onnx_rnn.source.description import LayerSummary
 
 
 @flags.command

@@ -15,7 +15,7 @@ from rich.text import Text
 
 from onnx_rnn.core.errors import OnnxRnnError, RefusedError, brief
 from onnx_rnn.core.jsonable import jsonable
-from onnx_rnn.gate.reports.tables import printable
+from onnx_rnn.core.text import printable
 
 JSON_VERSION = 1
 INTERRUPTED = 130

@@ -27,14 +27,13 @@ from onnx_rnn.core.options import PathLike, SourceOptions, Tolerance
 from onnx_rnn.edge.feeds import declared_inputs
 from onnx_rnn.edge.streaming.chunks import with_chunks
 from onnx_rnn.gate.judgement.judge import judge
-from onnx_rnn.gate.judgement.providers import cuda_obstacles
 from onnx_rnn.gate.probes.data import Data
 from onnx_rnn.gate.reference import Evidence, Reference, load_reference, reference_path, save_reference
 from onnx_rnn.gate.report import Report
 from onnx_rnn.gate.settings import Gate, GateKeywords, make_gate
 from onnx_rnn.onnx_file.file import OnnxFile
 from onnx_rnn.onnx_file.runtimes.isolation import IsolatedRuntime
-from onnx_rnn.onnx_file.runtimes.portability import hazards
+from onnx_rnn.onnx_file.runtimes.portability import cuda_obstacles, hazards
 
 OPSETS = range(14, 19)
 DEFAULT_OPSET = 17
@@ -82,7 +81,7 @@ def convert(
     from onnx_rnn.from_tensorflow.models import make_model
     from onnx_rnn.from_tensorflow.references import make_reference
     from onnx_rnn.from_tensorflow.streaming import streaming_branches
-    from onnx_rnn.from_tensorflow.to_onnx.model import save_model
+    from onnx_rnn.onnx_graph.saving import save_model
 
     branches = streaming_branches(source, options) if streaming else Branches(source, options)
     if protected and protected.source_sha256 not in (None, branches.source.sha256):

@@ -6,7 +6,6 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from onnx_rnn.commands.compare.results import Inspection, LayerSummary, TensorSummary
 from onnx_rnn.commands.shared.converter_side import require_tensorflow
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.notes import Note
@@ -14,6 +13,7 @@ from onnx_rnn.core.options import PathLike, SourceOptions
 from onnx_rnn.onnx_file.file import OnnxFile
 from onnx_rnn.onnx_file.inputs import declared, fed_inputs
 from onnx_rnn.onnx_file.layers import is_onnx, onnx_layers
+from onnx_rnn.source.description import Inspection, LayerSummary, TensorSummary
 
 
 def inspect(source: PathLike, *, options: SourceOptions | None = None) -> Inspection:

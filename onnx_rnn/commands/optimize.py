@@ -24,9 +24,10 @@ from onnx_rnn.gate.probes.data import Data
 from onnx_rnn.gate.reference import Probe, Reference, load_reference, reference_path, save_reference
 from onnx_rnn.gate.report import Report
 from onnx_rnn.gate.settings import Gate
-from onnx_rnn.onnx_file.file import OnnxFile, RuntimeFailure, Session
+from onnx_rnn.onnx_file.file import OnnxFile
 from onnx_rnn.onnx_file.metadata import OPTIMIZATION_KEY
-from onnx_rnn.onnx_file.runtimes.isolation import DEFAULT_TIMEOUT, IsolatedRuntime
+from onnx_rnn.onnx_file.runtimes.isolation import DEFAULT_TIMEOUT, IsolatedRuntime, RuntimeFailure
+from onnx_rnn.onnx_file.runtimes.session import Session
 
 DEFAULT_BUDGET = Tolerance(atol=1e-2, rtol=0.0)
 FORMAT_VERSION = 1

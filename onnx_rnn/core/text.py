@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import unicodedata
 
 
 def decode(content: bytes) -> str:
@@ -13,3 +14,9 @@ def decode(content: bytes) -> str:
         return content.decode("utf-8-sig")
     except UnicodeDecodeError:
         return content.decode("cp1252", errors="replace")
+
+
+def printable(text: object) -> str:
+    """Control characters spelled out. XML cannot hold them, and elsewhere they could disguise a name."""
+    hidden = ("Cc", "Cs", "Cf", "Cn", "Zl", "Zp")
+    return "".join(ascii(char)[1:-1] if unicodedata.category(char) in hidden else char for char in str(text))

@@ -8,9 +8,9 @@ import numpy as np
 import onnx
 
 from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.core.inputs import Feed, InputSpec
 from onnx_rnn.core.options import Dimension
 from onnx_rnn.gate.probes.data import Data, load_data
-from onnx_rnn.gate.probes.plans import Feed, InputSpec
 from onnx_rnn.onnx_file.file import OnnxFile
 
 DEFAULT_STEPS = 100

@@ -16,9 +16,9 @@ from typing import Any
 import onnxruntime
 
 from onnx_rnn.core.errors import UnverifiedError, brief
+from onnx_rnn.core.inputs import Feed
 from onnx_rnn.edge.timing import durations
 from onnx_rnn.gate.judgement.providers import Provider, choose_providers
-from onnx_rnn.gate.probes.plans import Feed
 from onnx_rnn.gate.settings import Gate
 from onnx_rnn.onnx_file.runtimes.isolation import DEFAULT_TIMEOUT, RuntimeFailure
 from onnx_rnn.onnx_file.runtimes.worker import Server

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from onnx_rnn.gate.probes.plans import Feed
+from onnx_rnn.core.inputs import Feed
 
 _LEAST_ROUNDS = 4
 _TURN_SECONDS = 0.004

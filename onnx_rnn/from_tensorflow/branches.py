@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.core.inputs import InputSpec
 from onnx_rnn.core.notes import Notes
 from onnx_rnn.core.options import SourceOptions
 from onnx_rnn.from_tensorflow.graph.graph import Graph
@@ -20,7 +21,6 @@ from onnx_rnn.from_tensorflow.original.cudnn import expand_cudnn
 from onnx_rnn.from_tensorflow.original.graph import move_channels_last
 from onnx_rnn.from_tensorflow.original.keras import trace_original
 from onnx_rnn.from_tensorflow.source import open_source
-from onnx_rnn.gate.probes.plans import InputSpec
 
 
 @dataclass(frozen=True)

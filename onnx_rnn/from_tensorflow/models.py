@@ -7,12 +7,12 @@ import onnx_ir as ir
 from onnx_rnn.core.errors import OnnxRnnError, RefusedError
 from onnx_rnn.core.version import __version__
 from onnx_rnn.from_tensorflow.branches import Branches
-from onnx_rnn.from_tensorflow.lift.stand_ins import RECURRENCE
 from onnx_rnn.from_tensorflow.streaming import state_adder
 from onnx_rnn.from_tensorflow.to_onnx.model import build_model
 from onnx_rnn.onnx_file import metadata
 from onnx_rnn.onnx_file.metadata import Metadata
 from onnx_rnn.onnx_graph.description import describe_layers
+from onnx_rnn.onnx_graph.sites import RECURRENCE
 
 
 def make_model(

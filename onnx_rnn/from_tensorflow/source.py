@@ -22,9 +22,10 @@ from onnx_rnn.from_tensorflow.files.archives import unpack
 from onnx_rnn.from_tensorflow.files.detect import detect, refuse_stand_in
 from onnx_rnn.from_tensorflow.files.finding import is_keras_folder
 from onnx_rnn.from_tensorflow.files.folders import sole_model
+from onnx_rnn.from_tensorflow.files.hdf5 import hdf5_architecture
 from onnx_rnn.from_tensorflow.graph import functions
 from onnx_rnn.from_tensorflow.graph.prepare import Prepared, prepare
-from onnx_rnn.from_tensorflow.keras.loading import hdf5_architecture, load_model
+from onnx_rnn.from_tensorflow.keras.loading import load_model
 from onnx_rnn.from_tensorflow.keras.model import KerasModel, from_live
 
 

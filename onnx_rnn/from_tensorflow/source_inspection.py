@@ -8,7 +8,6 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
-from onnx_rnn.commands.compare.results import Dropout, Inspection, LayerSummary, TensorSummary
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.malformed import refusing_malformed
 from onnx_rnn.core.notes import Notes
@@ -22,6 +21,7 @@ from onnx_rnn.from_tensorflow.outline.dropout import keras_dropout
 from onnx_rnn.from_tensorflow.outline.graph import GraphOutline
 from onnx_rnn.from_tensorflow.outline.keras import KerasOutline, wants_leave_to_run_code
 from onnx_rnn.from_tensorflow.source_layers import OPSET, exported_layers
+from onnx_rnn.source.description import Dropout, Inspection, LayerSummary, TensorSummary
 
 
 def inspect_source(path: Path, options: SourceOptions) -> Inspection:

@@ -9,8 +9,9 @@ import onnx_ir as ir
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.from_tensorflow.branches import Branches
 from onnx_rnn.from_tensorflow.keras.model import KerasModel
-from onnx_rnn.from_tensorflow.lift.stand_ins import LOOP, RECURRENCE, KeptLoop
+from onnx_rnn.from_tensorflow.lift.stand_ins import LOOP, KeptLoop
 from onnx_rnn.from_tensorflow.to_onnx.graphs import convert_graph
+from onnx_rnn.onnx_graph.sites import RECURRENCE
 from onnx_rnn.recurrence.layers import FoundLayer, with_unique_names
 from onnx_rnn.recurrence.value import Recurrence
 

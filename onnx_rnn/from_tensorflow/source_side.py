@@ -11,6 +11,7 @@ import numpy as np
 
 from onnx_rnn.core.array import Array
 from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.core.inputs import Feed
 from onnx_rnn.core.options import Tolerance
 from onnx_rnn.from_tensorflow.branches import Branches
 from onnx_rnn.from_tensorflow.graph.session import Session
@@ -18,12 +19,11 @@ from onnx_rnn.from_tensorflow.models import make_model
 from onnx_rnn.from_tensorflow.original.recording import Recorder, Rejected
 from onnx_rnn.from_tensorflow.references import make_reference
 from onnx_rnn.from_tensorflow.source_layers import OPSET, source_layers
-from onnx_rnn.from_tensorflow.to_onnx.model import save_model
 from onnx_rnn.gate.probes.data import Data
-from onnx_rnn.gate.probes.plans import Feed
 from onnx_rnn.gate.reference import Probe
 from onnx_rnn.gate.two_models.sides import CannotRun, ProbingSide
 from onnx_rnn.onnx_file.file import OnnxFile
+from onnx_rnn.onnx_graph.saving import save_model
 from onnx_rnn.recurrence.layers import FoundLayer
 
 

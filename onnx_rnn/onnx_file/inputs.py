@@ -10,8 +10,9 @@ import numpy as np
 import onnx
 
 from onnx_rnn.core.errors import RefusedError
-from onnx_rnn.gate.probes.plans import InputSpec, Role
-from onnx_rnn.onnx_file.file import RECURRENT_OPS, OnnxFile, attribute
+from onnx_rnn.core.inputs import InputSpec, Role
+from onnx_rnn.onnx_file.file import OnnxFile
+from onnx_rnn.onnx_file.nodes import RECURRENT_OPS, attribute
 
 # For each op, the inputs whose values reach its outputs. None means all.
 _KEEPS_VALUES: dict[str, tuple[int, ...] | None] = {

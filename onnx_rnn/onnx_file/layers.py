@@ -12,8 +12,9 @@ import onnx
 
 from onnx_rnn.core.array import Array
 from onnx_rnn.core.errors import RefusedError, brief
-from onnx_rnn.onnx_file.file import RECURRENT_OPS, OnnxFile, attribute, is_reverse, optional
+from onnx_rnn.onnx_file.file import OnnxFile
 from onnx_rnn.onnx_file.metadata import Layer
+from onnx_rnn.onnx_file.nodes import RECURRENT_OPS, attribute, is_reverse, optional
 from onnx_rnn.recurrence.layers import FoundLayer, with_unique_names
 from onnx_rnn.recurrence.unpacking import checked, onnx_cells
 from onnx_rnn.recurrence.value import Padding, Recurrence

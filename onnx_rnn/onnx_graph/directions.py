@@ -2,44 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from dataclasses import replace as changed
 
 import onnx_ir as ir
 
-from onnx_rnn.from_tensorflow.lift.stand_ins import RECURRENCE
 from onnx_rnn.onnx_graph.builder import Builder, replace
+from onnx_rnn.onnx_graph.sites import Site
 from onnx_rnn.onnx_graph.views import Reversal, reversal_of, unreversed, untransposed, without_casts
-from onnx_rnn.recurrence.value import Recurrence
-
-
-@dataclass(frozen=True)
-class Site:
-    """A recurrence's stand-in in an ONNX graph."""
-
-    node: ir.Node
-
-    @property
-    def recurrence(self) -> Recurrence:
-        recurrence: Recurrence = self.node.meta.get("recurrence") or self.node.meta["source"].value
-        return recurrence
-
-    @property
-    def x(self) -> ir.Value:
-        assert self.node.inputs[0] is not None
-        return self.node.inputs[0]
-
-    @property
-    def padding(self) -> ir.Value | None:
-        return self.node.inputs[1]
-
-    @property
-    def initial(self) -> list[ir.Value | None]:
-        return list(self.node.inputs[2:])
-
-
-def sites(graph: ir.Graph) -> list[Site]:
-    return [Site(node) for node in graph if node.op_type == RECURRENCE]
 
 
 def absorb_reversal(builder: Builder, site: Site) -> bool:

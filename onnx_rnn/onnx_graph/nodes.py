@@ -10,9 +10,9 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx_rnn.onnx_graph.builder import Builder, is_used, replace
-from onnx_rnn.onnx_graph.directions import Site
 from onnx_rnn.onnx_graph.masks import LENGTHS, PACK, UNPACK, move
 from onnx_rnn.onnx_graph.passes.rules import is_filled_with
+from onnx_rnn.onnx_graph.sites import Site
 from onnx_rnn.recurrence import layouts
 from onnx_rnn.recurrence.value import DEFAULT_ACTIVATIONS, Recurrence
 

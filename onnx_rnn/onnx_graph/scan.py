@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from onnx_rnn.core.array import Array
 from onnx_rnn.onnx_graph.builder import Builder, replace
-from onnx_rnn.onnx_graph.directions import Site
+from onnx_rnn.onnx_graph.sites import Site
 from onnx_rnn.recurrence import layouts
 from onnx_rnn.recurrence.value import Cell
 

@@ -10,8 +10,8 @@ from xml.etree import ElementTree
 
 from onnx_rnn.commands.batch.outcomes import Batch
 from onnx_rnn.core import files
+from onnx_rnn.core.text import printable
 from onnx_rnn.core.version import __version__
-from onnx_rnn.gate.reports.tables import printable
 
 REPORT_NAME = "batch-report"
 FORMAT_VERSION = 1

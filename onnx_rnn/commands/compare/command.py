@@ -10,7 +10,7 @@ from pathlib import Path
 
 from onnx_rnn.commands.compare.contrast import contrast
 from onnx_rnn.commands.compare.providers import on_providers
-from onnx_rnn.commands.compare.results import Contrast, Difference, Dropout
+from onnx_rnn.commands.compare.results import Contrast, Difference
 from onnx_rnn.commands.shared.converter_side import require_tensorflow
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.options import SourceOptions, Tolerance
@@ -20,6 +20,7 @@ from onnx_rnn.gate.two_models.sides import OnnxSide, ProbingSide
 from onnx_rnn.onnx_file.file import OnnxFile
 from onnx_rnn.onnx_file.layers import is_onnx
 from onnx_rnn.onnx_file.runtimes.isolation import DEFAULT_TIMEOUT, IsolatedRuntime
+from onnx_rnn.source.description import Dropout
 
 
 @dataclass(frozen=True)

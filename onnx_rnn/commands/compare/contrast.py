@@ -9,7 +9,7 @@ import numpy as np
 
 from onnx_rnn.commands.compare.embeddings import aimed_probes
 from onnx_rnn.commands.compare.mistakes import compute_the_same, find_mistakes, have_same_sizes
-from onnx_rnn.commands.compare.results import CELL_SETTINGS, Contrast, Difference, LayerPair, TensorSummary, Verdict
+from onnx_rnn.commands.compare.results import CELL_SETTINGS, Contrast, Difference, LayerPair, Verdict
 from onnx_rnn.core.notes import Notes
 from onnx_rnn.core.options import Tolerance
 from onnx_rnn.gate.probes.data import Data
@@ -19,6 +19,7 @@ from onnx_rnn.gate.two_models.pairing import Pair, pair_up
 from onnx_rnn.gate.two_models.sides import OnnxSide, ProbingSide, Side
 from onnx_rnn.recurrence.layers import traits
 from onnx_rnn.recurrence.value import Recurrence
+from onnx_rnn.source.description import TensorSummary
 
 
 def contrast(a: ProbingSide, b: ProbingSide, data: Data | None, seed: int, tolerance: Tolerance) -> Contrast:

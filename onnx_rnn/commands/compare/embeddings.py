@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from onnx_rnn.core.array import Array
-from onnx_rnn.gate.probes.plans import InputSpec
+from onnx_rnn.core.inputs import InputSpec
 from onnx_rnn.gate.reference import Probe
 from onnx_rnn.gate.two_models.sides import CannotRun, Side
 

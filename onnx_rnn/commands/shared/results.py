@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
+from onnx_rnn.core.inputs import InputSpec
 from onnx_rnn.core.notes import Note
-from onnx_rnn.gate.probes.plans import InputSpec
 from onnx_rnn.gate.report import Report
 from onnx_rnn.onnx_file.metadata import Layer
 

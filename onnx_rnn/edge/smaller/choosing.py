@@ -7,13 +7,15 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
+from onnx_rnn.core.inputs import Feed
 from onnx_rnn.core.options import Tolerance
 from onnx_rnn.edge.smaller.quantizing import Form, Weighted, in_forms, weighted_layers
 from onnx_rnn.edge.timing import latency_of_each, on_one_thread
 from onnx_rnn.gate.judgement.drift import compare
-from onnx_rnn.gate.probes.plans import Feed
 from onnx_rnn.gate.reference import Probe
-from onnx_rnn.onnx_file.file import OnnxFile, RuntimeFailure, Session
+from onnx_rnn.onnx_file.file import OnnxFile
+from onnx_rnn.onnx_file.runtimes.isolation import RuntimeFailure
+from onnx_rnn.onnx_file.runtimes.session import Session
 
 Goal = Literal["speed", "size"]
 

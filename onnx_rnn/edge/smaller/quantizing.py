@@ -11,7 +11,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from onnx_rnn.core.array import Array
-from onnx_rnn.onnx_file.file import RECURRENT_OPS, attribute
+from onnx_rnn.onnx_file.nodes import RECURRENT_OPS, attribute
 
 Form = Literal["float32", "float16", "int8", "int8 arithmetic", "int8 arithmetic, one scale"]
 RUNTIME_DOMAIN = "com.microsoft"

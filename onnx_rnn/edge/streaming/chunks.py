@@ -9,18 +9,19 @@ from itertools import accumulate, cycle, pairwise, takewhile
 import numpy as np
 
 from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.core.inputs import Feed
 from onnx_rnn.core.notes import Notes
 from onnx_rnn.core.options import Tolerance
 from onnx_rnn.gate.judgement.drift import compare
 from onnx_rnn.gate.judgement.matching import match_reference
 from onnx_rnn.gate.judgement.verdicts import NOISE_FACTOR
 from onnx_rnn.gate.judgement.windows import WINDOW
-from onnx_rnn.gate.probes.plans import Feed
 from onnx_rnn.gate.reference import Probe, Reference
 from onnx_rnn.gate.report import Comparison, ProbeResult, Report
-from onnx_rnn.onnx_file.file import OnnxFile, Session
+from onnx_rnn.onnx_file.file import OnnxFile
 from onnx_rnn.onnx_file.metadata import TIME, Metadata
 from onnx_rnn.onnx_file.runtimes.isolation import Runtime, RuntimeFailure
+from onnx_rnn.onnx_file.runtimes.session import Session
 
 _CHUNK_SIZES = ((1,), (2,), (3, 1, 7, 2, 16))
 _MOST_CHUNKS = 256

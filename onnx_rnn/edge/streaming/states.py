@@ -10,9 +10,9 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.core.inputs import InputSpec
 from onnx_rnn.core.options import SourceOptions
 from onnx_rnn.edge.streaming.causality import Causality, Kind, layer_name, refusal
-from onnx_rnn.gate.probes.plans import InputSpec
 from onnx_rnn.onnx_file.metadata import TIME
 from onnx_rnn.onnx_graph.builder import Builder, remove_unused, replace
 from onnx_rnn.onnx_graph.masks import UNPACK

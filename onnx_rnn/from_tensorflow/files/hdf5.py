@@ -11,6 +11,8 @@ import h5py
 
 from onnx_rnn.core import limits
 from onnx_rnn.core.errors import RefusedError, brief
+from onnx_rnn.from_tensorflow.files import keras_config as configs
+from onnx_rnn.from_tensorflow.files.keras_config import Config
 
 # Any other filter would make HDF5 load a plugin.
 _BUILT_IN_FILTERS = {
@@ -72,3 +74,10 @@ def name_list(group: Any, name: str) -> list[str]:
         names += [text(item) for item in group.attrs[f"{name}{part}"]]
         part += 1
     return names
+
+
+def hdf5_architecture(path: Path) -> tuple[Config | None, str | None]:
+    """The configuration, unless the file holds only weights, and the version of Keras if it says."""
+    with open_hdf5(path) as file:
+        document, version = text_attribute(file, "model_config"), text_attribute(file, "keras_version")
+    return None if document is None else configs.parse(document), version

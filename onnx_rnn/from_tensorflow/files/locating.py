@@ -14,10 +14,11 @@ from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.notes import Notes
 from onnx_rnn.from_tensorflow.files import keras_config as configs
 from onnx_rnn.from_tensorflow.files.archives import unpack
+from onnx_rnn.from_tensorflow.files.checkpoint_names import checkpoint_prefix
 from onnx_rnn.from_tensorflow.files.checkpoints import latest_prefix
-from onnx_rnn.from_tensorflow.files.detect import checkpoint_prefix, detect
+from onnx_rnn.from_tensorflow.files.detect import detect
 from onnx_rnn.from_tensorflow.files.folders import sole_model
-from onnx_rnn.from_tensorflow.keras.loading import hdf5_architecture
+from onnx_rnn.from_tensorflow.files.hdf5 import hdf5_architecture
 
 Content = Literal[
     "Keras HDF5", "Keras JSON", "Keras archive", "Keras weights", "checkpoint weights", "checkpoint", "graph"

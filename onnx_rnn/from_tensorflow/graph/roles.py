@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from onnx_rnn.core.inputs import InputSpec, Role
 from onnx_rnn.core.options import Dimension, SourceOptions
 from onnx_rnn.from_tensorflow.graph.constants import constant_value, slice_index
 from onnx_rnn.from_tensorflow.graph.graph import Graph, Node, plain_name
 from onnx_rnn.from_tensorflow.graph.prepare import Prepared
-from onnx_rnn.gate.probes.plans import InputSpec, Role
 
 Consumers = dict[str, list[tuple[Node, int]]]
 

@@ -22,6 +22,7 @@ from onnx_rnn.from_tensorflow.files.keras_config import Config
 from onnx_rnn.from_tensorflow.keras import keras1
 from onnx_rnn.from_tensorflow.keras.behaviour import old_classes
 from onnx_rnn.from_tensorflow.keras.custom_objects import CodeLoader
+from onnx_rnn.from_tensorflow.keras.defaults import normalize
 from onnx_rnn.from_tensorflow.keras.lambdas import resolve_lambdas
 from onnx_rnn.from_tensorflow.keras.model import KerasModel
 from onnx_rnn.from_tensorflow.keras.version import KerasVersion
@@ -29,13 +30,6 @@ from onnx_rnn.from_tensorflow.keras.vetting import vet
 from onnx_rnn.from_tensorflow.keras.weights import load_weights, read_weights
 from onnx_rnn.from_tensorflow.keras.wiring import as_the_file_wires_it
 from onnx_rnn.from_tensorflow.patching import patched
-
-
-def hdf5_architecture(path: Path) -> tuple[Config | None, str | None]:
-    """The configuration, unless the file holds only weights, and the version of Keras if it says."""
-    with open_hdf5(path) as file:
-        document, version = text_attribute(file, "model_config"), text_attribute(file, "keras_version")
-    return None if document is None else configs.parse(document), version
 
 
 def load_model(config: Config, stated: str | None, weights: Path, options: SourceOptions, notes: Notes) -> KerasModel:
@@ -49,7 +43,7 @@ def load_model(config: Config, stated: str | None, weights: Path, options: Sourc
     with building(), _weight_budget(version, weights.stat().st_size):
         if version.generation == 1 or any(kind == "Merge" for kind, _ in configs.objects(config)):
             config = keras1.upgrade(config | {"keras_version": version.text}, theano=version.on_theano)
-        configs.normalize(config, version, set(custom))
+        normalize(config, version, set(custom))
         resolve_lambdas(config, custom, loader.lambda_scope(), options.allow_code)
         vet(config, version, custom)
         model = _deserialize(config, version, old_classes(version) | custom)

@@ -21,9 +21,9 @@ from onnx_rnn.from_tensorflow.lift.frames import Loop, first_loop
 from onnx_rnn.from_tensorflow.lift.kept_loops import keep_loop
 from onnx_rnn.from_tensorflow.lift.loops import lift_loop
 from onnx_rnn.from_tensorflow.lift.sizes import Sizes
-from onnx_rnn.from_tensorflow.lift.stand_ins import RECURRENCE
 from onnx_rnn.from_tensorflow.lift.tidy import tidy
 from onnx_rnn.from_tensorflow.lift.unrolled import lift_unrolled
+from onnx_rnn.onnx_graph.sites import RECURRENCE
 
 
 def lift_graph(graph: Graph, findings: Findings) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Mapping
 
 from onnx_rnn.from_tensorflow.graph.constants import constant_value, slice_index
 from onnx_rnn.from_tensorflow.graph.graph import Graph, Shape, index_of
-from onnx_rnn.from_tensorflow.lift.stand_ins import RECURRENCE
+from onnx_rnn.onnx_graph.sites import RECURRENCE
 
 _SAME_SHAPE = ("Identity", "Cast", "ReverseV2", "ReverseSequence", "EnsureShape", "BiasAdd", "Tanh", "Relu", "Sigmoid")
 

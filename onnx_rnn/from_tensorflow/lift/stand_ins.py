@@ -9,11 +9,9 @@ import tensorflow as tf
 
 from onnx_rnn.from_tensorflow.graph.constants import static_shapes
 from onnx_rnn.from_tensorflow.graph.graph import Graph, Node, TensorType
+from onnx_rnn.onnx_graph.sites import RECURRENCE
 from onnx_rnn.recurrence.value import Recurrence
 
-RECURRENCE = "onnx_rnn.Recurrence"
-"""Holds a Recurrence. Reads x [time, batch, features], the mask [time, batch] or the lengths, h and c, of which
-all but x may be empty. Gives y [time, batch, size], then the final state."""
 LOOP = "onnx_rnn.Loop"
 """Holds a KeptLoop. Reads whether to start, the carried values and the captured ones. Gives the carried values'
 last state, then each scanned value stacked over the iterations."""

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from onnx_rnn.core.array import Array
 from onnx_rnn.core.errors import RefusedError, UnverifiedError, brief
+from onnx_rnn.core.inputs import Feed, InputSpec
 from onnx_rnn.core.notes import Notes
 from onnx_rnn.from_tensorflow.graph.graph import Graph
 from onnx_rnn.from_tensorflow.graph.session import Session
@@ -17,7 +18,7 @@ from onnx_rnn.from_tensorflow.graph.taps import HIDDEN, REAL
 from onnx_rnn.gate.judgement.noise import PERTURBED_RUNS, is_weight, perturbed, with_distance
 from onnx_rnn.gate.layers.reading import pack
 from onnx_rnn.gate.probes import plans as probes
-from onnx_rnn.gate.probes.plans import Feed, InputSpec, Plan
+from onnx_rnn.gate.probes.plans import Plan
 from onnx_rnn.gate.reference import Probe
 
 _REFERENCE_BYTES = 48 << 20

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from onnx_rnn.commands.compare.results import Dropout
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.from_tensorflow.files.keras_config import Config, dictionaries
 from onnx_rnn.from_tensorflow.graph.graph import Graph, Node
+from onnx_rnn.source.description import Dropout
 
 ON_THE_STATE = "on the recurrent state"
 ALWAYS_ON, IN_TRAINING = "on at inference", "only in training"

@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from onnx_rnn.commands.compare.results import Inspection, LayerSummary, TensorSummary
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.notes import Notes
 from onnx_rnn.core.options import SourceOptions
@@ -17,6 +16,7 @@ from onnx_rnn.from_tensorflow.graph.graph import Graph, Node, as_tensor, index_o
 from onnx_rnn.from_tensorflow.graph.inline import inline_calls
 from onnx_rnn.from_tensorflow.graph.likely_outputs import find_outputs, likely_outputs
 from onnx_rnn.from_tensorflow.outline.dropout import FUSED_OPS, PLACEHOLDERS, GraphDropout
+from onnx_rnn.source.description import Inspection, LayerSummary, TensorSummary
 
 _PIPELINE_OPS = ("IteratorGetNext", "IteratorGetNextSync", "QueueDequeueV2", "QueueDequeueManyV2", "QueueDequeueUpToV2")
 _PREPROCESSING = re.compile(r"(?:input pipeline|lookup tables|number of bins)\. Give --inputs (\S+) to start after it")

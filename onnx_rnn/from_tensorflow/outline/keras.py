@@ -9,7 +9,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from onnx_rnn.commands.compare.results import Inspection, LayerSummary, TensorSummary
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.options import SourceOptions
 from onnx_rnn.from_tensorflow.files import keras_config as configs
@@ -17,11 +16,13 @@ from onnx_rnn.from_tensorflow.files.detect import detect
 from onnx_rnn.from_tensorflow.files.keras_config import Config
 from onnx_rnn.from_tensorflow.files.locating import Located
 from onnx_rnn.from_tensorflow.keras import keras1
+from onnx_rnn.from_tensorflow.keras.defaults import normalize
 from onnx_rnn.from_tensorflow.keras.lambdas import resolve_lambdas
 from onnx_rnn.from_tensorflow.keras.version import KerasVersion
 from onnx_rnn.from_tensorflow.keras.vetting import vet
 from onnx_rnn.from_tensorflow.lift.bare_weights import StoredCell, hdf5_cells
 from onnx_rnn.from_tensorflow.outline.dropout import KERAS_RECURRENT, keras_dropout
+from onnx_rnn.source.description import Inspection, LayerSummary, TensorSummary
 
 CUSTOM_OBJECTS, WEIGHTS = "CUSTOM_OBJECTS.py", "WEIGHTS.h5"
 """What the `convert` line calls the files that the user has yet to supply."""
@@ -63,7 +64,7 @@ class KerasOutline:
     def _find_code(self, config: Config, version: KerasVersion) -> None:
         """Only the header of each piece of bytecode is looked at."""
         config, stubs = copy.deepcopy(config), dict[str, Any]()
-        configs.normalize(config, version, set())
+        normalize(config, version, set())
         for entry in configs.dictionaries(config):
             if entry.get("class_name") == "Lambda" and isinstance(entry.get("config"), dict):
                 name = str(entry["config"].get("name"))

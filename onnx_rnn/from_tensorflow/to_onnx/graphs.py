@@ -9,9 +9,10 @@ from onnx_rnn.from_tensorflow.lift.stand_ins import LOOP, KeptLoop
 from onnx_rnn.from_tensorflow.to_onnx.branches import own_outputs, write_branches
 from onnx_rnn.from_tensorflow.to_onnx.plain_ops import convert_plain_ops
 from onnx_rnn.onnx_graph.builder import Builder, remove_unused, replace
-from onnx_rnn.onnx_graph.directions import absorb_reversal, partner, sites
+from onnx_rnn.onnx_graph.directions import absorb_reversal, partner
 from onnx_rnn.onnx_graph.nodes import write_node
 from onnx_rnn.onnx_graph.scan import write_scan
+from onnx_rnn.onnx_graph.sites import sites
 from onnx_rnn.onnx_graph.views import simplify_views
 
 

@@ -2,31 +2,26 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from onnx_rnn.core.errors import OnnxRnnError, RefusedError, brief
+from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.core.inputs import InputSpec
 from onnx_rnn.core.version import __version__
 from onnx_rnn.from_tensorflow.graph.constants import static_shapes
 from onnx_rnn.from_tensorflow.graph.graph import Graph
 from onnx_rnn.from_tensorflow.to_onnx.dilations import with_dilations
 from onnx_rnn.from_tensorflow.to_onnx.graphs import convert_graph
 from onnx_rnn.from_tensorflow.to_onnx.plain_ops import onnx_dtype
-from onnx_rnn.gate.probes.plans import InputSpec
 from onnx_rnn.onnx_graph.builder import Builder, remove_unused
 from onnx_rnn.onnx_graph.cleanup import finish, simplify
 from onnx_rnn.onnx_graph.doubles import narrow_doubles
 from onnx_rnn.onnx_graph.naming import order_nodes, rename
 from onnx_rnn.onnx_graph.sizes import Shape, Sizes
-
-EXTERNAL_DATA_BYTES = 2**31 - (64 << 20)
-"""A protobuf must stay under 2 GB."""
 
 
 def build_model(
@@ -131,22 +126,3 @@ def _declare_shapes(
         value.shape = ir.Shape(
             [f"{value.name}_axis{axis}" if size is None else size for axis, size in enumerate(merged)]
         )
-
-
-def save_model(model: ir.Model, path: Path, final_name: str) -> None:
-    """Weights that do not fit go beside the model, under their hash, so that they never replace another model's."""
-    graphs = (model.graph, *model.graph.subgraphs())
-    tensors = [
-        value.const_value for graph in graphs for value in graph.initializers.values() if value.const_value is not None
-    ]
-    external = None
-    if sum(tensor.nbytes for tensor in tensors) > EXTERNAL_DATA_BYTES:
-        hasher = hashlib.sha256()
-        for tensor in tensors:
-            hasher.update(np.ascontiguousarray(tensor.numpy()).data)
-        external = f"{final_name}.{hasher.hexdigest()[:12]}.data"
-    ir.save(model, path, format="protobuf", external_data=external)
-    try:
-        common.CheckerPass(full_check=True)(model)  # without the weights, of which the checker would make copies
-    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
-        raise OnnxRnnError(f"The converter wrote invalid ONNX: {brief(error)}") from error

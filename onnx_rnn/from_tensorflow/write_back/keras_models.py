@@ -8,10 +8,10 @@ from typing import Any
 
 import tensorflow as tf
 
+from onnx_rnn.core.inputs import InputSpec
 from onnx_rnn.core.notes import Notes
 from onnx_rnn.from_tensorflow.keras.model import KerasModel, split_initial_state
 from onnx_rnn.from_tensorflow.write_back.keras_layers import LayerMaker, cannot
-from onnx_rnn.gate.probes.plans import InputSpec
 
 # The plain operations that both generations have: the class in Keras 3, its function there, and TensorFlow's.
 _OPERATIONS = (

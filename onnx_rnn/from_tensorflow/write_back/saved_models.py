@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from onnx_rnn.core.errors import OnnxRnnError, brief
+from onnx_rnn.core.inputs import Feed
 from onnx_rnn.core.notes import Notes
 from onnx_rnn.core.options import SourceOptions
 from onnx_rnn.from_tensorflow.branches import Branches, Original
@@ -18,7 +19,6 @@ from onnx_rnn.from_tensorflow.graph.session import Session
 from onnx_rnn.from_tensorflow.original.graph import expand_block_ops
 from onnx_rnn.from_tensorflow.original.recording import Recorder, Rejected
 from onnx_rnn.from_tensorflow.source_side import SourceSide
-from onnx_rnn.gate.probes.plans import Feed
 from onnx_rnn.gate.reference import Probe
 from onnx_rnn.gate.two_models.sides import CannotRun, Side
 from onnx_rnn.onnx_file.file import OnnxFile

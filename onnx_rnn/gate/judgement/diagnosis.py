@@ -13,7 +13,8 @@ from onnx_rnn.gate.judgement.exact import ExactLayer
 from onnx_rnn.gate.judgement.masking import MASKED_STEPS, differs_at_masked_steps
 from onnx_rnn.gate.reference import Probe
 from onnx_rnn.gate.report import Comparison, Exact, ProbeResult
-from onnx_rnn.onnx_file.file import OnnxFile, is_reverse
+from onnx_rnn.onnx_file.file import OnnxFile
+from onnx_rnn.onnx_file.nodes import is_reverse
 from onnx_rnn.onnx_file.runtimes.isolation import Runtime, RuntimeFailure
 
 _MARKEDLY_FURTHER = 4

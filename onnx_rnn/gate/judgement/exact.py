@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from onnx_rnn.core.array import Array
+from onnx_rnn.core.inputs import Feed
 from onnx_rnn.gate.judgement.windows import TAKE_ALPHA, TAKE_BETA
 from onnx_rnn.gate.layers.reading import expose, reorder
-from onnx_rnn.gate.probes.plans import Feed
-from onnx_rnn.onnx_file.file import OnnxFile, Session, attribute, is_reverse, optional
+from onnx_rnn.onnx_file.file import OnnxFile
+from onnx_rnn.onnx_file.nodes import attribute, is_reverse, optional
 from onnx_rnn.onnx_file.runtimes.isolation import Runtime
+from onnx_rnn.onnx_file.runtimes.session import Session
 from onnx_rnn.recurrence import layouts
 from onnx_rnn.recurrence.evaluate import evaluate
 from onnx_rnn.recurrence.value import DEFAULT_ACTIVATIONS, Activation, Cell, Recurrence

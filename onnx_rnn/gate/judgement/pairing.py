@@ -12,7 +12,8 @@ from onnx_rnn.core.notes import Notes
 from onnx_rnn.core.options import Tolerance
 from onnx_rnn.gate.layers.reading import LayerReader
 from onnx_rnn.gate.reference import Probe, Reference
-from onnx_rnn.onnx_file.file import RECURRENT_OPS, OnnxFile, directions
+from onnx_rnn.onnx_file.file import OnnxFile
+from onnx_rnn.onnx_file.nodes import RECURRENT_OPS, directions
 from onnx_rnn.onnx_file.runtimes.isolation import Runtime, RuntimeFailure
 
 _OPAQUE_OPS = ("Loop", "Scan", "If", "DynamicQuantizeLSTM")

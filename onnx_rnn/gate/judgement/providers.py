@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.gate.report import Placement
 from onnx_rnn.gate.settings import Gate
-from onnx_rnn.onnx_file.file import RECURRENT_OPS, attribute, directions, optional
+from onnx_rnn.onnx_file.nodes import RECURRENT_OPS
 
 _GPU_PROVIDERS = ("cuda", "tensorrt", "nvtensorrtrtx", "rocm", "migraphx", "dml", "webgpu")
 _PACKAGES = {"cuda": "onnxruntime-gpu in place of onnxruntime", "webgpu": "onnxruntime-ep-webgpu"}
 _PACKAGES["tensorrt"] = _PACKAGES["cuda"]
 _PLACED_OPS = (*RECURRENT_OPS, "DynamicQuantizeLSTM", "Loop", "Scan")
-_CUDA_ACTIVATIONS = {"LSTM": [[b"Sigmoid", b"Tanh", b"Tanh"]], "GRU": [[b"Sigmoid", b"Tanh"]]}
-_CUDA_ACTIVATIONS["RNN"] = [[b"Tanh"], [b"Relu"]]
 
 
 @dataclass(frozen=True)
@@ -66,21 +63,3 @@ def place(provider: str, nodes: Sequence[tuple[str, str, str]] | None) -> tuple[
     if all(placement.provider != provider for placement in everything):
         return recurrent, "it took none of the model's nodes"
     return recurrent, None
-
-
-def cuda_obstacles(graph: Any) -> Iterator[tuple[str, str]]:
-    """The recurrent nodes that ONNX Runtime's CUDA provider declines, each with the reason."""
-    for node in graph.node:
-        for item in node.attribute:
-            if item.HasField("g"):
-                yield from cuda_obstacles(item.g)
-        if node.op_type in RECURRENT_OPS:
-            usable = [names * directions(node) for names in _CUDA_ACTIVATIONS[node.op_type]]
-            reasons = {
-                "its activations": attribute(node, "activations", usable[0]) not in usable,
-                "its peepholes": bool(optional(node.input, 7)),
-                "its clip": attribute(node, "clip") is not None,
-                "its reset before the product": node.op_type == "GRU" and not attribute(node, "linear_before_reset"),
-            }
-            if any(reasons.values()):
-                yield node.name, " and ".join(reason for reason, applies in reasons.items() if applies)

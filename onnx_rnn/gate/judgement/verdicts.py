@@ -18,8 +18,9 @@ from onnx_rnn.gate.judgement.windows import WINDOW, WindowedModel
 from onnx_rnn.gate.layers.reading import LayerReader, padded
 from onnx_rnn.gate.reference import Probe, Reference
 from onnx_rnn.gate.report import Comparison, ProbeResult
-from onnx_rnn.onnx_file.file import OnnxFile, Session
+from onnx_rnn.onnx_file.file import OnnxFile
 from onnx_rnn.onnx_file.runtimes.isolation import Runtime, RuntimeFailure
+from onnx_rnn.onnx_file.runtimes.session import Session
 
 NOISE_FACTOR = 32
 """An error may be rounding if it is within this multiple of how far rounding moved the model itself."""

@@ -16,8 +16,10 @@ import onnx
 
 from onnx_rnn.core.array import Array
 from onnx_rnn.gate.layers.reading import expose, reorder
-from onnx_rnn.onnx_file.file import RECURRENT_OPS, OnnxFile, Session, directions, is_reverse, optional
+from onnx_rnn.onnx_file.file import OnnxFile
+from onnx_rnn.onnx_file.nodes import RECURRENT_OPS, directions, is_reverse, optional
 from onnx_rnn.onnx_file.runtimes.isolation import Runtime
+from onnx_rnn.onnx_file.runtimes.session import Session
 
 WINDOW = 4
 _FLOAT, _INT = onnx.TensorProto.FLOAT, onnx.TensorProto.INT32

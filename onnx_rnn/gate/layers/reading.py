@@ -10,8 +10,10 @@ import numpy as np
 import onnx
 
 from onnx_rnn.core.array import Array
-from onnx_rnn.onnx_file.file import RECURRENT_OPS, OnnxFile, Session, is_reverse, optional
+from onnx_rnn.onnx_file.file import OnnxFile
+from onnx_rnn.onnx_file.nodes import RECURRENT_OPS, is_reverse, optional
 from onnx_rnn.onnx_file.runtimes.isolation import Runtime
+from onnx_rnn.onnx_file.runtimes.session import Session
 
 
 def reorder(sequence: Array, lengths: Array, reverse: bool) -> Array:

@@ -11,11 +11,11 @@ from numpy.typing import ArrayLike
 
 from onnx_rnn.core.array import Array
 from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.core.inputs import Feed, InputSpec
 from onnx_rnn.core.notes import Notes
 from onnx_rnn.core.options import PathLike
 from onnx_rnn.gate.probes.arrays import is_numpy_file, read_arrays
 from onnx_rnn.gate.probes.csv_tables import read_table
-from onnx_rnn.gate.probes.plans import Feed, InputSpec
 
 Data = PathLike | Mapping[str, ArrayLike] | Array
 

@@ -10,27 +10,11 @@ from typing import Literal
 import numpy as np
 
 from onnx_rnn.core.array import Array
-from onnx_rnn.core.options import Dimension
+from onnx_rnn.core.inputs import Feed, InputSpec
 
-Role = Literal["values", "ids", "lengths", "mask", "size"]
 Padding = Literal["none", "right", "left", "gaps", "empty"]
-Feed = dict[str, Array]
 
 _ELEMENT_BUDGET = 2_000_000
-
-
-@dataclass(frozen=True)
-class InputSpec:
-    name: str
-    dtype: str
-    shape: tuple[Dimension, ...]
-    role: Role = "values"
-    batch_axis: int | None = None
-    time_axis: int | None = None
-    limit: int | None = None
-    """Ids are below this."""
-    pad: float | None = None
-    """The value that marks a step as padding, if the model looks for one."""
 
 
 @dataclass(frozen=True)

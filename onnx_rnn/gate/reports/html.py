@@ -6,8 +6,9 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
+from onnx_rnn.core.text import printable
 from onnx_rnn.gate.report import EVIDENCE, VERDICTS, Comparison, ProbeResult, Report
-from onnx_rnn.gate.reports.tables import COLUMNS, printable, problems, row, worst_rows
+from onnx_rnn.gate.reports.tables import COLUMNS, problems, row, worst_rows
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 46, 468, 10, 200
 _LOWEST_POWER = -9

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from xml.etree import ElementTree
 
+from onnx_rnn.core.text import printable
 from onnx_rnn.gate.report import Report
-from onnx_rnn.gate.reports.tables import printable, row
+from onnx_rnn.gate.reports.tables import row
 
 
 def to_junit(report: Report) -> str:

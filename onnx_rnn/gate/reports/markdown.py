@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 
+from onnx_rnn.core.text import printable
 from onnx_rnn.gate.report import EVIDENCE, VERDICTS, Report
-from onnx_rnn.gate.reports.tables import COLUMNS, printable, problems, worst_rows
+from onnx_rnn.gate.reports.tables import COLUMNS, problems, worst_rows
 
 
 def _text(text: str) -> str:

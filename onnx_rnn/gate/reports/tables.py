@@ -2,17 +2,9 @@
 
 from __future__ import annotations
 
-import unicodedata
-
 from onnx_rnn.gate.report import Comparison, ProbeResult, Report
 
 COLUMNS = ("Provider", "Probe", "Compared", "Largest error", "Relative", "Cosine", "Top-1", "Result")
-
-
-def printable(text: object) -> str:
-    """Control characters spelled out. XML cannot hold them, and elsewhere they could disguise a name."""
-    hidden = ("Cc", "Cs", "Cf", "Cn", "Zl", "Zp")
-    return "".join(ascii(char)[1:-1] if unicodedata.category(char) in hidden else char for char in str(text))
 
 
 def row(result: ProbeResult, comparison: Comparison) -> list[str]:

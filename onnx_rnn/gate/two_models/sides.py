@@ -12,16 +12,18 @@ import onnx
 
 from onnx_rnn.core.array import Array
 from onnx_rnn.core.errors import UnverifiedError
+from onnx_rnn.core.inputs import Feed, InputSpec
 from onnx_rnn.core.notes import Notes
 from onnx_rnn.gate.judgement.noise import FileNoise
 from onnx_rnn.gate.layers.reading import LayerReader
 from onnx_rnn.gate.probes import plans as probes
 from onnx_rnn.gate.probes.data import Data, load_data
-from onnx_rnn.gate.probes.plans import Feed, InputSpec, Plan
+from onnx_rnn.gate.probes.plans import Plan
 from onnx_rnn.gate.reference import Probe
-from onnx_rnn.onnx_file.file import OnnxFile, attribute
+from onnx_rnn.onnx_file.file import OnnxFile
 from onnx_rnn.onnx_file.inputs import onnx_specs
 from onnx_rnn.onnx_file.layers import onnx_layers
+from onnx_rnn.onnx_file.nodes import attribute
 from onnx_rnn.onnx_file.runtimes.isolation import Runtime, RuntimeFailure
 from onnx_rnn.recurrence.layers import FoundLayer
 from onnx_rnn.recurrence.value import Recurrence

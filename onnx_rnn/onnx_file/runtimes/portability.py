@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from onnx_rnn.onnx_file.file import RECURRENT_OPS, attribute, optional
+from onnx_rnn.onnx_file.nodes import RECURRENT_OPS, attribute, directions, optional
 
 
 @dataclass(frozen=True)
@@ -43,3 +43,25 @@ def _recurrent_nodes(graph: Any) -> Iterator[Any]:
         for item in node.attribute:
             if item.HasField("g"):
                 yield from _recurrent_nodes(item.g)
+
+
+_CUDA_ACTIVATIONS = {"LSTM": [[b"Sigmoid", b"Tanh", b"Tanh"]], "GRU": [[b"Sigmoid", b"Tanh"]]}
+_CUDA_ACTIVATIONS["RNN"] = [[b"Tanh"], [b"Relu"]]
+
+
+def cuda_obstacles(graph: Any) -> Iterator[tuple[str, str]]:
+    """The recurrent nodes that ONNX Runtime's CUDA provider declines, each with the reason."""
+    for node in graph.node:
+        for item in node.attribute:
+            if item.HasField("g"):
+                yield from cuda_obstacles(item.g)
+        if node.op_type in RECURRENT_OPS:
+            usable = [names * directions(node) for names in _CUDA_ACTIVATIONS[node.op_type]]
+            reasons = {
+                "its activations": attribute(node, "activations", usable[0]) not in usable,
+                "its peepholes": bool(optional(node.input, 7)),
+                "its clip": attribute(node, "clip") is not None,
+                "its reset before the product": node.op_type == "GRU" and not attribute(node, "linear_before_reset"),
+            }
+            if any(reasons.values()):
+                yield node.name, " and ".join(reason for reason, applies in reasons.items() if applies)

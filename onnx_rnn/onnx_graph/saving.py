@@ -1,0 +1,35 @@
+"""Save an ONNX model, with its weights in a second file if they do not fit in one."""
+
+from __future__ import annotations
+
+import hashlib
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from onnx_ir.passes import common
+
+from onnx_rnn.core.errors import OnnxRnnError, brief
+
+EXTERNAL_DATA_BYTES = 2**31 - (64 << 20)
+"""A protobuf must stay under 2 GB."""
+
+
+def save_model(model: ir.Model, path: Path, final_name: str) -> None:
+    """Weights that do not fit go beside the model, under their hash, so that they never replace another model's."""
+    graphs = (model.graph, *model.graph.subgraphs())
+    tensors = [
+        value.const_value for graph in graphs for value in graph.initializers.values() if value.const_value is not None
+    ]
+    external = None
+    if sum(tensor.nbytes for tensor in tensors) > EXTERNAL_DATA_BYTES:
+        hasher = hashlib.sha256()
+        for tensor in tensors:
+            hasher.update(np.ascontiguousarray(tensor.numpy()).data)
+        external = f"{final_name}.{hasher.hexdigest()[:12]}.data"
+    ir.save(model, path, format="protobuf", external_data=external)
+    try:
+        common.CheckerPass(full_check=True)(model)  # without the weights, of which the checker would make copies
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        raise OnnxRnnError(f"The converter wrote invalid ONNX: {brief(error)}") from error

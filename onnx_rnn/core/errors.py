@@ -2,28 +2,36 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from onnx_rnn.commands.shared.results import Conversion
+from typing import Any
 
 
 class OnnxRnnError(Exception):
-    """Base class of every error below. Raised itself, it marks a fault of the converter."""
+    """The base class of our errors. An error of exactly this class is a bug in onnx-rnn."""
 
     exit_status = 4
 
 
 class RefusedError(OnnxRnnError):
-    """Bad usage, or a damaged, unsafe or unsupported input. The message names the cause and the next step."""
+    """Bad usage, or a damaged, unsafe or unsupported input. The message names the cause and the next step.
+
+    `remedy` holds the fields of `SourceOptions` that would get past the refusal, if any are known. Code that reacts to
+    a refusal looks at that and at the subclasses in `refusals.py`, never at the message.
+    """
 
     exit_status = 2
 
+    def __init__(self, *args: object, remedy: dict[str, Any] | None = None) -> None:
+        super().__init__(*args)
+        self.remedy = remedy or {}
+
 
 class VerificationError(OnnxRnnError):
-    """The ONNX file was not shown to match. `conversion` describes the file that was kept, if there is one."""
+    """The result was not shown to match the original.
 
-    def __init__(self, message: str, conversion: Conversion | None = None) -> None:
+    If `convert` kept a file, `conversion` is the `onnx_rnn.Conversion` that describes it. Otherwise it is None.
+    """
+
+    def __init__(self, message: str, conversion: Any = None) -> None:
         super().__init__(message)
         self.conversion = conversion
 
@@ -40,7 +48,7 @@ class UnverifiedError(VerificationError):
     exit_status = 3
 
 
-def brief(error: BaseException, limit: int = 400) -> str:
-    """A framework's error as one line that fits inside a message of ours."""
+def brief(error: BaseException | str, limit: int = 400) -> str:
+    """Another library's error as one line, short enough to quote in a message of ours."""
     text = " ".join(str(getattr(error, "message", None) or error).split()) or type(error).__name__
     return text if len(text) <= limit else f"{text[: limit // 2]} ... {text[-limit // 2 :]}"

@@ -26,10 +26,6 @@ _MODEL_NAME = re.compile(r"(?is).*\.(h5|hdf5|keras|pb|ckpt)(\.(gz|bz2|xz))?")
 _ARCHIVE_NAME = re.compile(r"(?is).*\.(zip|tgz|tar(\.(gz|bz2|xz))?)")
 
 
-class NoModelError(RefusedError):
-    """A sound folder or archive of other things."""
-
-
 @dataclass(frozen=True)
 class Found:
     source: Path

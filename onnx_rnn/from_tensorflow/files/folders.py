@@ -7,11 +7,11 @@ from pathlib import Path
 
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.notes import Notes
+from onnx_rnn.core.refusals import NoModelError
 from onnx_rnn.from_tensorflow.files.checkpoints import latest_prefix
 from onnx_rnn.from_tensorflow.files.detect import detect
 from onnx_rnn.from_tensorflow.files.finding import (
     Found,
-    NoModelError,
     PassedOver,
     checkpoints_in,
     find_models,

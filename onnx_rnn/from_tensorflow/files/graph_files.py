@@ -19,6 +19,7 @@ from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.malformed import refusing_malformed
 from onnx_rnn.core.notes import Notes
 from onnx_rnn.core.options import SourceOptions
+from onnx_rnn.core.refusals import SeveralSignaturesError
 from onnx_rnn.from_tensorflow.files.checkpoint_names import checkpoint_prefix
 from onnx_rnn.from_tensorflow.files.checkpoints import Checkpoint, Variables, latest_prefix
 from onnx_rnn.from_tensorflow.files.cudnn_checkpoints import restore_with_cudnn
@@ -169,8 +170,9 @@ def _apply_signature(raw: RawGraph, signatures: dict[str, Any], options: SourceO
         if key != "serving_default" and len(signatures) > 1:
             if options.outputs:
                 return
-            raise RefusedError(
-                f"The model has several signatures: {', '.join(signatures)}. Choose one with --signature."
+            raise SeveralSignaturesError(
+                f"The model has several signatures: {', '.join(signatures)}. Choose one with --signature.",
+                remedy={"signature": key},
             )
         if len(signatures) > 1:
             notes.add("info", f"The signature is '{key}'. --signature chooses among {', '.join(signatures)}.")

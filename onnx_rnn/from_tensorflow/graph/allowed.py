@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.core.refusals import ActiveDropoutError, PreprocessingError, RandomnessError
 from onnx_rnn.from_tensorflow.graph.graph import Graph, Node, plain_name
 
 _ARITHMETIC = """
@@ -45,13 +46,28 @@ ALLOWED_OPS = frozenset(
     (f"{_ARITHMETIC} {_REDUCTIONS} {_MOVEMENT} {_LAYERS} {_SIGNALS} {_CONTROL_FLOW} {_RECURRENT}").split()
 )
 
-_REASONS = (
-    (("PyFunc", "EagerPyFunc"), "calls Python code that is not in the file"),
-    (("Random", "Multinomial", "TruncatedNormal", "StatelessRandom"), "draws random numbers at inference"),
-    (("Write", "Save", "Print", "MergeV2Checkpoints"), "has a side effect: it writes to a file"),
-    (("Read", "Restore", "MatchingFiles", "ImmutableConst"), "reads a file"),
-    (("Iterator", "Queue", "FIFOQueue", "PaddingFIFO", "OneShot", "Parse", "Decode"), "belongs to an input pipeline"),
-    (("HashTable", "LookupTable", "String", "MutableHashTable"), "works on strings or lookup tables"),
+# By the start of an op's name: why it is refused, and as what.
+_REFUSALS = (
+    (("PyFunc", "EagerPyFunc"), "calls Python code that is not in the file", RefusedError),
+    (("RandomUniform", "StatelessRandomUniform"), "draws random numbers at inference", ActiveDropoutError),
+    (
+        ("Random", "Multinomial", "TruncatedNormal", "StatelessRandom"),
+        "draws random numbers at inference",
+        RandomnessError,
+    ),
+    (("Write", "Save", "Print", "MergeV2Checkpoints"), "has a side effect: it writes to a file", RefusedError),
+    (("Read", "Restore", "MatchingFiles", "ImmutableConst"), "reads a file", RefusedError),
+    (
+        ("Iterator", "Queue", "FIFOQueue", "PaddingFIFO", "OneShot", "Parse", "Decode"),
+        "belongs to an input pipeline",
+        PreprocessingError,
+    ),
+    (
+        ("HashTable", "LookupTable", "String", "MutableHashTable"),
+        "works on strings or lookup tables",
+        PreprocessingError,
+    ),
+    (("",), "is not supported", RefusedError),
 )
 
 
@@ -59,23 +75,23 @@ def check_ops(graph: Graph) -> None:
     """Refuse a graph that needs an op outside the list, and say where to cut."""
     foreign = [node for node in graph if node.op not in ALLOWED_OPS and node.output_types is None]
     if foreign:
-        # The last one is the nearest to the outputs, so a cut there removes the most.
-        raise unsupported(graph, foreign[-1], _reason(foreign[-1].op))
+        last = foreign[-1]  # it is the nearest to the outputs, so a cut there removes the most
+        reason, kind = next((reason, kind) for starts, reason, kind in _REFUSALS if last.op.startswith(starts))
+        raise unsupported(graph, last, reason, kind)
 
 
-def _reason(op: str) -> str:
-    return next((reason for prefixes, reason in _REASONS if op.startswith(prefixes)), "is not supported")
-
-
-def unsupported(graph: Graph, node: Node, reason: str) -> RefusedError:
-    consumers = graph.consumers()
-    used = [tensor for tensor in consumers if tensor and graph.maker(tensor) is node]
-    cuts = [f"--inputs {','.join(map(plain_name, sorted(used)))} to start after it"] if used else []
-    if node.inputs and node.inputs[0]:
-        cuts.append(f"--outputs {plain_name(node.inputs[0])} to end before it")
+def unsupported(graph: Graph, node: Node, reason: str, kind: type[RefusedError] = RefusedError) -> RefusedError:
+    """The refusal of one op, with the --inputs or --outputs that would leave it out."""
     if node.op in ("Enter", "Merge"):  # nothing inside a loop can be cut
-        cuts = ["--inputs and --outputs that leave this loop out"]
+        after, cuts = [], ["--inputs and --outputs that leave this loop out"]
+    else:
+        after = [plain_name(tensor) for tensor in sorted(graph.consumers()) if tensor and graph.maker(tensor) is node]
+        cuts = [f"--inputs {','.join(after)} to start after it"] if after else []
+        if node.inputs and node.inputs[0]:
+            cuts.append(f"--outputs {plain_name(node.inputs[0])} to end before it")
     advice = f"Give {' or '.join(cuts)}" if cuts else "Export the model without it"
-    if "random" in reason:
+    if issubclass(kind, RandomnessError):
         advice = f"If it is dropout, switch it off with --set or export the model for inference. Or: {advice}"
-    return RefusedError(f"The op {node.op} (node '{node.name}') {reason}. {advice}.")
+    return kind(
+        f"The op {node.op} (node '{node.name}') {reason}. {advice}.", remedy={"inputs": after} if after else None
+    )

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.notes import Notes
 from onnx_rnn.core.options import SourceOptions
+from onnx_rnn.core.refusals import RandomnessError
 from onnx_rnn.from_tensorflow.graph.allowed import ALLOWED_OPS, check_ops
 from onnx_rnn.from_tensorflow.graph.graph import Graph, Node, node_of, plain_name
 from onnx_rnn.from_tensorflow.graph.inference import bypass_markers, fold_branches, fold_dropout
@@ -91,7 +92,7 @@ def _refuse_fed_dropout(graph: Graph) -> None:
         for node in graph.ancestors(tests[:1], stop=draw.output().__eq__):
             if node.op == "Placeholder" and node.attrs["dtype"].is_floating and not node.attrs["shape"].rank:
                 name = next((k for k, v in graph.inputs.items() if v == node.output()), plain_name(node.output()))
-                raise RefusedError(
+                raise RandomnessError(
                     f"Dropout draws random numbers at a rate that '{name}' feeds. Switch it off with "
                     f"--set {name}=1.0 if that is the share to keep, or --set {name}=0.0 if it is the share to drop."
                 )

@@ -14,6 +14,7 @@ from functools import partial, update_wrapper
 from typing import Any
 
 from onnx_rnn.core.errors import RefusedError, brief
+from onnx_rnn.core.refusals import NeedsCodeError
 from onnx_rnn.from_tensorflow.files.keras_config import Config, objects
 
 _RESUME_OPCODES = (151, 149, 128)
@@ -49,7 +50,7 @@ def resolve_lambdas(config: Config, custom: dict[str, Any], scope: dict[str, Any
                 function = supplied.get(own_name) or _load(parts, layer, own_name, scope | supplied, allow_code)
             elif is_function and isinstance(value, str):
                 if not callable(function := supplied.get(value)):
-                    raise RefusedError(
+                    raise NeedsCodeError.undefined(
                         f"The Lambda layer '{layer}' calls a function named '{value}', which is not in the file. "
                         "Define it in a Python file, and give that with --custom-objects."
                     )
@@ -97,14 +98,15 @@ def _load(parts: list[Any], layer: str, own_name: str, scope: dict[str, Any], al
     supply = f"define it as {definition} in a Python file and give that with --custom-objects"
     if writer := _foreign_python(dump):
         running = ".".join(map(str, sys.version_info[:2]))
-        raise RefusedError(
+        raise NeedsCodeError.undefined(
             f"The Lambda function of '{layer}' is bytecode compiled for {writer}, which Python {running} cannot run, "
             f"even with --allow-code. To supply the function, {supply}."
         )
     if not allow_code:
-        raise RefusedError(
+        raise NeedsCodeError(
             f"The Lambda function of '{layer}' is Python bytecode, which could do anything. "
-            f"If you trust the file, add --allow-code. Otherwise {supply}."
+            f"If you trust the file, add --allow-code. Otherwise {supply}.",
+            remedy={"allow_code": True},
         )
     try:
         defaults, closure = (None if part is None else tuple(_items(part)) for part in parts[1:])

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.core.refusals import NeedsCodeError
 from onnx_rnn.from_tensorflow.files.keras_config import Config, dictionaries
 from onnx_rnn.from_tensorflow.graph.allowed import ALLOWED_OPS
 from onnx_rnn.from_tensorflow.keras.version import KerasVersion
@@ -88,7 +89,7 @@ def vet(config: Config, version: KerasVersion, custom: Mapping[str, Any]) -> Non
             missing += _foreign_activations(settings, version, custom)
     if missing:
         names = ", ".join(f"'{name}'" for name in dict.fromkeys(missing))
-        raise RefusedError(
+        raise NeedsCodeError.undefined(
             f"The model uses {names}: not part of Keras {version.text}. Define each under that name in a Python file, "
             "and give the file with --custom-objects."
         )

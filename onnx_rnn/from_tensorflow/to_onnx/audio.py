@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from onnx_rnn.core.array import Array
+from onnx_rnn.core.refusals import PreprocessingError
 from onnx_rnn.from_tensorflow.graph.allowed import unsupported
 from onnx_rnn.from_tensorflow.graph.constants import constant_value, static_shapes
 from onnx_rnn.from_tensorflow.graph.graph import Graph, Node
@@ -28,7 +29,12 @@ def lower_audio_ops(graph: Graph) -> None:
         else:
             shape, rate = static_shapes(graph, node.inputs[:1])[node.inputs[0]], constant_value(graph, node.inputs[1])
             if rate is None or not shape or not shape[-1]:
-                raise unsupported(graph, node, "needs a constant sample rate (see --set) and a known number of bins")
+                raise unsupported(
+                    graph,
+                    node,
+                    "needs a constant sample rate (see --set) and a known number of bins",
+                    PreprocessingError,
+                )
             build, rank = (
                 partial(_mfcc, _mel_filters(node, shape[-1], float(rate)), node.attrs["dct_coefficient_count"]),
                 3,

@@ -1,0 +1,34 @@
+"""The kinds of refusal that other code reacts to. `inspect` uses them to work out a `convert` line."""
+
+from __future__ import annotations
+
+from onnx_rnn.core.errors import RefusedError
+
+
+class NoModelError(RefusedError):
+    """A folder or an archive is undamaged, but holds no model."""
+
+
+class NeedsCodeError(RefusedError):
+    """The model needs Python code. The remedy is `allow_code`, or a placeholder name for `custom_objects`."""
+
+    @classmethod
+    def undefined(cls, message: str) -> NeedsCodeError:
+        """For a layer or function that only the user can supply."""
+        return cls(message, remedy={"custom_objects": "CUSTOM_OBJECTS.py"})
+
+
+class SeveralSignaturesError(RefusedError):
+    """A SavedModel has several signatures and no default. The remedy chooses the first."""
+
+
+class PreprocessingError(RefusedError):
+    """An op that prepares the input cannot be converted. The remedy's `inputs` start the model after that op."""
+
+
+class RandomnessError(RefusedError):
+    """The model draws random numbers at inference."""
+
+
+class ActiveDropoutError(RandomnessError):
+    """The random numbers are uniform, as those of dropout are, and no input controls them."""

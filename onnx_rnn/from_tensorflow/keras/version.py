@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
-from typing import Any
+from types import ModuleType
 
 from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.from_tensorflow.releases import import_tested
 
 
 @dataclass(frozen=True)
@@ -31,17 +32,15 @@ class KerasVersion:
         return self.numbers[0]
 
     @property
-    def framework(self) -> Any:
-        """The package that runs such a model today."""
-        if self.generation == 3:
-            import keras
-
-            if keras.backend.backend() != "tensorflow":
-                raise RefusedError("Keras is not on its TensorFlow backend. Set KERAS_BACKEND=tensorflow.")
-            return keras
-        import tf_keras
-
-        return tf_keras
+    def framework(self) -> ModuleType:
+        """The installed package that runs such a model: `keras` for Keras 3, and `tf_keras` for Keras 1 and 2."""
+        import_tested("tensorflow")
+        if self.generation < 3:
+            return import_tested("tf-keras")
+        keras = import_tested("keras")
+        if keras.backend.backend() != "tensorflow":
+            raise RefusedError("Keras is not on its TensorFlow backend. Set KERAS_BACKEND=tensorflow.")
+        return keras
 
     @property
     def is_standalone(self) -> bool:

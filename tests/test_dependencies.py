@@ -1,0 +1,57 @@
+"""The lists of dependencies agree with each other."""
+
+import tomllib
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+
+from onnx_rnn.from_tensorflow.releases import TESTED_RELEASES, requirement
+
+ROOT = Path(__file__).parents[1]
+DECLARED = {
+    entry.name: entry
+    for entry in map(Requirement, tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"])
+}
+
+
+def listed(path):
+    lines = [line for line in (ROOT / path).read_text().splitlines() if line and not line.startswith("#")]
+    return {entry.name: entry for entry in map(Requirement, lines)}
+
+
+def versions(requirements, operator):
+    return {
+        name: clause.version
+        for name, entry in requirements.items()
+        for clause in entry.specifier
+        if clause.operator == operator
+    }
+
+
+def test_ci_tries_the_lower_bound_of_every_dependency():
+    lowest = versions(listed(".ci/constraints-lowest.txt"), "==")
+    assert lowest == versions(DECLARED, ">=")
+    assert set(lowest) == set(DECLARED)
+
+
+def test_the_gate_has_the_same_bounds():
+    assert listed("requirements-gate.txt").items() <= DECLARED.items()
+
+
+def test_the_run_time_check_has_the_same_bounds():
+    for package in TESTED_RELEASES:
+        assert Requirement(requirement(package)) == DECLARED[package]
+
+
+def test_the_usual_versions_are_allowed():
+    usual = versions(listed(".ci/constraints.txt"), "==")
+    assert [name for name, entry in DECLARED.items() if usual[name] not in entry.specifier] == []
+
+
+@pytest.mark.parametrize("flavour", ["converter", "converter-cuda", "gate"])
+def test_an_image_has_every_dependency_in_its_usual_version(flavour):
+    usual = versions(listed(".ci/constraints.txt"), "==")
+    needed = listed("requirements-gate.txt") if flavour == "gate" else DECLARED
+    pinned = versions(listed(f"docker/requirements/{flavour}.txt"), "==")
+    assert {name: pinned.get(name) for name in needed} == {name: usual[name] for name in needed}

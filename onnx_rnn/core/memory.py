@@ -10,8 +10,11 @@ _WORTH_IT_BYTES = 16 << 20
 
 
 def release_memory(weight_bytes: int) -> None:
-    """Graphs and Keras models are cycles, which hold their weights until a full collection. That takes a while."""
+    """Free the graphs and Keras models that are no longer used, if their weights are large enough to matter.
+
+    They contain reference cycles, so only a full garbage collection frees them, and that is slow.
+    """
     if weight_bytes > _WORTH_IT_BYTES:
         gc.collect()
         if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-            trim(0)  # glibc would keep the freed pages from ONNX Runtime's process
+            trim(0)  # glibc would otherwise keep the freed pages, which ONNX Runtime's process needs

@@ -1,25 +1,23 @@
-"""`onnx_rnn.batch`."""
+"""`onnx_rnn.batch`: convert many models, each in a process of its own, and report on all of them."""
 
 from __future__ import annotations
 
 import os
-import shutil
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
 from onnx_rnn.commands.batch.executors import run_here, run_on_dask
 from onnx_rnn.commands.batch.jobs import DEFAULT_MEMORY_LIMIT, DEFAULT_TIME_LIMIT, Job, Settings
+from onnx_rnn.commands.batch.locking import sole_use_of
 from onnx_rnn.commands.batch.manifest import plan_manifest
 from onnx_rnn.commands.batch.outcomes import Batch, Outcome
 from onnx_rnn.commands.batch.planning import plan_folder
-from onnx_rnn.commands.batch.receipts import STATE_FOLDER
 from onnx_rnn.commands.batch.reports import write_reports
 from onnx_rnn.commands.convert import DEFAULT_OPSET
 from onnx_rnn.commands.shared.converter_side import require_tensorflow
-from onnx_rnn.core import files
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.options import PathLike, SourceOptions
 from onnx_rnn.gate.settings import make_gate
@@ -49,14 +47,12 @@ def batch(
 ) -> Batch:
     """Convert every model of a folder or a TOML manifest into the folder `output`, and write the reports there.
 
-    A model that fails is a result and not an error: look at `passed`. The limits are per model, in seconds and GiB.
-    `progress` is given the number of jobs, first with None and then with each outcome.
+    A model that fails raises nothing: check the result's `passed`. The limits are per model, in seconds and GiB.
+    `progress(outcome, total)` is called once at the start with None, and then as each model finishes.
     """
     started, folder, announce = time.monotonic(), Path(output).resolve(), progress or (lambda outcome, total: None)
     if workers is not None and (workers < 1 or scheduler):
         raise RefusedError("--workers must be at least 1, and does not apply with --scheduler. Leave it out.")
-    if not hasattr(os, "fork"):
-        raise RefusedError("`batch` does not run on Windows itself. Use WSL or the Docker image.")
     settings = Settings(
         options=_with_absolute_paths(options or SourceOptions()),
         opset=opset,
@@ -74,7 +70,7 @@ def batch(
     jobs, outcomes = _plan(Path(source), folder, settings)
     if not scheduler:
         require_tensorflow()
-    with _sole_use_of(folder, jobs):
+    with sole_use_of(folder, jobs):
         announce(None, len(jobs))
         running = run_on_dask(jobs, scheduler) if scheduler else run_here(jobs, workers or _default_workers(), verbose)
         with closing(running):
@@ -90,7 +86,10 @@ def batch(
 def _with_absolute_paths(options: SourceOptions) -> SourceOptions:
     code = options.custom_objects
     if isinstance(code, Mapping):
-        raise RefusedError("Live custom objects cannot reach another process. Give the path of a file that has them.")
+        raise RefusedError(
+            "`batch` converts in other processes, so it cannot take custom objects as a dictionary. "
+            "Give the path of a Python file that defines them."
+        )
     weights = options.weights and Path(options.weights).absolute()
     return replace(options, weights=weights, custom_objects=code and Path(code).absolute())
 
@@ -107,28 +106,3 @@ def _plan(source: Path, folder: Path, settings: Settings) -> tuple[list[Job], li
 def _default_workers() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(cores, _MOST_WORKERS_BY_DEFAULT)
-
-
-@contextmanager
-def _sole_use_of(folder: Path, jobs: list[Job]) -> Iterator[None]:
-    """Lock the output folder, and at the end clear away what killed conversions left, of this run or an earlier one."""
-    import fcntl  # Windows has none
-
-    state = folder / STATE_FOLDER
-    with files.writing(folder):
-        state.mkdir(parents=True, exist_ok=True)
-        lock = (state / "lock").open("w")
-    with lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise RefusedError(f"Another batch is writing to '{folder}'. Wait for it, or choose another -o.") from None
-        except OSError:
-            pass  # some network file systems have no locks
-        try:
-            yield
-        finally:
-            for parent in {folder, state, *((folder / job.output).parent for job in jobs)}:
-                with suppress(OSError):
-                    for leftover in list(parent.glob(f"{files.STAGING_PREFIX}*")):
-                        shutil.rmtree(leftover, ignore_errors=True)

@@ -1,4 +1,4 @@
-"""Settle jobs on this machine's cores, or on a Dask cluster. Each outcome is yielded as it arrives."""
+"""Run jobs on this machine's cores, or on a Dask cluster. Each outcome is yielded as it arrives."""
 
 from __future__ import annotations
 
@@ -52,7 +52,9 @@ def run_on_dask(jobs: list[Job], address: str) -> Generator[Outcome, None, None]
     except (OSError, ValueError, RuntimeError) as error:
         raise RefusedError(f"Cannot reach the scheduler '{address}': {brief(error)}. Check that it runs.") from error
     with client:
-        job_of = dict(zip(client.map(_settle_on_dask_worker, jobs, terms=_terms(), pure=False), jobs, strict=True))
+        job_of = dict(
+            zip(client.map(_settle_on_dask_worker, jobs, expected=_environment(), pure=False), jobs, strict=True)
+        )
         for future in distributed.as_completed(job_of, loop=client.loop):
             try:
                 yield future.result()
@@ -61,20 +63,21 @@ def run_on_dask(jobs: list[Job], address: str) -> Generator[Outcome, None, None]
                 yield Outcome(job_of[future].name, "crash", message)
 
 
-def _terms() -> str:
-    """What a result depends on and a job does not carry. The tolerances are those of the nearest pyproject.toml."""
+def _environment() -> str:
+    """What must be equal here and on a Dask worker: our version, and the nearest pyproject.toml's tolerances."""
     gate = make_gate(None, None, {})
     stated = {"atol": gate.atol, "rtol": gate.rtol, "tolerances": gate.project_tolerances or None}
     settings = json.dumps({key: value for key, value in stated.items() if value is not None}, sort_keys=True)
     return f"onnx-rnn {__version__} and the project settings {settings}"
 
 
-def _settle_on_dask_worker(job: Job, terms: str) -> Outcome:
-    if _terms() != terms:
+def _settle_on_dask_worker(job: Job, expected: str) -> Outcome:
+    if _environment() != expected:
         advice = "Start the workers with the same onnx-rnn, in a folder with the same pyproject.toml."
-        return Outcome(job.name, "refused", f"A Dask worker has {_terms()}, and this run has {terms}. {advice}")
+        message = f"A Dask worker has {_environment()}, and this run has {expected}. {advice}"
+        return Outcome(job.name, "refused", message)
     if not job.folder.is_dir():
-        raise FileNotFoundError(f"a worker cannot see '{job.folder}', which must be shared under that very path")
+        raise FileNotFoundError(f"a worker cannot see '{job.folder}', which must have the same path on every machine")
     if not hasattr(_of_this_thread, "worker"):
         _of_this_thread.worker = Worker()
     return settle(job, _of_this_thread.worker)

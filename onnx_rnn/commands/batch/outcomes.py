@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import traceback
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
+
+from pydantic import TypeAdapter
 
 from onnx_rnn.core.errors import brief
 from onnx_rnn.core.notes import Note
@@ -27,6 +30,8 @@ EXIT_STATUSES: dict[Status, int] = {
 
 @dataclass(frozen=True)
 class Outcome:
+    """What became of one model of a batch."""
+
     name: str
     status: Status
     message: str | None = None
@@ -56,20 +61,25 @@ class Outcome:
 
     @classmethod
     def of_fault(cls, name: str, error: Exception) -> Outcome:
+        """The outcome of an unexpected exception, whose traceback is printed."""
         traceback.print_exception(error)
         fault = f"{type(error).__name__}: {brief(error)}"
         return cls(name, "crash", f"This is a fault in onnx-rnn. {fault} Please report it, with --verbose.")
 
-    @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> Outcome:
-        if fields["status"] not in EXIT_STATUSES:
-            raise ValueError("unknown status")
-        layers, notes = [Layer(**layer) for layer in fields["layers"]], [Note(**note) for note in fields["notes"]]
-        return replace(cls(**fields), layers=layers, notes=notes)
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @staticmethod
+    def from_json(document: bytes) -> Outcome:
+        """Raises ValueError if the document is not an outcome."""
+        # pydantic's own JSON parser rejects file names that are not UTF-8.
+        return TypeAdapter(Outcome).validate_python(json.loads(document))
 
 
 @dataclass(frozen=True)
 class Batch:
+    """The result of `batch`: the outcome of every model, and the folder that holds the files and reports."""
+
     folder: Path
     models: list[Outcome]
     seconds: float
@@ -83,7 +93,7 @@ class Batch:
 
     @property
     def exit_status(self) -> int:
-        """The highest that any model earned."""
+        """The highest exit status of any model."""
         return max((EXIT_STATUSES[outcome.status] for outcome in self.models), default=0)
 
     @property

@@ -19,7 +19,7 @@ _ENDINGS = r"(?i)(?<=.)(\.(h5|hdf5|keras|json|pb|pbtxt|meta|index|ckpt|zip|tar|t
 
 
 def plan_folder(root: Path, folder: Path, settings: Settings) -> tuple[list[Job], list[Outcome]]:
-    """The jobs, and what looked like a model and is passed over."""
+    """The jobs, and an "ignored" outcome for each file that looks like a model but is not converted."""
 
     def relative(path: Path) -> PurePath:
         return path.relative_to(root) if path != root else PurePath(root.name or "model")
@@ -56,10 +56,10 @@ def output_names(sources: list[PurePath]) -> list[str]:
 
 
 def _in_utf8(name: str) -> str:
-    """ONNX's libraries take no other paths, and the names on an old Windows disk are in its code page."""
+    """Read a name that is not UTF-8 as an old Windows name, since ONNX's libraries accept only UTF-8 paths."""
     return os.fsencode(name).decode("cp1252", "replace") if files.NOT_UTF8.search(name) else name
 
 
 def claim_of(output: str) -> str:
-    """Equal for two outputs that would share a file, also on a disk that ignores letter case and accents' encoding."""
+    """A key that is equal for outputs that would overwrite each other, even on a disk that ignores letter case."""
     return re.sub(r"(\.unverified)*\.onnx$", "", unicodedata.normalize("NFC", output).casefold())

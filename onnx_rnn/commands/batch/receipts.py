@@ -1,4 +1,8 @@
-"""Remember what is done. A receipt is written after the files that it vouches for, so a run may die at any moment."""
+"""Skip the models that an earlier run has already converted.
+
+Each success leaves a receipt with hashes of what was read and written. The receipt is written last, so a run can be
+killed at any moment and resumed.
+"""
 
 from __future__ import annotations
 
@@ -6,8 +10,10 @@ import glob
 import hashlib
 import json
 import os
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+
+from pydantic import TypeAdapter
 
 from onnx_rnn.commands.batch.jobs import Job, fingerprint
 from onnx_rnn.commands.batch.outcomes import Outcome
@@ -21,8 +27,18 @@ STATE_FOLDER = ".batch"
 FORMAT_VERSION = 1
 
 
+@dataclass(frozen=True)
+class _Receipt:
+    version: int
+    fingerprint: str
+    """Of the source's files and the settings."""
+    files: dict[str, str]
+    """The SHA-256 of each file that was written, by name."""
+    outcome: Outcome
+
+
 def settle(job: Job, worker: Worker) -> Outcome:
-    """Convert a model, unless its receipt still holds. A failure leaves no receipt, so it is tried again."""
+    """Convert a model, unless its receipt shows no change. A failure leaves no receipt, so it is tried again."""
     try:
         current = fingerprint(job)
         outcome = _remembered(job, current)
@@ -34,7 +50,7 @@ def settle(job: Job, worker: Worker) -> Outcome:
         outcome = Outcome(job.name, "refused", str(error))
     except OSError as error:
         outcome = Outcome(job.name, "refused", f"Cannot read '{error.filename}': {error.strerror}. Check the file.")
-    except Exception as error:  # even a fault of ours costs only this model
+    except Exception as error:  # even a bug in onnx-rnn must not stop the other models
         outcome = Outcome.of_fault(job.name, error)
     if outcome.status != "verified" and os.path.isfile(job.folder / job.output):
         stale = Note("warning", f"'{job.output}' is from an earlier run, and was left as it was.")
@@ -53,16 +69,16 @@ def _written(job: Job) -> dict[str, str]:
 
 
 def _remembered(job: Job, current: str) -> Outcome | None:
+    """The earlier outcome, or None if the receipt is missing, damaged or out of date."""
     try:
-        receipt = json.loads(files.read_bounded(_path(job), limits.CONFIG_BYTES))
-        if (receipt["version"], receipt["fingerprint"], receipt["files"]) != (FORMAT_VERSION, current, _written(job)):
+        receipt = TypeAdapter(_Receipt).validate_python(json.loads(files.read_bounded(_path(job), limits.CONFIG_BYTES)))
+        if (receipt.version, receipt.fingerprint, receipt.files) != (FORMAT_VERSION, current, _written(job)):
             return None
-        return replace(Outcome.from_json(receipt["outcome"]), name=job.name, unchanged=True)
-    except (RefusedError, ValueError, KeyError, TypeError, RecursionError):
+    except (RefusedError, ValueError, RecursionError):
         return None
+    return replace(receipt.outcome, name=job.name, unchanged=True)
 
 
 def _remember(job: Job, current: str, outcome: Outcome) -> None:
-    receipt = {"version": FORMAT_VERSION, "fingerprint": current, "files": _written(job), "outcome": asdict(outcome)}
     with files.atomic_file(_path(job)) as path:
-        path.write_text(json.dumps(receipt))
+        path.write_text(json.dumps(asdict(_Receipt(FORMAT_VERSION, current, _written(job), outcome))))

@@ -7,14 +7,15 @@ import re
 import tempfile
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.core.framework.function_pb2 import FunctionDefLibrary
 
-from onnx_rnn.core import limits
+from onnx_rnn.core import files, limits
 from onnx_rnn.core.array import Array
 from onnx_rnn.core.errors import RefusedError, brief
+from onnx_rnn.from_tensorflow.files.aliases import make_alias
 from onnx_rnn.from_tensorflow.files.checkpoint_names import checkpoint_files, named_prefix, step_of
 from onnx_rnn.from_tensorflow.files.detect import refuse_stand_in
 from onnx_rnn.from_tensorflow.files.finding import checkpoints_in
@@ -45,6 +46,8 @@ def latest_prefix(folder: Path) -> Path | None:
 
 
 class Checkpoint:
+    """The arrays of a V1 or V2 checkpoint, by key."""
+
     def __init__(self, prefix: Path, scratch: Path) -> None:
         self.prefix, self.files = prefix, checkpoint_files(prefix)
         endings = [path.name.removeprefix(prefix.name) for path in self.files]
@@ -54,13 +57,12 @@ class Checkpoint:
             raise RefusedError(
                 f"The checkpoint '{prefix}' lacks {missing}, so its weights are missing. Copy all of its files."
             )
-        # TensorFlow takes brackets in a path for a pattern, so it gets links with plain names.
-        folder = Path(tempfile.mkdtemp(dir=scratch))
-        for path, ending in zip(self.files, endings, strict=True):
+        for path in self.files:
             refuse_stand_in(path)
-            (folder / f"weights{ending}").symlink_to(path.resolve())
+        readable = _with_plain_path(prefix, endings, scratch).as_posix()
+        is_sharded_v1 = not has_data and "" not in endings
         try:
-            self._reader = tf.compat.v1.train.NewCheckpointReader(str(folder / ("weights" if has_data else "weights*")))
+            self._reader = tf.compat.v1.train.NewCheckpointReader(readable + "-?????-of-?????" * is_sharded_v1)
             self.shapes: dict[str, list[int]] = self._reader.get_variable_to_shape_map()
         except (tf.errors.OpError, ValueError, RuntimeError, IndexError) as error:
             raise self._damaged(error) from error
@@ -77,10 +79,21 @@ class Checkpoint:
             raise self._damaged(error) from error
 
 
+def _with_plain_path(prefix: Path, endings: list[str], scratch: Path) -> Path:
+    """The checkpoint under a prefix that TensorFlow can open. It reads a path as a glob pattern, and only in UTF-8."""
+    prefix = prefix.absolute()
+    if not (re.search(r"[*?\[\]\\]", prefix.as_posix()) or files.NOT_UTF8.search(str(prefix))):
+        return prefix
+    alias = Path(tempfile.mkdtemp(dir=scratch), "weights")
+    for ending in endings:
+        make_alias(Path(f"{prefix}{ending}"), Path(f"{alias}{ending}"))
+    return alias
+
+
 class Variables:
     """The value of each variable of a graph."""
 
-    def __init__(self, checkpoint: Checkpoint, graph: Graph, library: Any, restore_op: str = "") -> None:
+    def __init__(self, checkpoint: Checkpoint, graph: Graph, library: FunctionDefLibrary, restore_op: str = "") -> None:
         """`restore_op` is that of the Saver that wrote the checkpoint, where the file says which one did."""
         self.checkpoint = checkpoint
         self.restoring = graph = graph.copy()
@@ -98,7 +111,7 @@ class Variables:
         self.restored = by_others | by_own_saver
 
     def _place(self, tensor: str) -> tuple[str, str] | None:
-        """The key and the part of it that a restore op gives as `tensor`, if one does and the checkpoint has it."""
+        """The key and slice that `tensor` is restored from. None if it is not restored, or the key is missing."""
         graph = self.restoring
         node = graph.maker(tensor := graph.origin(tensor))
         if node.op not in _RESTORE_OPS:
@@ -107,6 +120,7 @@ class Variables:
         return (key, "".join(part)) if key in self.checkpoint.shapes else None
 
     def stored(self, tensor: str) -> Array | None:
+        """What the restore op that makes `tensor` reads, if the checkpoint has it."""
         return self._read(*place) if (place := self._place(tensor)) else None
 
     def _read(self, key: str, part: str) -> Array:
@@ -117,6 +131,7 @@ class Variables:
         return value
 
     def direct(self, node: Node) -> Array | None:
+        """A variable's value, if the checkpoint holds it under one key and it needs no unpacking."""
         places = sorted({place for place in map(self._place, self.restored.get(node.name, ())) if place})
         if len(places) > 1:
             raise RefusedError(
@@ -134,6 +149,7 @@ class Variables:
         return {place[0] for tensors in self.restored.values() for place in map(self._place, tensors) if place}
 
     def checked(self, node: Node, value: Array | None) -> Array:
+        """Return a variable's value, or refuse it if it is missing, does not fit the graph or is not finite."""
         if value is None:
             raise RefusedError(
                 f"The checkpoint '{self.checkpoint.prefix}' has no weights for the variable '{node.name}'. "
@@ -154,8 +170,8 @@ class Variables:
         return value
 
 
-def _keep_only_restoring_calls(graph: Graph, library: Any) -> None:
-    """In a TensorFlow 2 SavedModel, the restore ops are inside a function."""
+def _keep_only_restoring_calls(graph: Graph, library: FunctionDefLibrary) -> None:
+    """Inline the function that holds the restore ops of a TensorFlow 2 SavedModel, and drop the rest of the graph."""
     restoring = {f.signature.name for f in library.function if any(proto.op == "RestoreV2" for proto in f.node_def)}
     calls = [node.output() for node in graph if node.attrs.get("f") in restoring]
     kept = [*graph.ancestors(calls, controls=True), *graph.with_op(*VARIABLE_OPS)]

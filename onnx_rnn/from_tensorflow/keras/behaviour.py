@@ -2,28 +2,34 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from types import ModuleType
 from typing import Any
 
 import tensorflow as tf
 
 from onnx_rnn.core.notes import Notes
+from onnx_rnn.from_tensorflow.keras.internals import (
+    Layer,
+    Tensors,
+    internal,
+    keras2_internal,
+)
 from onnx_rnn.from_tensorflow.keras.keras2_rules import keras2_patches
 from onnx_rnn.from_tensorflow.keras.keras3_rules import keras3_patches
 from onnx_rnn.from_tensorflow.keras.model import KerasModel
 from onnx_rnn.from_tensorflow.keras.version import KerasVersion
 
 
-def loop_module(source: KerasModel) -> Any:
+def loop_module(source: KerasModel) -> ModuleType:
     """The module whose `rnn` function runs every recurrent layer's loop."""
-    backend = importlib.import_module(f"{source.keras.__name__}.src.backend")
+    backend = internal(source.keras, "backend")
     return backend if callable(backend.rnn) else backend.rnn
 
 
-def zeroes_the_wrong_steps(layer: Any) -> bool:
-    """An unrolled layer that goes backwards reverses its outputs, but not the mask by which it then zeroes them."""
+def zeroes_the_wrong_steps(layer: Layer) -> bool:
+    """A Keras bug: unrolled and backwards, a layer zeroes its outputs by a mask in the wrong order."""
     return all(getattr(layer, name, False) for name in ("unroll", "go_backwards", "zero_output_for_mask"))
 
 
@@ -31,7 +37,7 @@ def old_classes(version: KerasVersion) -> dict[str, type]:
     """Classes that today's Keras no longer finds by name, or that behaved differently."""
     if version.generation == 3:
         return {}
-    cudnn = {name: getattr(importlib.import_module("tf_keras.src.layers"), name) for name in ("CuDNNLSTM", "CuDNNGRU")}
+    cudnn = {name: getattr(keras2_internal("layers"), name) for name in ("CuDNNLSTM", "CuDNNGRU")}
     if not version.stacked_states_are_flat:
         return cudnn
 
@@ -47,10 +53,14 @@ def old_classes(version: KerasVersion) -> dict[str, type]:
         def state_size(self) -> list[int]:
             return self.listed([cell.state_size for cell in self.cells])
 
-        def get_initial_state(self, inputs: Any = None, batch_size: Any = None, dtype: Any = None) -> list[Any]:
+        def get_initial_state(
+            self, inputs: Tensors = None, batch_size: tf.Tensor = None, dtype: tf.DType = None
+        ) -> Tensors:
             return [tf.zeros([batch_size, size], dtype) for size in self.state_size]
 
-        def call(self, inputs: Any, states: Any, training: Any = None) -> tuple[Any, list[Any]]:
+        def call(
+            self, inputs: Tensors, states: Tensors, training: bool | None = None
+        ) -> tuple[tf.Tensor, list[tf.Tensor]]:
             new_states = []
             for cell, own in zip(self.cells, states_by_cell(self, list(states)), strict=True):
                 inputs, own = cell(inputs, own)
@@ -60,8 +70,8 @@ def old_classes(version: KerasVersion) -> dict[str, type]:
     return cudnn | {"StackedRNNCells": StackedRNNCells}
 
 
-def states_by_cell(stack: Any, states: list[Any]) -> list[list[Any]]:
-    """Share a stack's flat list of states among its cells, bottom cell first."""
+def states_by_cell(stack: Layer, states: list[tf.Tensor]) -> list[list[tf.Tensor]]:
+    """Split the flat list of states of `StackedRNNCells` into one list for each cell, bottom cell first."""
     order = slice(None, None, -1 if getattr(stack, "top_first", False) else 1)
     rest = iter(states)
     return [[next(rest) for _ in tf.nest.flatten(cell.state_size)] for cell in list(stack.cells)[order]][order]
@@ -69,8 +79,10 @@ def states_by_cell(stack: Any, states: list[Any]) -> list[list[Any]]:
 
 @contextmanager
 def as_its_version(source: KerasModel, notes: Notes) -> Iterator[None]:
+    """Within the block, every layer behaves as in the version of Keras that wrote the model."""
+    patches = keras3_patches if source.version.generation == 3 else keras2_patches
     with ExitStack() as stack:
         for visit in source.walk():
-            for patch in (keras3_patches if source.version.generation == 3 else keras2_patches)(source, visit, notes):
+            for patch in patches(source, visit, notes):
                 stack.enter_context(patch)
         yield

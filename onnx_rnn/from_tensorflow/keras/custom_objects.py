@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import builtins
 import importlib
-import types
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,9 @@ import tensorflow as tf
 from onnx_rnn.core.errors import RefusedError, brief
 from onnx_rnn.core.options import PathLike
 from onnx_rnn.from_tensorflow.keras.behaviour import old_classes
+from onnx_rnn.from_tensorflow.keras.internals import (
+    keras2_internal,
+)
 from onnx_rnn.from_tensorflow.keras.version import KerasVersion
 
 # Modules that once held what is now in `layers`, `models` and `utils`.
@@ -28,10 +31,10 @@ _OLD_MODULES = """
 """
 
 
-class _Alias(types.ModuleType):
+class _Alias(ModuleType):
     """A module that looks in `overrides`, then in each real module in turn."""
 
-    def __init__(self, real: Sequence[Any], overrides: Mapping[str, Any]) -> None:
+    def __init__(self, real: Sequence[ModuleType], overrides: Mapping[str, Any]) -> None:
         super().__init__(real[0].__name__)
         self.__dict__.update(overrides)
         self.__all__ = [name for name in dir(real[0]) if not name.startswith("_")]
@@ -44,9 +47,9 @@ class _Alias(types.ModuleType):
         raise AttributeError(f"module '{self.__name__}' has no attribute '{name}'")
 
 
-def _old_layer_class(keras: Any) -> type:
-    class Layer(keras.layers.Layer):  # type: ignore[misc]
-        """Accepts what layers written for standalone Keras do."""
+def _old_layer_class(keras: ModuleType) -> type:
+    class Layer(keras.layers.Layer):  # type: ignore[misc,name-defined]
+        """A base class that accepts the old ways of adding weights, for layers written for standalone Keras."""
 
         def add_weight(self, *args: Any, **kwargs: Any) -> Any:
             if args and not isinstance(args[0], str | None):  # Keras 1 took the shape first
@@ -64,19 +67,18 @@ def _old_layer_class(keras: Any) -> type:
     return Layer
 
 
-def _keras_alias(version: KerasVersion) -> Any:
+def _keras_alias(version: KerasVersion) -> ModuleType:
+    """What `import keras` gives the user's file: the installed package, with the old module paths added."""
     keras = version.framework
     if version.generation == 3:
         return keras
     old_names: dict[str, Any] = {"Layer": _old_layer_class(keras)} if version.is_standalone else {}
     old_names |= old_classes(version)
-    utilities = [
-        importlib.import_module(f"tf_keras.src.utils.{name}") for name in ("generic_utils", "conv_utils", "tf_utils")
-    ]
+    utilities = [keras2_internal(f"utils.{name}") for name in ("generic_utils", "conv_utils", "tf_utils")]
     anywhere = _Alias([keras.layers, keras.models, keras.utils, *utilities, keras], old_names)
     old_modules = dict.fromkeys(_OLD_MODULES.split(), anywhere)
     vars(anywhere).update(old_modules)
-    backend = _Alias([keras.backend, importlib.import_module("tf_keras.src.backend")], {"tf": tf})
+    backend = _Alias([keras.backend, keras2_internal("backend")], {"tf": tf})
     backend.tensorflow_backend = backend  # type: ignore[attr-defined]
     current = {"layers": anywhere, "backend": backend, "utils": _Alias([keras.utils], old_modules)}
     return _Alias([keras], {"engine": anywhere, "initializations": keras.initializers, **current})
@@ -90,7 +92,7 @@ class CodeLoader:
         internals = _Alias([importlib.import_module("tensorflow.python")], {"keras": self._keras})
         self._tf = _Alias([tf, tf.compat.v1], {"keras": self._keras, "python": internals})
         self._registry = version.framework.utils.get_custom_objects()
-        self._siblings: dict[str, types.ModuleType] = {}
+        self._siblings: dict[str, ModuleType] = {}
         self._folder: Path | None = None
 
     def lambda_scope(self) -> dict[str, Any]:
@@ -119,8 +121,8 @@ class CodeLoader:
     def _builtins(self) -> dict[str, Any]:
         return vars(builtins) | {"__import__": self._import}
 
-    def _run(self, path: Path) -> types.ModuleType:
-        module = self._siblings[path.stem] = types.ModuleType("onnx_rnn_custom_objects")
+    def _run(self, path: Path) -> ModuleType:
+        module = self._siblings[path.stem] = ModuleType("onnx_rnn_custom_objects")
         vars(module).update(__file__=str(path), __builtins__=self._builtins())
         exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
         return module
@@ -128,6 +130,7 @@ class CodeLoader:
     def _import(
         self, name: str, scope: Any = None, local: Any = None, names: Sequence[str] = (), level: int = 0
     ) -> Any:
+        """The `__import__` of the user's files. It also finds the Python files that lie beside them."""
         first, *rest = name.split(".")
         if level == 0 and first in ("keras", "tensorflow"):
             found = root = self._keras if first == "keras" else self._tf
@@ -145,6 +148,6 @@ class CodeLoader:
         return builtins.__import__(name, scope, local, names, level)
 
 
-def _is_own(value: Any) -> bool:
-    """False for Keras's own classes, which a file imports for its own use and not to replace anything."""
+def _is_own(value: object) -> bool:
+    """False for Keras's classes. A file that imports one of those does not mean it as a custom object."""
     return not (isinstance(value, type) and value.__module__.startswith(("keras.", "tf_keras.", "onnx_rnn.")))

@@ -6,6 +6,12 @@ from onnx_rnn.from_tensorflow.files.keras_config import Config, dictionaries, ob
 from onnx_rnn.from_tensorflow.keras.version import KerasVersion
 
 _TRAINING_ONLY = {"_initializer": "zeros", "_regularizer": None, "_constraint": None}
+_KERAS_2_DEFAULTS: dict[str, Config] = {
+    "GRU": {"reset_after": False},
+    "GRUCell": {"reset_after": False},
+    # TensorFlow 2.4 saves none of these, and finds them at the first call.
+    "MultiHeadAttention": {"query_shape": None, "key_shape": None, "value_shape": None},
+}
 
 
 def normalize(config: Config, version: KerasVersion, custom_names: set[str]) -> None:
@@ -15,15 +21,16 @@ def normalize(config: Config, version: KerasVersion, custom_names: set[str]) -> 
             entry["compile_config"] = None
         if entry.get("class_name") in ("CuDNNLSTM", "CuDNNGRU") and entry.get("module") == "keras.layers":
             entry["registered_name"] = entry["class_name"]  # tf-keras names a module that does not export them
-    for name, settings in objects(config):
-        if name in custom_names:
-            continue
-        for key in settings:
-            for suffix, neutral in _TRAINING_ONLY.items():
-                if key.endswith(suffix):
-                    settings[key] = neutral
-        if name in ("GRU", "GRUCell") and version.generation < 3:
-            settings.setdefault("reset_after", False)
-        if name == "MultiHeadAttention" and version.generation < 3:
-            for key in ("query_shape", "key_shape", "value_shape"):  # TensorFlow 2.4 leaves them to the first call
-                settings.setdefault(key, None)
+    for kind, settings in objects(config):
+        if kind not in custom_names:
+            _drop_training_settings(settings)
+            if version.generation < 3:
+                for key, default in _KERAS_2_DEFAULTS.get(kind, {}).items():
+                    settings.setdefault(key, default)
+
+
+def _drop_training_settings(settings: Config) -> None:
+    for key in settings:
+        for suffix, neutral in _TRAINING_ONLY.items():
+            if key.endswith(suffix):
+                settings[key] = neutral

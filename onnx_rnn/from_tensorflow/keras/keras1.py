@@ -9,7 +9,6 @@ from __future__ import annotations
 import copy
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.from_tensorflow.keras.keras1_layers import Json, Producer, has_keras1_keys, layer_entry, translate
@@ -19,12 +18,12 @@ Tensor = tuple[str, int, int]  # layer name, call of that layer, output of that 
 _WRAPPERS = ("TimeDistributed", "Bidirectional")
 
 
-def is_keras1(config: dict[str, Any]) -> bool:
+def is_keras1(config: Json) -> bool:
     """Whether Keras 1 wrote this model configuration. It goes by keys, because a JSON file may carry no version."""
     return any(has_keras1_keys(layer) for layer in _walk(config))
 
 
-def upgrade(config: dict[str, Any], *, theano: bool = False) -> dict[str, Any]:
+def upgrade(config: Json, *, theano: bool = False) -> Json:
     """The same model in Keras 2's terms. The argument is left as it was.
 
     `theano` says that the model ran on Theano, which places "same" padding differently; the configuration
@@ -48,7 +47,7 @@ def upgrade(config: dict[str, Any], *, theano: bool = False) -> dict[str, Any]:
     return model
 
 
-def _walk(root: Any) -> Iterator[Json]:
+def _walk(root: object) -> Iterator[Json]:
     """Every model and layer under `root`, itself included. What has the wrong type is skipped."""
     pending = [root]
     while pending:
@@ -61,7 +60,7 @@ def _walk(root: Any) -> Iterator[Json]:
             pending += [body.get("layers"), body.get("layer")] if isinstance(body, dict) else [body]
 
 
-def _layers(root: Any) -> Iterator[Json]:
+def _layers(root: object) -> Iterator[Json]:
     return (item for item in _walk(root) if isinstance(item.get("config"), dict))
 
 

@@ -17,7 +17,7 @@ Json = dict[str, Any]
 
 @dataclass(frozen=True)
 class Producer:
-    """What one layer's configuration does not say about the Keras that ran it."""
+    """Facts about the whole file that are needed to translate a single layer."""
 
     keras1: bool
     version: tuple[int, ...]  # empty if unknown
@@ -67,7 +67,7 @@ def layer_entry(kind: str, name: str, **options: Any) -> Json:
 
 
 def has_keras1_keys(layer: Json) -> bool:
-    """Whether this layer has a key that Keras 2 dropped. A custom layer may use any key, so it tells nothing."""
+    """Whether this is a built-in layer with a key that Keras 2 dropped. Custom layers may use any key."""
     kind, config = layer["class_name"], layer.get("config")
     if not isinstance(config, dict):
         return False

@@ -2,58 +2,83 @@
 
 from __future__ import annotations
 
-import importlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
+from types import ModuleType
 from typing import Any
 
 import tensorflow as tf
 
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.notes import Notes
+from onnx_rnn.from_tensorflow.keras.internals import (
+    Layer,
+    LayerCall,
+    Tensors,
+    keras2_internal,
+)
 from onnx_rnn.from_tensorflow.keras.model import KerasModel, Visit
-from onnx_rnn.from_tensorflow.patching import patched, wrapped_call
+from onnx_rnn.from_tensorflow.patching import Patch, patched, wrapped_call
 
 
-def keras2_patches(source: KerasModel, visit: Visit, notes: Notes) -> Iterator[Any]:
+def keras2_patches(source: KerasModel, visit: Visit, notes: Notes) -> Iterator[Patch]:
     layer, version, layers = visit.layer, source.version, source.keras.layers
-    kind = type(layer)
     if source.is_recurrent(layer) and not source.is_cudnn(layer):
-        yield patched(layer, _could_use_gpu_kernel=False)
-        if version.bidirectional_repeats:
-            yield patched(layer, zero_output_for_mask=False)
-        if version.masked_output_is_state and not layer.unroll:
-            yield wrapped_call(layer, _with_old_mask_rule)
-    is_time_major_pair = kind is layers.Bidirectional and getattr(layer.layer, "time_major", False)
-    if is_time_major_pair and layer.return_sequences and version.numbers < (2, 4, 0):
-        raise RefusedError(
-            f"'{visit.path}' is bidirectional and time-major, for which Keras {version.text} reverses the batch "
-            "and not time. Rebuild it batch-major, or give --keras-version 2.4.0 to reverse time."
-        )
+        yield from _recurrent_patches(source, layer)
+    if type(layer) is layers.Bidirectional:
+        _refuse_reversed_batch(source, visit)
     if isinstance(layer, layers.TimeDistributed) and version.predates_tensorflow_2_2:
         yield from _time_distributed_masks(source, visit, notes)
-    if kind is layers.ReLU and not version.relu_passes_mask:
+    yield from _later_mask_support(source, visit, notes)
+    if type(layer) is layers.UpSampling2D and layer.interpolation == "bilinear":
+        yield from _bilinear_upsampling(source, visit, notes)
+    if version.on_theano and version.generation == 2 and getattr(layer, "padding", None) == "same":
+        yield from _theano_padding(visit, layers)
+
+
+def _recurrent_patches(source: KerasModel, layer: Layer) -> Iterator[Patch]:
+    if isinstance(layer, (source.keras.layers.LSTM, source.keras.layers.GRU)):
+        yield patched(layer, _could_use_gpu_kernel=False)
+    if source.version.bidirectional_repeats:
+        yield patched(layer, zero_output_for_mask=False)
+    if source.version.masked_output_is_state and not layer.unroll:
+        yield wrapped_call(layer, _with_old_mask_rule)
+
+
+def _refuse_reversed_batch(source: KerasModel, visit: Visit) -> None:
+    layer, version = visit.layer, source.version
+    if getattr(layer.layer, "time_major", False) and layer.return_sequences and version.numbers < (2, 4, 0):
+        raise RefusedError(
+            f"'{visit.path}' is bidirectional and time-major. A bug in Keras {version.text} makes such a layer reverse "
+            "the batch instead of time. Rebuild it batch-major, or give --keras-version 2.4.0 to reverse time."
+        )
+
+
+def _later_mask_support(source: KerasModel, visit: Visit, notes: Notes) -> Iterator[Patch]:
+    """Make a layer ignore masks if it learned to use them only in a later version."""
+    layer, version, layers = visit.layer, source.version, source.keras.layers
+    if type(layer) is layers.ReLU and not version.relu_passes_mask:
         yield patched(layer, compute_mask=lambda inputs, mask=None: None)
-    if kind is layers.Softmax and version.numbers <= (2, 4, 0):
+    if type(layer) is layers.Softmax and version.numbers <= (2, 4, 0):
         yield wrapped_call(layer, partial(_softmax, source, visit, notes))
-    if kind is layers.MultiHeadAttention and not version.attention_sees_masks:
+    if type(layer) is layers.MultiHeadAttention and not version.attention_sees_masks:
         yield patched(
             layer,
             compute_mask=lambda inputs, mask=None: None,
             _compute_attention_mask=lambda *inputs, attention_mask, **others: attention_mask,
         )
-    if kind is layers.UpSampling2D and layer.interpolation == "bilinear":
-        if version.resizes_from_the_corner:
-            source.is_altered = True
-            yield wrapped_call(layer, partial(_resize_from_the_corner, layer))
-        elif version.text == "2.2.4-tf":
-            notes.add("assumption", f"'{visit.path}' resizes as in TensorFlow 1.15, and not as in 1.13.")
-    if version.on_theano and version.generation == 2 and getattr(layer, "padding", None) == "same":
-        yield from _theano_padding(visit, layers)
 
 
-def _time_distributed_masks(source: KerasModel, visit: Visit, notes: Notes) -> Iterator[Any]:
-    """With a fixed batch, the wrapper ran its layer step by step, and neither gave it a mask nor asked it for one."""
+def _bilinear_upsampling(source: KerasModel, visit: Visit, notes: Notes) -> Iterator[Patch]:
+    if source.version.resizes_from_the_corner:
+        source.is_altered = True
+        yield wrapped_call(visit.layer, partial(_resize_from_the_corner, visit.layer))
+    elif source.version.text == "2.2.4-tf":
+        notes.add("assumption", f"'{visit.path}' resizes as in TensorFlow 1.15, and not as in 1.13.")
+
+
+def _time_distributed_masks(source: KerasModel, visit: Visit, notes: Notes) -> Iterator[Patch]:
+    """Before TensorFlow 2.2, `TimeDistributed` with a fixed batch size gave its layer no mask, and took none back."""
     layer, version, layers = visit.layer, source.version, source.keras.layers
     is_stepwise = layer._build_input_shape[0] is not None  # as it was saved, whatever --shape says
     if is_stepwise:
@@ -62,12 +87,12 @@ def _time_distributed_masks(source: KerasModel, visit: Visit, notes: Notes) -> I
     if is_ambiguous:  # TensorFlow 1.15 did fold time into the batch for most of its own layers
         is_stepwise = not layer._always_use_reshape or type(layer.layer) in (layers.LSTM, layers.GRU)
 
-    def call_inner(call: Callable[..., Any], inputs: Any, mask: Any = None, **arguments: Any) -> Any:
+    def call_inner(call: LayerCall, inputs: Tensors, mask: Tensors = None, **arguments: Any) -> Tensors:
         if is_ambiguous and mask is not None and layer.layer._expects_mask_arg:
             notes.add(
                 "assumption",
-                f"'{visit.path}' treats its mask as in TensorFlow 1.15. For TensorFlow 2.0 or 2.1, which label their "
-                "files alike, give --keras-version 2.3.0-tf.",
+                f"'{visit.path}' treats its mask as in TensorFlow 1.15. For TensorFlow 2.0 or 2.1, which write the "
+                "same version number, give --keras-version 2.3.0-tf.",
             )
         passes = version.time_distributed_passes_mask and not is_stepwise
         return call(inputs, mask=mask if passes else None, **arguments)
@@ -76,9 +101,9 @@ def _time_distributed_masks(source: KerasModel, visit: Visit, notes: Notes) -> I
 
 
 def _softmax(
-    source: KerasModel, visit: Visit, notes: Notes, call: Callable[..., Any], inputs: Any, mask: Any = None
-) -> Any:
-    """The layer began to read masks in TensorFlow 2.4, whose files have the same label as those of 2.3."""
+    source: KerasModel, visit: Visit, notes: Notes, call: LayerCall, inputs: Tensors, mask: Tensors = None
+) -> Tensors:
+    """`Softmax` applies a mask from TensorFlow 2.4 on. TensorFlow 2.3 writes the same version number, "2.4.0"."""
     if mask is None or source.version.numbers < (2, 4, 0):
         return call(inputs)
     notes.add(
@@ -88,7 +113,7 @@ def _softmax(
     return call(inputs, mask=mask)
 
 
-def _resize_from_the_corner(layer: Any, call: Callable[..., Any], inputs: Any) -> Any:
+def _resize_from_the_corner(layer: Layer, call: LayerCall, inputs: Tensors) -> Tensors:
     is_channels_first = layer.data_format == "channels_first"
     images = tf.transpose(inputs, [0, 2, 3, 1]) if is_channels_first else inputs
     resized = tf.compat.v1.image.resize_bilinear(images, tf.shape(images)[1:3] * list(layer.size))
@@ -97,8 +122,8 @@ def _resize_from_the_corner(layer: Any, call: Callable[..., Any], inputs: Any) -
     return resized
 
 
-def _theano_padding(visit: Visit, layers: Any) -> Iterator[Any]:
-    """Theano puts half a kernel in front. TensorFlow pads as little as it can, and more behind than in front."""
+def _theano_padding(visit: Visit, layers: ModuleType) -> Iterator[Patch]:
+    """Pad "same" as Theano did, with half a kernel in front. TensorFlow pads as little as it can, and more behind."""
     layer = visit.layer
     sizes = getattr(layer, "kernel_size", None) or layer.pool_size
     is_centred = all(size == 1 or (size % 2 and stride == 1) for size, stride in zip(sizes, layer.strides, strict=True))
@@ -115,20 +140,21 @@ def _theano_padding(visit: Visit, layers: Any) -> Iterator[Any]:
     yield wrapped_call(layer, lambda call, inputs: call(tf.pad(inputs, pads)))
 
 
-def _with_old_mask_rule(call: Callable[..., Any], inputs: Any, **arguments: Any) -> Any:
-    module = importlib.import_module("tf_keras.src.backend")
+def _with_old_mask_rule(call: LayerCall, inputs: Tensors, **arguments: Any) -> Tensors:
+    """Call a recurrent layer so that a masked step outputs the first state tensor, as it did up to Keras 2.2."""
+    module = keras2_internal("backend")
     run_loop = module.rnn
 
-    def old_loop(step: Any, sequence: Any, initial: Any, mask: Any = None, **options: Any) -> Any:
+    def old_loop(step: LayerCall, sequence: Tensors, initial: Tensors, mask: Tensors = None, **options: Any) -> Tensors:
         if mask is None:
             return run_loop(step, sequence, initial, **options)
 
-        def masked_step(step_inputs: Any, states: Any) -> tuple[Any, Any]:
+        def masked_step(step_inputs: Tensors, states: Tensors) -> tuple[Tensors, Tensors]:
             x, real = step_inputs
             output, new_states = step(x, states)
             old = tf.nest.flatten(states)
 
-            def keep(new: Any, previous: Any) -> Any:
+            def keep(new: tf.Tensor, previous: tf.Tensor) -> tf.Tensor:
                 return tf.where(tf.reshape(real, [-1] + [1] * (new.shape.rank - 1)), new, previous)
 
             kept = [keep(new, previous) for new, previous in zip(tf.nest.flatten(new_states), old, strict=False)]

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-import importlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import tensorflow as tf
 
 from onnx_rnn.core.notes import Notes
+from onnx_rnn.from_tensorflow.keras.internals import (
+    LayerCall,
+    Tensors,
+    internal,
+)
 from onnx_rnn.from_tensorflow.keras.model import KerasModel, Visit
-from onnx_rnn.from_tensorflow.patching import patched, wrapped_call
+from onnx_rnn.from_tensorflow.patching import Patch, patched, wrapped_call
 
 
-def keras3_patches(source: KerasModel, visit: Visit, notes: Notes) -> Iterator[Any]:
+def keras3_patches(source: KerasModel, visit: Visit, notes: Notes) -> Iterator[Patch]:
     layer, version, layers = visit.layer, source.version, source.keras.layers
-    if hasattr(layer, "use_cudnn"):
+    if isinstance(layer, (layers.LSTM, layers.GRU)):
         yield patched(layer, use_cudnn=False)
     if type(layer) is layers.TimeDistributed:
         yield wrapped_call(layer, partial(_over_every_step, source, visit, notes))
@@ -27,15 +31,18 @@ def keras3_patches(source: KerasModel, visit: Visit, notes: Notes) -> Iterator[A
             yield patched(layer, _supports_masking=False)
         if not any(isinstance(parent, layers.Bidirectional) for parent in visit.parents[-1:]):
             yield wrapped_call(layer, partial(_warn_of_lost_masks, source, visit, notes))
-    if hasattr(layer, "_merge_function") and not version.merging_sees_masks:
+    if not version.merging_sees_masks and isinstance(layer, internal(source.keras, "layers.merging.base_merge").Merge):
         yield patched(layer, compute_mask=lambda inputs, mask=None: None)
         yield wrapped_call(layer, lambda call, inputs: call([tf.identity(tensor) for tensor in inputs]))
 
 
 def _over_every_step(
-    source: KerasModel, visit: Visit, notes: Notes, call: Callable[..., Any], inputs: Any, **arguments: Any
-) -> Any:
-    """Where time is free, Keras 3.15 and 3.16 take the batch size for the number of steps. So go one step at a time."""
+    source: KerasModel, visit: Visit, notes: Notes, call: LayerCall, inputs: Tensors, **arguments: Any
+) -> Tensors:
+    """Call `TimeDistributed` on one step at a time, if the number of steps is not fixed.
+
+    In that case, Keras 3.15 and 3.16 mistake the batch size for the number of steps.
+    """
     if inputs.shape[1] is not None:
         return call(inputs, **arguments)
     source.is_altered = True
@@ -47,8 +54,8 @@ def _over_every_step(
         )
     mask = arguments.pop("mask", None)
 
-    def one_step(time: Any) -> Any:
-        def at_time(tensor: Any) -> Any:
+    def one_step(time: tf.Tensor) -> tf.Tensor:
+        def at_time(tensor: tf.Tensor | None) -> tf.Tensor | None:
             return None if tensor is None else tf.gather(tensor, time, axis=1)[:, None]
 
         return call(at_time(inputs), mask=at_time(mask), **arguments)[:, 0]
@@ -59,10 +66,10 @@ def _over_every_step(
 
 
 def _warn_of_lost_masks(
-    source: KerasModel, visit: Visit, notes: Notes, call: Callable[..., Any], inputs: Any, **arguments: Any
-) -> Any:
+    source: KerasModel, visit: Visit, notes: Notes, call: LayerCall, inputs: Tensors, **arguments: Any
+) -> Tensors:
     layer, version = visit.layer, source.version
-    attached = importlib.import_module("keras.src.backend.common.masking").get_keras_mask(inputs) is not None
+    attached = internal(source.keras, "backend.common.masking").get_keras_mask(inputs) is not None
     if arguments.get("mask") is None:
         if attached and arguments.get("initial_state") is not None:
             notes.add(
@@ -81,6 +88,6 @@ def _warn_of_lost_masks(
             notes.add(
                 "warning",
                 f"Whether a mask gets past '{visit.path}' depends on the version of Keras, which the file does not "
-                "give: it does up to 3.15 and not in 3.16.0. State it with --keras-version.",
+                "name. It does up to 3.15, and does not in 3.16.0. Give the version with --keras-version.",
             )
     return call(inputs, **arguments)

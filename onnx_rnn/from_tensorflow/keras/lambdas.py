@@ -1,4 +1,7 @@
-"""Replace the bytecode in a configuration by functions: the user's own, or with their leave, the file's."""
+"""Replace the Python bytecode in a configuration, such as that of a Lambda layer, with real functions.
+
+A function from --custom-objects is preferred. The file's own bytecode is loaded only with --allow-code.
+"""
 
 from __future__ import annotations
 
@@ -22,60 +25,73 @@ _RESUME_OPCODES = (151, 149, 128)
 
 
 def resolve_lambdas(config: Config, custom: dict[str, Any], scope: dict[str, Any], allow_code: bool) -> None:
-    """Give each function a name in `custom`, and leave only that name in the configuration."""
+    """Add each function to `custom` under a new name, and leave only that name in the configuration.
 
-    def register(function: Callable[..., Any]) -> str:
-        name = f"onnx_rnn_function_{len(custom)}"
-        custom[name] = _disguised(function)
-        return name
-
+    `scope` holds the global names that the file's bytecode can use.
+    """
     supplied = dict(custom)
     for kind, settings in objects(config):
-        layer = str(settings.get("name"))
         if kind == "Lambda":
-            for key in ("module", "output_shape_module", "mask_module"):
-                settings.pop(key, None)
-            if _bytecode(settings.get("output_shape")) or settings.get("output_shape_type", "raw") != "raw":
-                settings["output_shape"] = None  # tracing the function gives the same shape
-                if "output_shape_type" in settings:
-                    settings["output_shape_type"] = "raw"
-        for key, value in list(settings.items()):
-            own_name = layer if key == "function" else f"{layer}_{key}"
-            is_function = kind == "Lambda" and key in ("function", "mask")
-            if is_function and callable(supplied.get(own_name)):
-                function = supplied[own_name]
-            elif (is_function or _is_marked_as_code(value)) and (
-                parts := _bytecode(value, settings.get(f"{key}_type"))
-            ):
-                function = supplied.get(own_name) or _load(parts, layer, own_name, scope | supplied, allow_code)
-            elif is_function and isinstance(value, str):
-                if not callable(function := supplied.get(value)):
-                    raise NeedsCodeError.undefined(
-                        f"The Lambda layer '{layer}' calls a function named '{value}', which is not in the file. "
-                        "Define it in a Python file, and give that with --custom-objects."
-                    )
-            else:
-                continue
-            settings[key] = register(function)
-            if f"{key}_type" in settings:
-                settings[f"{key}_type"] = "function"
+            _drop_unneeded_code(settings)
+        for key in list(settings):
+            if function := _function_for(kind, settings, key, supplied, scope, allow_code):
+                settings[key] = f"onnx_rnn_function_{len(custom)}"
+                custom[settings[key]] = _disguised(function)
+                if f"{key}_type" in settings:
+                    settings[f"{key}_type"] = "function"
     for _, settings in objects(config):
         for word in (str(settings.get(key)) for key in ("name", "merge_mode", "padding")):
             if isinstance(custom.get(word), types.FunctionType):
                 custom[word] = _disguised(custom[word])
 
 
+def _drop_unneeded_code(settings: Config) -> None:
+    """Remove the modules that a Lambda layer would import, and the function for its shape, which tracing finds too."""
+    for key in ("module", "output_shape_module", "mask_module"):
+        settings.pop(key, None)
+    if _bytecode(settings.get("output_shape")) or settings.get("output_shape_type", "raw") != "raw":
+        settings["output_shape"] = None
+        if "output_shape_type" in settings:
+            settings["output_shape_type"] = "raw"
+
+
+def _function_for(
+    kind: str, settings: Config, key: str, supplied: dict[str, Any], scope: dict[str, Any], allow_code: bool
+) -> Callable[..., Any] | None:
+    """The function that one setting of a layer stands for, or None if the setting is not code."""
+    layer, value = str(settings.get("name")), settings[key]
+    own_name = layer if key == "function" else f"{layer}_{key}"
+    is_function = kind == "Lambda" and key in ("function", "mask")
+    function: Callable[..., Any] | None = supplied.get(own_name)
+    if is_function and callable(function):
+        return function
+    if (is_function or _is_marked_as_code(value)) and (parts := _bytecode(value, settings.get(f"{key}_type"))):
+        return function or _load(parts, layer, own_name, scope | supplied, allow_code)
+    if not (is_function and isinstance(value, str)):
+        return None
+    named: Callable[..., Any] | None = supplied.get(value)
+    if not callable(named):
+        raise NeedsCodeError.undefined(
+            f"The Lambda layer '{layer}' calls a function named '{value}', which is not in the file. "
+            "Define it in a Python file, and give that with --custom-objects."
+        )
+    return named
+
+
 def _disguised(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Keras puts a plain function in the place of any setting that spells its name, even of a layer's own name."""
+    """Wrap a function so that Keras does not see a plain function.
+
+    Keras replaces any setting that equals the name of a plain function with that function, even a layer's own name.
+    """
     return update_wrapper(partial(function), function)
 
 
-def _is_marked_as_code(value: Any) -> bool:
+def _is_marked_as_code(value: object) -> bool:
     return isinstance(value, dict) and value.get("class_name") == "__lambda__"
 
 
 def _bytecode(value: Any, stated_type: str | None = None) -> list[Any] | None:
-    """The code, defaults and closure, from any generation's way of writing them."""
+    """A function's code, defaults and closure, as any Keras stores them. None if `value` is not bytecode."""
     if isinstance(value, dict) and value.get("class_name") == "__tuple__":
         value = value.get("items") or value.get("config")
     if _is_marked_as_code(value):

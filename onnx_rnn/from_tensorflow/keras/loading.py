@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import json
 import math
 import re
@@ -23,6 +22,12 @@ from onnx_rnn.from_tensorflow.keras import keras1
 from onnx_rnn.from_tensorflow.keras.behaviour import old_classes
 from onnx_rnn.from_tensorflow.keras.custom_objects import CodeLoader
 from onnx_rnn.from_tensorflow.keras.defaults import normalize
+from onnx_rnn.from_tensorflow.keras.internals import (
+    Layer,
+    Model,
+    Variable,
+    internal,
+)
 from onnx_rnn.from_tensorflow.keras.lambdas import resolve_lambdas
 from onnx_rnn.from_tensorflow.keras.model import KerasModel
 from onnx_rnn.from_tensorflow.keras.version import KerasVersion
@@ -33,6 +38,7 @@ from onnx_rnn.from_tensorflow.patching import patched
 
 
 def load_model(config: Config, stated: str | None, weights: Path, options: SourceOptions, notes: Notes) -> KerasModel:
+    """`stated` is the version of Keras that the file names, if any. `weights` is an HDF5 file."""
     version = _version(config, stated or config.get("keras_version"), weights, options, notes)
     with open_hdf5(weights) as file:
         stored = read_weights(file)
@@ -59,7 +65,7 @@ def load_model(config: Config, stated: str | None, weights: Path, options: Sourc
 
 
 def _restore_zero_outputs(source: KerasModel, config: Config) -> None:
-    """TensorFlow 1.13 gave zeros at a masked last step of `Bidirectional` too. Only it writes that into the file."""
+    """Make `Bidirectional` output zeros at a masked last step, if the file says so. Only TensorFlow 1.13's do."""
     if source.version.text == "2.2.4-tf":
         wrappers = [settings for kind, settings in configs.objects(config) if kind == "Bidirectional"]
         names = {settings["name"] for settings in wrappers if settings["layer"]["config"].get("zero_output_for_mask")}
@@ -68,23 +74,18 @@ def _restore_zero_outputs(source: KerasModel, config: Config) -> None:
                 visit.layer.zero_output_for_mask = True
 
 
-def _version(config: Config, stated: Any, weights: Path, options: SourceOptions, notes: Notes) -> KerasVersion:
+def _version(config: Config, stated: object, weights: Path, options: SourceOptions, notes: Notes) -> KerasVersion:
+    """The version of Keras that wrote the model: from --keras-version, the architecture, the weights, or a guess."""
     generation = 3 if configs.is_keras3(config) else 1 if keras1.is_keras1(config) else None
-    if not stated:
-        with open_hdf5(weights) as file:
-            stated = text_attribute(file, "keras_version")
-        if stated and not stated.startswith(str(generation or 2)):
-            stated = None
+    stated = stated or _version_of_weights(weights, generation or 2)
     if text := options.keras_version or stated:
         version = KerasVersion.parse(str(text))
         written_by = generation or (stated and KerasVersion.parse(str(stated)).generation) or 2
         if (written_by == 3) != (version.generation == 3):
             raise RefusedError(f"This architecture is from Keras {written_by}, not {text}. Correct --keras-version.")
     else:
-        package = {1: None, 3: "keras"}.get(generation or 2, "tf_keras")
-        version = KerasVersion.parse(
-            importlib.import_module(package).__version__ if package else "1.2.2", is_assumed=True
-        )
+        latest = "1.2.2" if generation == 1 else KerasVersion.parse(str(generation or 2)).framework.__version__
+        version = KerasVersion.parse(latest, is_assumed=True)
         notes.add(
             "assumption", f"The file names no version of Keras, so it is read as {version.text} (--keras-version)."
         )
@@ -93,9 +94,16 @@ def _version(config: Config, stated: Any, weights: Path, options: SourceOptions,
     return version
 
 
+def _version_of_weights(weights: Path, generation: int) -> str | None:
+    """The version that saved the weights, unless it is of another generation than the architecture."""
+    with open_hdf5(weights) as file:
+        stated = text_attribute(file, "keras_version")
+    return stated if stated and stated.startswith(str(generation)) else None
+
+
 @contextmanager
 def building() -> Iterator[None]:
-    """Keras raises anything at all for a model that it cannot build or call."""
+    """Turn any exception that Keras raises while it builds or calls a model into a refusal. Ours pass through."""
     try:
         yield
     except Exception as error:
@@ -103,11 +111,11 @@ def building() -> Iterator[None]:
         while chain[-1].__context__ is not None:
             chain.append(chain[-1].__context__)
         if ours := [cause for cause in chain if isinstance(cause, OnnxRnnError)]:
-            raise ours[-1] from ours[-1].__cause__  # without the words that Keras wraps round it
+            raise ours[-1] from ours[-1].__cause__  # without the text that Keras adds to it
         detail = re.sub(r"\x1b\[\d+m", "", brief(error, 700))  # Keras 3 sets parts in bold
         raise RefusedError(
             f"Keras cannot build this model: {type(error).__name__}: {detail} "
-            "Check --custom-objects, --shape and --keras-version, and that the file is whole."
+            "Check --custom-objects, --shape and --keras-version, and that the file is complete."
         ) from error
 
 
@@ -117,7 +125,7 @@ def _weight_budget(version: KerasVersion, stored_bytes: int) -> Iterator[None]:
     layer_class = version.framework.layers.Layer
     add_weight, total = layer_class.add_weight, 0
 
-    def within_budget(layer: Any, *args: Any, **kwargs: Any) -> Any:
+    def within_budget(layer: Layer, *args: Any, **kwargs: Any) -> Variable:
         nonlocal total
         shape = kwargs.get("shape") or next((item for item in args if isinstance(item, tuple | list)), ())
         total += 4 * math.prod(int(size or 1) for size in shape)
@@ -128,16 +136,12 @@ def _weight_budget(version: KerasVersion, stored_bytes: int) -> Iterator[None]:
         yield
 
 
-def _deserialize(config: Config, version: KerasVersion, custom: Mapping[str, Any]) -> Any:
+def _deserialize(config: Config, version: KerasVersion, custom: Mapping[str, Any]) -> Model:
     keras, is_legacy = version.framework, "module" not in config
-
-    def internal(name: str) -> Any:
-        return importlib.import_module(f"{keras.__name__}.src.{name}")
-
-    serialization = internal("saving.serialization_lib")
+    serialization = internal(keras, "saving.serialization_lib")
     if is_legacy or version.generation < 3:
         json_utils = internal(
-            "legacy.saving.json_utils" if version.generation == 3 else "saving.legacy.saved_model.json_utils"
+            keras, "legacy.saving.json_utils" if version.generation == 3 else "saving.legacy.saved_model.json_utils"
         )
         config = json_utils.decode(json.dumps(config))
     with (
@@ -150,11 +154,11 @@ def _deserialize(config: Config, version: KerasVersion, custom: Mapping[str, Any
                 return serialization.deserialize_keras_object(config, dict(custom))
         if version.generation < 3:
             return keras.layers.deserialize(config, dict(custom), use_legacy_format=True)
-        with internal("legacy.saving.saving_options").keras_option_scope(use_legacy_config=True):
-            return internal("legacy.saving.saving_utils").model_from_config(config, dict(custom))
+        with internal(keras, "legacy.saving.saving_options").keras_option_scope(use_legacy_config=True):
+            return internal(keras, "legacy.saving.saving_utils").model_from_config(config, dict(custom))
 
 
-def _build(model: Any, options: SourceOptions) -> None:
+def _build(model: Model, options: SourceOptions) -> None:
     if len(options.shape) != 1:
         raise RefusedError(
             "The model does not record the shape of its input. Give it, as in --shape input=batch,time,40."

@@ -6,36 +6,50 @@ import hashlib
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 import tensorflow as tf
 
 from onnx_rnn.core.array import Array
 from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.from_tensorflow.keras.internals import (
+    Layer,
+    Model,
+    Tensors,
+    keras2_internal,
+)
 from onnx_rnn.from_tensorflow.keras.version import KerasVersion
 
 
 @dataclass
 class KerasModel:
-    model: Any
+    model: Model
     version: KerasVersion
     stored: dict[int, list[Array]] = field(default_factory=dict)
-    """By `id` of a recurrent layer, its arrays as the file held them, where loading had to convert them."""
+    """For each recurrent layer whose weights had to be converted, the file's own arrays, by the layer's `id`."""
     is_altered: bool = False
     """Whether anything else differs from what the installed Keras would run, such as Theano's mirrored kernels."""
 
     @property
-    def keras(self) -> Any:
+    def keras(self) -> ModuleType:
         return self.version.framework
 
-    def is_recurrent(self, layer: Any) -> bool:
+    def is_recurrent(self, layer: Layer) -> bool:
         return isinstance(layer, self.keras.layers.RNN)
 
-    def is_cudnn(self, layer: Any) -> bool:
-        return self.version.generation < 3 and hasattr(layer, "_process_batch") and self.is_recurrent(layer)
+    def is_cudnn(self, layer: Layer) -> bool:
+        return self.version.generation < 3 and isinstance(layer, keras2_internal("layers.rnn.base_cudnn_rnn")._CuDNNRNN)
 
-    def children(self, layer: Any) -> list[tuple[str, Any]]:
+    def functional(self, model: Model) -> Model | None:
+        """The model that records how the layers of `model` are connected. None if only its Python code knows."""
+        if self.version.generation < 3:
+            return model if model._is_graph_network else None
+        if isinstance(model, self.keras.Sequential):
+            return model._functional
+        return model if isinstance(model, self.keras.Function) else None
+
+    def children(self, layer: Layer) -> list[tuple[str, Layer]]:
         if isinstance(layer, self.keras.layers.Bidirectional):
             return [("forward", layer.forward_layer), ("backward", layer.backward_layer)]
         if self.is_recurrent(layer):
@@ -43,11 +57,11 @@ class KerasModel:
         return [(child.name, child) for child in layer._flatten_layers(include_self=False, recursive=False)]
 
     def walk(self) -> Iterator[Visit]:
-        """Each layer once, under a name of its own that shows where it is nested."""
+        """Visit each layer once, under a unique path such as "encoder/bidirectional/forward"."""
         seen: set[int] = set()
         names: set[str] = set()
 
-        def visit(parent: Any, prefix: str, parents: tuple[Any, ...]) -> Iterator[Visit]:
+        def visit(parent: Layer, prefix: str, parents: tuple[Layer, ...]) -> Iterator[Visit]:
             for name, layer in self.children(parent):
                 if id(layer) not in seen:
                     seen.add(id(layer))
@@ -63,7 +77,8 @@ class KerasModel:
     def recurrent_layers(self) -> list[Visit]:
         return [visit for visit in self.walk() if self.is_recurrent(visit.layer)]
 
-    def stacked_cells(self, layer: Any) -> list[Any] | None:
+    def stacked_cells(self, layer: Layer) -> list[Layer] | None:
+        """The cells of a layer that has `StackedRNNCells`, from the bottom up. None for any other layer."""
         return (
             list(layer.cell.cells)
             if isinstance(getattr(layer, "cell", None), self.keras.layers.StackedRNNCells)
@@ -80,12 +95,15 @@ class KerasModel:
 
 @dataclass(frozen=True)
 class Visit:
+    """A layer, and where it is in the model. `parents` lists the layers that contain it, outermost first."""
+
     path: str
-    layer: Any
-    parents: tuple[Any, ...]
+    layer: Layer
+    parents: tuple[Layer, ...]
 
 
 def from_live(candidate: object) -> KerasModel | None:
+    """Wrap a Keras model that the caller holds in memory. None for any other object."""
     for package in ("keras", "tf_keras"):
         if (keras := sys.modules.get(package)) and isinstance(candidate, keras.Model):
             if not candidate.built:
@@ -95,12 +113,15 @@ def from_live(candidate: object) -> KerasModel | None:
 
 
 def call_name(path: str, earlier_calls: int) -> str:
-    """A shared layer is one recurrence for each call."""
+    """The name of one call of a shared layer: "lstm" for the first, then "lstm#2" and so on."""
     return f"{path}#{earlier_calls + 1}" if earlier_calls else path
 
 
-def split_initial_state(layer: Any, inputs: Any, initial_state: Any) -> tuple[Any, list[Any] | None]:
-    """Keras 2 hands a recurrent layer its initial state either by name or after the sequence in a list."""
-    if isinstance(inputs, list) and not getattr(layer, "_num_constants", 0) and hasattr(layer, "_num_constants"):
+def split_initial_state(
+    layer: Layer, inputs: Tensors, initial_state: Tensors
+) -> tuple[Tensors, list[tf.Tensor] | None]:
+    """The sequence and the initial state of a call. Keras 2 may pass both as one list, in `inputs`."""
+    is_keras2 = any(base.__module__.startswith("tf_keras.") for base in type(layer).__mro__)
+    if is_keras2 and isinstance(inputs, list) and not layer._num_constants:
         inputs, initial_state = inputs[0], inputs[1:] or initial_state
     return inputs, None if initial_state is None else tf.nest.flatten(initial_state)

@@ -1,8 +1,8 @@
-"""Pass the state of stateful layers in and out, in place of the variables that Keras keeps it in."""
+"""Turn the state of stateful layers, which Keras keeps in variables, into inputs and outputs of the model."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import count
@@ -12,6 +12,10 @@ import tensorflow as tf
 
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.notes import Notes
+from onnx_rnn.from_tensorflow.keras.internals import (
+    LayerCall,
+    Tensors,
+)
 from onnx_rnn.from_tensorflow.keras.model import KerasModel, Visit, split_initial_state
 from onnx_rnn.from_tensorflow.patching import patched, wrapped_call
 
@@ -36,7 +40,7 @@ def state_specs(source: KerasModel, batch: int | None) -> dict[str, tf.TensorSpe
 
 
 @contextmanager
-def explicit_state(source: KerasModel, state: dict[str, Any], notes: Notes) -> Iterator[None]:
+def explicit_state(source: KerasModel, state: dict[str, tf.Tensor], notes: Notes) -> Iterator[None]:
     """Each call of a stateful layer starts from `state` and leaves its final state there."""
     with ExitStack() as stack:
         for visit in _stateful_layers(source):
@@ -47,10 +51,10 @@ def explicit_state(source: KerasModel, state: dict[str, Any], notes: Notes) -> I
         yield
 
 
-def _only_once(source: KerasModel, visit: Visit) -> Callable[..., Any]:
+def _only_once(source: KerasModel, visit: Visit) -> LayerCall:
     calls = count()
 
-    def counted(call: Callable[..., Any], inputs: Any, **arguments: Any) -> Any:
+    def counted(call: LayerCall, inputs: Tensors, **arguments: Any) -> Tensors:
         if next(calls):
             raise RefusedError(
                 f"The stateful layer '{visit.path}' is called more than once, and Keras {source.version.text} does "
@@ -75,12 +79,12 @@ def _warn_of_lost_state(source: KerasModel, visit: Visit, notes: Notes) -> None:
 def _call_with_state(
     source: KerasModel,
     visit: Visit,
-    state: dict[str, Any],
+    state: dict[str, tf.Tensor],
     notes: Notes,
-    call: Callable[..., Any],
-    inputs: Any,
+    call: LayerCall,
+    inputs: Tensors,
     **arguments: Any,
-) -> Any:
+) -> Tensors:
     layer, names = visit.layer, _state_names(visit)
     inputs, initial = split_initial_state(layer, inputs, arguments.pop("initial_state", None))
     kept = [tf.cast(state[name], layer.compute_dtype or state[name].dtype) for name in names]
@@ -93,10 +97,11 @@ def _call_with_state(
         notes.add(
             "assumption",
             f"The initial state of '{visit.path}' replaces its kept state, as up to TensorFlow 2.0. For 2.1, which "
-            "labels its files alike, give --keras-version 2.3.0-tf.",
+            "writes the same version number, give --keras-version 2.3.0-tf.",
         )
     returns_state, structure = layer.return_state, layer.states
-    with patched(layer, stateful=False, _stateful=False, return_state=True):
+    stateful_flag = "stateful" if source.version.generation == 3 else "_stateful"  # tf-keras has a property over it
+    with patched(layer, return_state=True, **{stateful_flag: False}):
         result = call(inputs, initial_state=tf.nest.pack_sequence_as(_plain(structure), initial), **arguments)
     for name, tensor in zip(names, tf.nest.flatten(result[1:]), strict=True):
         state[name] = tf.cast(tensor, state[name].dtype)

@@ -30,8 +30,8 @@ _BARRED = {
     *("TFSMLayer", "TorchModuleWrapper", "JaxLayer", "FlaxLayer"),
     *("StringLookup", "IntegerLookup", "TextVectorization"),
 }
-# People wrote their own LayerNormalization, Attention or gelu long before Keras had one. Today's would load in its
-# place without a word, and compute something else. So a name counts only in the versions that had it.
+# People wrote their own LayerNormalization, Attention or gelu long before Keras had one. Today's built-in one would
+# silently load instead, and compute something else. So a name counts as built in only in the versions that had it.
 _STANDALONE_LAYERS = re.compile(
     r"(CuDNN|Simple)?(RNN|GRU|LSTM)(Cell)?|StackedRNNCells|Bidirectional|TimeDistributed|ConvLSTM2D(Cell)?"
     r"|(Separable|Depthwise)?Conv(olution)?\dD(Transpose)?|(Global)?(Average|Max)Pooling\dD"
@@ -45,7 +45,7 @@ _ACTIVATIONS_SINCE = {
     **dict.fromkeys(("gelu", "silu", "leaky_relu", "relu6", "log_softmax"), (2, 4, 0)),
     "mish": (2, 12, 0),
 }
-# Where the version had the name, a setting that Keras's own layer always writes tells it from a namesake.
+# A setting that the built-in layer always writes. A layer of that name without it must be a custom one.
 _ALWAYS_WRITTEN = {
     **dict.fromkeys(("LayerNormalization", "Normalization", "UnitNormalization", "Softmax"), "axis"),
     **dict.fromkeys(("Attention", "AdditiveAttention"), "use_scale"),
@@ -63,7 +63,10 @@ _TENSORFLOW_FUNCTIONS = """
 
 
 def vet(config: Config, version: KerasVersion, custom: Mapping[str, Any]) -> None:
-    """Refuse anything else. Entries that the user supplied lose their module, so that Keras imports nothing."""
+    """Refuse a class or function that is neither part of this version of Keras nor in `custom`.
+
+    Entries that are in `custom` are edited to name no module, so that Keras imports nothing for them.
+    """
     missing = []
     for entry in dictionaries(config):
         if "class_name" not in entry:
@@ -74,9 +77,7 @@ def vet(config: Config, version: KerasVersion, custom: Mapping[str, Any]) -> Non
             (key for key in (entry.get("registered_name"), name, name.rpartition(">")[2]) if key in custom), None
         )
         if supplied and not (entry.get("module") and _is_built_in(entry, name, version)):
-            entry["config" if kind == "function" else "class_name"] = supplied
-            if "module" in entry:
-                entry.update(module="builtins" if kind == "function" else None, registered_name=supplied)
+            _point_at_custom_object(entry, supplied)
         elif name in _BARRED:
             raise RefusedError(
                 f"The model has a {name} layer, which reads files or strings and is not supported. "
@@ -95,6 +96,13 @@ def vet(config: Config, version: KerasVersion, custom: Mapping[str, Any]) -> Non
         )
 
 
+def _point_at_custom_object(entry: Config, name: str) -> None:
+    is_function = entry["class_name"] == "function"
+    entry["config" if is_function else "class_name"] = name
+    if "module" in entry:
+        entry.update(module="builtins" if is_function else None, registered_name=name)
+
+
 def _is_built_in(entry: Config, name: str, version: KerasVersion) -> bool:
     keras, module = version.framework, entry.get("module")
     if module not in (None, "builtins") and not _KERAS_MODULE.fullmatch(str(module)):
@@ -108,6 +116,11 @@ def _is_built_in(entry: Config, name: str, version: KerasVersion) -> bool:
             [keras.activations] if module in (None, "builtins") else [keras.activations, getattr(keras, "ops", None)]
         )
         return name not in ("get", "serialize", "deserialize") and any(hasattr(space, name) for space in spaces)
+    return _is_built_in_class(entry, name, version)
+
+
+def _is_built_in_class(entry: Config, name: str, version: KerasVersion) -> bool:
+    keras, module = version.framework, entry.get("module")
     if name in _DATA | _STRUCTURE or (version.generation < 3 and name in _KERAS_2_ONLY):
         return True
     if ".ops." in str(module):
@@ -122,6 +135,8 @@ def _is_built_in(entry: Config, name: str, version: KerasVersion) -> bool:
 
 
 def _foreign_activations(settings: Config, version: KerasVersion, custom: Mapping[str, Any]) -> list[str]:
+    """The activations of a layer that neither this version of Keras nor the user defines."""
+
     def is_known(name: str) -> bool:
         if name in _ACTIVATIONS_SINCE:
             return not version.is_standalone and version.numbers >= _ACTIVATIONS_SINCE[name]

@@ -1,19 +1,25 @@
-"""Load an HDF5 file's weights into a model. Every array must find its place, and every place an array."""
+"""Load an HDF5 file's weights into a model. Every stored array must be used, and every variable must get one."""
 
 from __future__ import annotations
 
-import importlib
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+import h5py
 import numpy as np
 
 from onnx_rnn.core.array import Array
 from onnx_rnn.core.errors import RefusedError, brief
 from onnx_rnn.core.notes import Notes
+from onnx_rnn.from_tensorflow.files.aliases import make_alias
 from onnx_rnn.from_tensorflow.files.hdf5 import name_list, text_attribute
+from onnx_rnn.from_tensorflow.keras.internals import (
+    Layer,
+    Variable,
+    internal,
+    keras2_internal,
+)
 from onnx_rnn.from_tensorflow.keras.model import KerasModel
 
 _GATE_COUNTS = {"LSTM": 4, "GRU": 3}
@@ -36,20 +42,20 @@ class StoredWeights:
 
     @property
     def backend(self) -> str:
-        """Keras 1 does not say, but only TensorFlow ends a variable's name in ":0"."""
+        """A Keras 1 file names no backend, so it is guessed: only TensorFlow ends a variable's name in ":0"."""
         names = [weight.name for weights in self.layers.values() for weight in weights]
         return self.stated_backend or (
             "theano" if self.is_keras1 and not any(":0" in name for name in names) else "tensorflow"
         )
 
 
-def read_weights(file: Any) -> StoredWeights | None:
+def read_weights(file: h5py.File) -> StoredWeights | None:
     """None for the newer layout of `.weights.h5`, which has no list of layers."""
     root = file.get("model_weights", file)
     if not any(key.startswith("layer_names") for key in root.attrs):
         return None
 
-    def arrays(group: Any) -> list[StoredWeight]:
+    def arrays(group: h5py.Group) -> list[StoredWeight]:
         return [StoredWeight(name, _read_array(group[name])) for name in name_list(group, "weight_names")]
 
     layers = {name: found for name in name_list(root, "layer_names") if (found := arrays(root[name]))}
@@ -59,7 +65,7 @@ def read_weights(file: Any) -> StoredWeights | None:
     return StoredWeights(layers, of_model, version.startswith("1"), backend)
 
 
-def _read_array(dataset: Any) -> Array:
+def _read_array(dataset: h5py.Dataset) -> Array:
     if (
         not hasattr(dataset, "dtype")
         or dataset.dtype.kind not in "fiub"
@@ -72,7 +78,7 @@ def _read_array(dataset: Any) -> Array:
 def load_weights(
     source: KerasModel, path: Path, stored: StoredWeights | None, order: list[str] | None, notes: Notes
 ) -> None:
-    """`order` names the top-level layers as the file has them, where that is not as the model has them."""
+    """`order` lists the top-level layers in the file's order, if that may differ from the model's."""
     if stored is None:
         _load_new_layout(source, path)
     else:
@@ -87,12 +93,11 @@ def load_weights(
 
 def _load_new_layout(source: KerasModel, path: Path) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        link = Path(folder, "model.weights.h5")  # Keras goes by the name
-        link.symlink_to(path.resolve())
+        if not path.name.endswith(".weights.h5"):  # Keras recognises the format by the name
+            path = make_alias(path, Path(folder, "model.weights.h5"))
+        load = internal(source.keras, "saving.saving_lib").load_weights_only
         try:
-            importlib.import_module(f"{source.keras.__name__}.src.saving.saving_lib").load_weights_only(
-                source.model, str(link)
-            )
+            load(source.model, str(path.absolute()))
         except Exception as error:
             raise _mismatch(brief(error)) from error
 
@@ -101,12 +106,14 @@ def _mismatch(detail: str) -> RefusedError:
     return RefusedError(f"The weights do not match the architecture: {detail}. Check that both are of the same model.")
 
 
-def _variables(layer: Any) -> list[Any]:
+def _variables(layer: Layer) -> list[Variable]:
     """In the order in which Keras saves them."""
     return [*layer.trainable_weights, *layer.non_trainable_weights]
 
 
 class _Loader:
+    """Loads the layout of `.h5` files, converting the weights of Keras 1, Theano and cuDNN on the way."""
+
     def __init__(self, source: KerasModel, stored: StoredWeights, notes: Notes) -> None:
         self.source, self.stored, self.notes = source, stored, notes
         self.layers = source.keras.layers
@@ -127,14 +134,15 @@ class _Loader:
         own = [variable for variable in _variables(model) if id(variable) not in in_layers]
         self.assign(model.name, own, [weight.value for weight in self.stored.of_model])
 
-    def leaves(self, layer: Any) -> list[Any]:
+    def leaves(self, layer: Layer) -> list[Layer]:
+        """The innermost layers that own the variables of `layer`."""
         if isinstance(layer, (self.source.keras.Model, self.layers.Bidirectional, self.layers.TimeDistributed)):
             found = {id(leaf): leaf for _, child in self.source.children(layer) for leaf in self.leaves(child)}
             if {id(v) for leaf in found.values() for v in _variables(leaf)} == {id(v) for v in _variables(layer)}:
                 return list(found.values())
         return [layer] if _variables(layer) else []
 
-    def share_out(self, layer: Any, weights: list[StoredWeight]) -> list[tuple[Any, list[Array]]]:
+    def share_out(self, layer: Layer, weights: list[StoredWeight]) -> list[tuple[Layer, list[Array]]]:
         """Split a nested layer's arrays among the layers that own them."""
         leaves = self.leaves(layer)
         if len(leaves) == 1:
@@ -155,19 +163,19 @@ class _Loader:
             return list(zip(leaves, by_name, strict=True))
         return list(zip(leaves, by_order.values(), strict=True))
 
-    def kind(self, layer: Any) -> str | None:
+    def kind(self, layer: Layer) -> str | None:
         name = type(layer).__name__.removeprefix("CuDNN")
         for kind in _GATE_COUNTS:
             if name == kind or isinstance(getattr(layer, "cell", None), getattr(self.layers, f"{kind}Cell")):
                 return kind
         return None
 
-    def arrays_per_variable(self, layer: Any, first: list[Array]) -> int:
-        """Keras 1 kept one array for each gate."""
+    def arrays_per_variable(self, layer: Layer, first: list[Array]) -> int:
+        """1, or the number of gates for a recurrent layer of Keras 1, which kept one array for each gate."""
         kind = self.kind(layer)
         return _GATE_COUNTS[kind] if kind and first and first[0].shape[-1:] == (_units(layer),) else 1
 
-    def adapt(self, layer: Any, arrays: list[Array]) -> list[Array]:
+    def adapt(self, layer: Layer, arrays: list[Array]) -> list[Array]:
         """Convert from the layout in the file to the layer's own, with tf-keras's conversions."""
         arrays = [array.astype(np.float32) if array.dtype == np.float16 else array for array in arrays]
         if self.stored.is_keras1 and isinstance(layer, self.layers.PReLU) and layer.alpha.shape.rank == arrays[0].ndim:
@@ -181,7 +189,7 @@ class _Loader:
             ):
                 if kind:
                     self.source.stored[id(layer)] = arrays
-                arrays = list(_preprocess(layer, list(arrays), "1"))
+                arrays = _preprocess(layer, list(arrays), "1")
             elif kind and len(arrays) == 3 and arrays[2].shape != tuple(_variables(layer)[-1].shape):
                 self.source.stored[id(layer)] = arrays
                 arrays = self.across_cudnn(layer, kind, arrays)
@@ -189,9 +197,10 @@ class _Loader:
             raise _mismatch(f"in '{layer.name}', {brief(error)}") from error
         return self.unflip(layer, arrays) if is_convolution else arrays
 
-    def across_cudnn(self, layer: Any, kind: str, arrays: list[Array]) -> list[Array]:
+    def across_cudnn(self, layer: Layer, kind: str, arrays: list[Array]) -> list[Array]:
+        """Convert standard weights for a cuDNN layer, or cuDNN's weights for a standard layer."""
         if self.source.is_cudnn(layer):
-            return list(_preprocess(layer, arrays))
+            return _preprocess(layer, arrays)
         cell, activations = layer.cell, self.source.keras.activations
         if arrays[2].shape != (2 * _GATE_COUNTS[kind] * cell.units,):
             return arrays  # not cuDNN's, so a plain mismatch
@@ -210,8 +219,8 @@ class _Loader:
         self.notes.add("assumption", "Recurrent weights with a double-length bias are in cuDNN's layout.")
         return from_cudnn(kind, arrays)
 
-    def unflip(self, layer: Any, arrays: list[Array]) -> list[Array]:
-        """Theano convolves where TensorFlow correlates, so its kernels are mirrored."""
+    def unflip(self, layer: Layer, arrays: list[Array]) -> list[Array]:
+        """Mirror the kernels of a convolution that Theano trained, since Theano applies them the other way round."""
         if not self.stored.stated_backend and self.stored.is_keras1:
             self.notes.add(
                 "assumption", f"The file names no backend. Going by its weights' names, it was {self.stored.backend}."
@@ -222,7 +231,7 @@ class _Loader:
         self.notes.add("assumption", "Convolution kernels are mirrored, as Theano applied them.")
         return [np.flip(array, tuple(range(array.ndim - 2))) if array.ndim > 2 else array for array in arrays]
 
-    def assign(self, name: str, variables: list[Any], arrays: list[Array]) -> None:
+    def assign(self, name: str, variables: list[Variable], arrays: list[Array]) -> None:
         expected, found = [tuple(variable.shape) for variable in variables], [array.shape for array in arrays]
         if expected != found:
             raise _mismatch(f"'{name}' expects the shapes {expected}, and the file has {found}")
@@ -230,15 +239,16 @@ class _Loader:
             variable.assign(array.astype(getattr(variable.dtype, "name", variable.dtype), copy=False))
 
 
-def _units(layer: Any) -> int:
+def _units(layer: Layer) -> int:
     return int(getattr(layer, "units", None) or layer.cell.units)
 
 
-def _preprocess(layer: Any, arrays: list[Array], version: str = "2") -> Any:
-    hdf5_format = importlib.import_module("tf_keras.src.saving.legacy.hdf5_format")
-    return hdf5_format.preprocess_weights_for_loading(layer, arrays, version)
+def _preprocess(layer: Layer, arrays: list[Array], version: str = "2") -> list[Array]:
+    hdf5_format = keras2_internal("saving.legacy.hdf5_format")
+    return list(hdf5_format.preprocess_weights_for_loading(layer, arrays, version))
 
 
 def from_cudnn(kind: str, arrays: list[Array]) -> list[Array]:
-    """The weights of a standard layer that computes what a cuDNN one does. tf-keras goes by the class's name."""
-    return list(_preprocess(type(kind, (), {"reset_after": True})(), arrays))
+    """The weights of a standard layer that computes what a cuDNN one does."""
+    stand_in = type(kind, (), {"reset_after": True})()  # tf-keras looks only at the class's name and this setting
+    return _preprocess(stand_in, arrays)

@@ -1,19 +1,25 @@
-"""Connect the layers of a Keras 2 functional model as its file means, where tf-keras would wait for ever."""
+"""Fix two cases in which tf-keras loops for ever while it connects the layers of a functional model."""
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.from_tensorflow.files.keras_config import Config, members
+from onnx_rnn.from_tensorflow.keras.internals import (
+    Layer,
+    keras2_internal,
+)
 from onnx_rnn.from_tensorflow.patching import patched
 
 
 class _BoundedLayers(list[Config]):
-    """tf-keras goes over the layers until it has made every call. Each pass makes one, or none ever will."""
+    """A list of layers that refuses to be iterated more often than an undamaged model needs.
+
+    tf-keras iterates until it has connected every call of every layer. Each pass connects at least one, or none will.
+    """
 
     def __init__(self, layers: list[Config]) -> None:
         super().__init__(layers)
@@ -29,7 +35,7 @@ class _BoundedLayers(list[Config]):
         return super().__iter__()
 
 
-def _references(item: Any) -> Iterator[tuple[str, int]]:
+def _references(item: object) -> Iterator[tuple[str, int]]:
     """The layer and the number of its call, from each [layer, call, output] at any depth."""
     if isinstance(item, list) and [type(part) for part in item[:3]] == [str, int, int]:
         yield item[0], item[1]
@@ -39,14 +45,14 @@ def _references(item: Any) -> Iterator[tuple[str, int]]:
 
 @contextmanager
 def as_the_file_wires_it() -> Iterator[None]:
-    """Versions disagree on whether the calls of a nested model count from 0 or from 1. The file's numbers tell."""
-    functional = importlib.import_module("tf_keras.src.engine.functional")
+    """Number the calls of a nested model as the file does. Some versions of Keras count from 0, and others from 1."""
+    functional = keras2_internal("engine.functional")
     reconstruct, guess = functional.reconstruct_from_config, functional._should_skip_first_node
 
     def reconstruct_as_numbered(config: Config, *args: Any, **kwargs: Any) -> Any:
         used = set(_references([config["output_layers"], *(layer["inbound_nodes"] for layer in config["layers"])]))
 
-        def counts_from_one(layer: Any) -> bool:
+        def counts_from_one(layer: Layer) -> bool:
             calls = [call for name, call in used if name == layer.name]
             return min(calls) > 0 if calls and hasattr(layer, "layers") else bool(guess(layer))
 

@@ -1,4 +1,7 @@
-"""Make, in stock Keras 2 or 3, the layer that computes what a source's layer does, and give it the weights."""
+"""Recreate a source's layers as standard layers of tf-keras or Keras 3, and copy their weights.
+
+The new layer is called the twin of the old one.
+"""
 
 from __future__ import annotations
 
@@ -9,8 +12,13 @@ from typing import Any
 
 import numpy as np
 
+from onnx_rnn.core.array import Array
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.notes import Notes
+from onnx_rnn.from_tensorflow.keras.internals import (
+    Layer,
+    Model,
+)
 from onnx_rnn.from_tensorflow.keras.model import KerasModel
 from onnx_rnn.from_tensorflow.keras.version import KerasVersion
 from onnx_rnn.from_tensorflow.keras.weights import from_cudnn
@@ -21,17 +29,18 @@ _HARD_SIGMOID_SLOPES = {2: 0.2, 3: 1 / 6}
 _RENAMED_IN_3 = {("LeakyReLU", "alpha"): "negative_slope"}
 _BASE_ARGUMENTS = {"name", "trainable", "dtype", "activity_regularizer"}
 _PER_STEP = ("Dense", "Activation", "Dropout")
-"""These treat each step alone even with no wrapper."""
+"""Layers that act on each step separately, so they need no `TimeDistributed` around them."""
 _FUNCTION_KEYS = ("activation", "recurrent_activation")
 
 
 def cannot(generation: int, reason: str, other_keras_can: bool = False) -> RefusedError:
+    """The refusal for a model that this generation of Keras cannot hold."""
     other = f"--to {'tf-keras' if generation == 3 else 'keras3'} or " if other_keras_can else ""
     return RefusedError(f"{TITLES[generation]} cannot compute this model: {reason}. Use {other}--to saved-model.")
 
 
 def _plain(function: Any) -> Any:
-    """Loading wraps a function in a `partial` with no arguments, which Keras cannot save."""
+    """Remove the `partial` that loading wrapped around a function, since Keras cannot save one."""
     while isinstance(function, partial) and not (function.args or function.keywords):
         function = function.func
     return function
@@ -43,24 +52,28 @@ class LayerMaker:
         source: KerasModel,
         generation: int,
         training_settings: Mapping[str, Mapping[str, Any]] | None,
-        make_model: Callable[[Any], Any],
+        make_model: Callable[[Model], Model],
         notes: Notes,
     ) -> None:
-        """`training_settings` holds, by layer, what loading a file left out. A live model has None, and its own."""
+        """`training_settings` holds each layer's initializers, regularizers and constraints, which loading drops.
+
+        It is None for a model in memory, whose layers still have theirs. `make_model` recreates a nested model.
+        """
         self.source, self.generation, self._notes = source, generation, notes
         self.keras = KerasVersion.parse(str(generation)).framework
         self.source_generation = max(source.version.generation, 2)
         self.crosses = self.source_generation != generation
+        """Whether the model moves from Keras 1 or 2 to Keras 3, or back."""
         self.custom_objects: dict[str, Any] = {}
         self.has_lambdas = False
         self._training_settings, self._make_model = training_settings, make_model
-        self._made: dict[int, tuple[Any, Any]] = {}
+        self._made: dict[int, tuple[Layer, Layer]] = {}
 
-    def _only_in_its_own(self, reason: str) -> RefusedError:
+    def _needs_source_generation(self, reason: str) -> RefusedError:
         return cannot(self.generation, reason, other_keras_can=True)
 
-    def twin(self, old: Any, has_free_time: bool = False) -> Any:
-        """A layer that is called twice stays one layer."""
+    def twin(self, old: Layer, has_free_time: bool = False) -> Layer:
+        """The new layer for `old`. It is made once, so a shared layer stays shared."""
         if id(old) not in self._made:
             if has_free_time and self.crosses and self.generation == 3 and type(old).__name__ == "TimeDistributed":
                 self._made[id(old)] = (old.layer, self._undistributed(old))
@@ -68,16 +81,19 @@ class LayerMaker:
                 self._made[id(old)] = (old, self._make(old))
         return self._made[id(old)][1]
 
-    def _undistributed(self, old: Any) -> Any:
-        """Traced with a free time axis, Keras 3.16's TimeDistributed takes the batch size for the number of steps."""
+    def _undistributed(self, old: Layer) -> Layer:
+        """The layer inside a `TimeDistributed`, without the wrapper.
+
+        If the number of steps is not fixed, the wrapper of Keras 3.16 mistakes the batch size for it.
+        """
         if type(old.layer).__name__ not in _PER_STEP:
-            raise self._only_in_its_own(
-                f"its TimeDistributed, which '{old.name}' is, goes wrong unless the number of steps is fixed, "
-                "as --shape can do"
+            raise self._needs_source_generation(
+                f"'{old.name}' is a TimeDistributed, which goes wrong there unless the number of steps is fixed "
+                "(--shape can fix it)"
             )
         return self._make(old.layer, name=old.name)
 
-    def _make(self, old: Any, **changes: Any) -> Any:
+    def _make(self, old: Layer, **changes: str) -> Layer:
         kind, layers = type(old).__name__, self.keras.layers
         if not type(old).__module__.startswith(("keras.", "tf_keras.", "onnx_rnn.")):
             return self._custom(old)
@@ -96,7 +112,10 @@ class LayerMaker:
             return layers.StackedRNNCells([self._make(cell) for cell in old.cells], **common)
         if kind == "Lambda":
             return self._lambda(old, common)
-        config = self._settings(old) | common
+        return self._from_settings(old, self._settings(old) | common)
+
+    def _from_settings(self, old: Layer, config: dict[str, Any]) -> Layer:
+        kind, layers = type(old).__name__, self.keras.layers
         if self.source.is_cudnn(old):
             kind = kind.removeprefix("CuDNN")
             config |= {"recurrent_activation": "sigmoid"} | ({"reset_after": True} if kind == "GRU" else {})
@@ -105,14 +124,14 @@ class LayerMaker:
         elif not self.crosses:
             return type(old).from_config(config)
         if not hasattr(layers, kind):
-            raise self._only_in_its_own(f"it has no {kind}, which '{old.name}' is")
+            raise self._needs_source_generation(f"it has no {kind} layer, which '{old.name}' needs")
         renamed = _RENAMED_IN_3 if self.generation == 3 else {(k, new): key for (k, key), new in _RENAMED_IN_3.items()}
         config = {renamed.get((kind, key), key): value for key, value in config.items()}
         return getattr(layers, kind)(**self._accepted(getattr(layers, kind), config))
 
-    def _custom(self, old: Any) -> Any:
+    def _custom(self, old: Layer) -> Layer:
         if self.crosses:
-            raise self._only_in_its_own(f"'{old.name}' is a {type(old).__name__}, written for the other Keras")
+            raise self._needs_source_generation(f"'{old.name}' is a {type(old).__name__}, written for the other Keras")
         inner = old._flatten_layers()
         self.custom_objects |= {
             type(x).__name__: type(x) for x in inner if not type(x).__module__.startswith(("keras.", "tf_keras."))
@@ -120,9 +139,9 @@ class LayerMaker:
         with self.keras.utils.custom_object_scope(self.custom_objects):
             return type(old).from_config(old.get_config())
 
-    def _lambda(self, old: Any, common: dict[str, Any]) -> Any:
+    def _lambda(self, old: Layer, common: dict[str, Any]) -> Layer:
         if self.crosses:
-            raise self._only_in_its_own(
+            raise self._needs_source_generation(
                 f"the function of the Lambda layer '{old.name}' was written for the other Keras"
             )
         self.has_lambdas = True
@@ -133,19 +152,22 @@ class LayerMaker:
         return self.keras.layers.Lambda(function, old._output_shape, mask, old.arguments, **common)
 
     def _accepted(self, layer_class: type, config: Mapping[str, Any]) -> dict[str, Any]:
-        """Arguments that the other Keras has dropped change nothing at inference, or verification will tell."""
+        """The settings that `layer_class` accepts. If a dropped one mattered at inference, verification fails."""
         own = [base for base in layer_class.__mro__ if base.__name__ not in ("Layer", "Operation", "Module", "object")]
         names = {name for base in own for name in inspect.signature(base.__init__).parameters}  # type: ignore[misc]
         if self.generation == 3 and config.get("time_major"):
-            raise self._only_in_its_own(f"it has no time_major, which '{config['name']}' uses")
+            raise self._needs_source_generation(f"it has no time_major, which '{config['name']}' uses")
         return {key: value for key, value in config.items() if key in names | _BASE_ARGUMENTS}
 
-    def _settings(self, old: Any) -> dict[str, Any]:
+    def _settings(self, old: Layer) -> dict[str, Any]:
         config = {key: list(value) if isinstance(value, list) else value for key, value in old.get_config().items()}
         stated = config if self._training_settings is None else self._stated(old.name)
         for key in [key for key in config if key.endswith(TRAINING_SETTINGS)]:
             value = self._training_object(old.name, key, stated.get(key))
-            config.pop(key) if value is None else config.update({key: value})
+            if value is None:
+                del config[key]
+            else:
+                config[key] = value
         for key in _FUNCTION_KEYS:
             if key in config:
                 config[key] = self._activation(old, key)
@@ -157,8 +179,8 @@ class LayerMaker:
         table = self._training_settings or {}
         return table.get(name) or table.get(name.removeprefix("forward_").removeprefix("backward_")) or {}
 
-    def _training_object(self, layer: str, key: str, stated: Any) -> Any:
-        """Made from a stock class by name, since the file's own words have not been vetted."""
+    def _training_object(self, layer: str, key: str, stated: object) -> object:
+        """Make a built-in initializer, regularizer or constraint. `stated` is not vetted, so Keras must not load it."""
         if not isinstance(stated, dict):
             return None
         made = getattr(getattr(self.keras, f"{key.rpartition('_')[2]}s"), str(stated.get("class_name")), None)
@@ -172,28 +194,30 @@ class LayerMaker:
             self._notes.add("warning", f"The {key} of '{layer}' is not one of Keras's own, and is left out.")
         return None
 
-    def _activation(self, old: Any, key: str) -> Any:
+    def _activation(self, old: Layer, key: str) -> Any:
         function = _plain(getattr(old, key))
         if isinstance(function, self.source.keras.layers.Layer):
             return self._make(function)
         name = getattr(function, "__name__", repr(function))
         if function is not getattr(self.source.keras.activations, name, None):
             if self.crosses:
-                raise self._only_in_its_own(f"the activation {name} of '{old.name}' was written for the other Keras")
+                raise self._needs_source_generation(
+                    f"the activation {name} of '{old.name}' was written for the other Keras"
+                )
             self.custom_objects[name] = function
             return function
         if self.crosses and name == "hard_sigmoid" and key == "activation" and type(old).__name__ != "Dense":
-            raise self._only_in_its_own(f"its hard_sigmoid has another slope than that of '{old.name}'")
+            raise self._needs_source_generation(f"its hard_sigmoid has another slope than that of '{old.name}'")
         return name
 
     def copy_weights(self) -> None:
         for old, new in self._made.values():
             self._copy(old, new)
 
-    def _copy(self, old: Any, new: Any) -> None:
+    def _copy(self, old: Layer, new: Layer) -> None:
         kind, is_stock = type(old).__name__, type(old).__name__ not in self.custom_objects
         if is_stock and isinstance(old, self.source.keras.Model):
-            return  # its layers have twins of their own
+            return  # its layers are copied one by one
         parts = {"Bidirectional": ("forward_layer", "backward_layer"), "TimeDistributed": ("layer",), "RNN": ("cell",)}
         if is_stock and kind in parts:
             for part in parts[kind]:
@@ -208,8 +232,8 @@ class LayerMaker:
             if hasattr(new, "finalize_state"):
                 new.finalize_state()
 
-    def _rescaled(self, old: Any, arrays: list[Any]) -> list[Any]:
-        """The two hard sigmoids differ by a factor on their input, which the weights can carry."""
+    def _rescaled(self, old: Layer, arrays: list[Array]) -> list[Array]:
+        """Scale the weights that feed a `hard_sigmoid`, to make up for its different slope in the other Keras."""
         hard, kind = self.source.keras.activations.hard_sigmoid, type(old).__name__
         key = "activation" if kind == "Dense" else "recurrent_activation"
         if not self.crosses or getattr(old, key, None) is not hard:

@@ -1,4 +1,4 @@
-"""Build a source's Keras model again from stock layers, by calling each one's twin as the source called it."""
+"""Rebuild a Keras model from standard layers, by connecting the new layers as the source connects the old ones."""
 
 from __future__ import annotations
 
@@ -10,10 +10,17 @@ import tensorflow as tf
 
 from onnx_rnn.core.inputs import InputSpec
 from onnx_rnn.core.notes import Notes
+from onnx_rnn.from_tensorflow.keras.internals import (
+    Layer,
+    LayerCall,
+    Model,
+    Tensors,
+    internal,
+)
 from onnx_rnn.from_tensorflow.keras.model import KerasModel, split_initial_state
 from onnx_rnn.from_tensorflow.write_back.keras_layers import LayerMaker, cannot
 
-# The plain operations that both generations have: the class in Keras 3, its function there, and TensorFlow's.
+# Operations that both generations have: the class in Keras 3, the function in `keras.ops`, and TensorFlow's functions.
 _OPERATIONS = (
     ("Add", "add", "math.add __operators__.add"),
     ("Subtract", "subtract", "math.subtract"),
@@ -51,35 +58,40 @@ class Rebuilder:
         self.maker = LayerMaker(source, generation, settings, self._model, notes)
         self._source, self._keras, self._notes = source, self.maker.keras, notes
 
-    def build(self, specs: Sequence[InputSpec]) -> Any:
+    def build(self, specs: Sequence[InputSpec]) -> Model:
         """`specs` are those of the source's inputs, which --shape may have changed."""
-        old = self._source.model
-        model = self._model(old, specs) if isinstance(old, self._source.keras.Sequential) or _nodes(old) else None
-        if model is None:
-            raise cannot(self.maker.generation, "it is a subclass, whose wiring is in its own code")
+        model = self._model(self._source.model, specs)
         self.maker.copy_weights()
         return model
 
-    def _model(self, old: Any, specs: Sequence[InputSpec] = ()) -> Any:
-        inner = getattr(old, "_functional", None) or old
-        # A Sequential cannot hand a mask over by name, and does not show the sizes that reach a TimeDistributed.
+    def _model(self, old: Model, specs: Sequence[InputSpec] = ()) -> Model:
+        # A Sequential cannot pass a mask by name, and does not show the sizes that reach a TimeDistributed.
         distributes = any(type(layer).__name__ == "TimeDistributed" for layer in old.layers)
         needs_wiring = self.maker.generation == 3 and (has_masks(self._source) or distributes)
         if isinstance(old, self._source.keras.Sequential) and not (specs and needs_wiring):
-            layers = [layer for layer in old.layers if type(layer).__name__ != "InputLayer"]
-            start = [self._input(spec.name, spec.shape, spec.dtype) for spec in specs[:1]]
-            twins = [self.maker.twin(layer, has_free_time=True) for layer in layers]
-            return self._keras.Sequential([*start, *twins], name=old.name)
+            return self._sequential(old, specs)
+        functional = self._source.functional(old)
+        if functional is None:
+            raise cannot(self.maker.generation, "it is a subclass, so only its Python code connects its layers")
+        return self._functional(functional, old.name, specs)
+
+    def _sequential(self, old: Model, specs: Sequence[InputSpec]) -> Model:
+        layers = [layer for layer in old.layers if type(layer).__name__ != "InputLayer"]
+        start = [self._input(spec.name, spec.shape, spec.dtype) for spec in specs[:1]]
+        twins = [self.maker.twin(layer, has_free_time=True) for layer in layers]
+        return self._keras.Sequential([*start, *twins], name=old.name)
+
+    def _functional(self, old: Model, name: str, specs: Sequence[InputSpec]) -> Model:
         is_3 = self.maker.source_generation == 3
         inputs, outputs = (
-            (inner._inputs_struct, inner._outputs_struct) if is_3 else (inner._nested_inputs, inner._nested_outputs)
+            (old._inputs_struct, old._outputs_struct) if is_3 else (old._nested_inputs, old._nested_outputs)
         )
-        tensors = {}
+        tensors = {}  # the new tensor, by the `id` of the old one
         for index, tensor in enumerate(tf.nest.flatten(_mapped(lambda item: item, inputs))):
             shape = specs[index].shape if specs else tuple(tensor.shape)
             tensors[id(tensor)] = self._input(tensor._keras_history[0].name, shape, tf.as_dtype(tensor.dtype).name)
         replaced = partial(_mapped, lambda item: tensors.get(id(item), item))
-        for node in _nodes(inner):
+        for node in _nodes(old):
             operation = node.operation if is_3 else node.layer
             if type(operation).__name__ in _TRAINING_ONLY:
                 self._notes.add("warning", "What `add_loss` and `add_metric` added to the model is left out.")
@@ -90,28 +102,36 @@ class Rebuilder:
                 given = {key: value for key, value in replaced(kwargs).items() if value is not None}
                 results = tf.nest.flatten(self._call(operation, replaced(args), given))
                 tensors |= dict(zip(map(id, tf.nest.flatten(node.outputs)), results, strict=True))
-        return self._keras.Model(replaced(inputs), replaced(outputs), name=old.name)
+        return self._keras.Model(replaced(inputs), replaced(outputs), name=name)
 
-    def _input(self, name: str, shape: Sequence[Any], dtype: str) -> Any:
+    def _input(self, name: str, shape: Sequence[object], dtype: str) -> Tensors:
         batch, *sizes = (size if isinstance(size, int) else None for size in shape)
         name = name.replace("/", "_") if self.maker.generation == 3 else name
         return self._keras.Input(tuple(sizes), batch_size=batch, name=name, dtype=dtype)
 
-    def _call(self, old: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        source, layers = self._source, self._source.keras.layers
-        if not isinstance(old, layers.Layer) or (self.maker.crosses and type(old).__name__.endswith("OpLambda")):
+    def _call(self, old: Layer, args: Sequence[Tensors], kwargs: dict[str, Any]) -> Tensors:
+        """Apply the counterpart of a layer or an operation to new tensors."""
+        is_layer = isinstance(old, self._source.keras.layers.Layer)
+        if not is_layer or (self.maker.crosses and type(old).__name__.endswith("OpLambda")):
             return self._operation(old)(*args, **{key: value for key, value in kwargs.items() if key != "name"})
         if self.maker.generation < 3:
             return self.maker.twin(old)(*args, **kwargs)
+        return self._call_with_explicit_mask(old, args, kwargs)
+
+    def _call_with_explicit_mask(self, old: Layer, args: Sequence[Tensors], kwargs: dict[str, Any]) -> Tensors:
+        """Call a Keras 3 layer with `mask=`, which is written into the file and works in every release.
+
+        Keras 3.16.0 drops an implicit mask after a recurrent layer. Every Keras 3 ignores one beside an initial state.
+        """
+        source, layers = self._source, self._source.keras.layers
+        masking = internal(self._keras, "backend.common.masking")
         first, *rest = args
         is_recurrent = isinstance(old, (layers.RNN, layers.Bidirectional))
         if is_recurrent and source.version.generation < 3:
             first, state = split_initial_state(old, first, kwargs.pop("initial_state", None))
             kwargs |= {"initial_state": state} if state else {}
         layer = self.maker.twin(old, has_free_time=tuple(getattr(first, "shape", ()))[1:2] == (None,))
-        # Keras 3.16.0 drops a mask after a recurrent layer, and every Keras 3 ignores one beside an initial state.
-        # A mask that is given by name is written into the file, and holds in all of them.
-        mask = kwargs.get("mask", _mapped(lambda tensor: getattr(tensor, "_keras_mask", None), first))
+        mask = kwargs.get("mask", _mapped(masking.get_keras_mask, first))
         is_ignored = "initial_state" in kwargs and source.version.generation == 3
         if all(one is not None for one in tf.nest.flatten(mask)) and layer._call_has_mask_arg and not is_ignored:
             kwargs["mask"] = mask
@@ -119,12 +139,12 @@ class Rebuilder:
         passes_mask = old.return_sequences if is_recurrent else isinstance(old, layers.TimeDistributed)
         if mask is not None and passes_mask and source.version.recurrent_layers_pass_mask:
             for tensor in tf.nest.flatten(result)[: 2 if getattr(old, "merge_mode", "") is None else 1]:
-                tensor._keras_mask = mask
+                masking.set_keras_mask(tensor, mask)
         return result
 
-    def _operation(self, old: Any) -> Callable[..., Any]:
+    def _operation(self, old: Layer) -> LayerCall:
         if not self.maker.crosses:
-            operation: Callable[..., Any] = old
+            operation: LayerCall = old
             return operation
         name = getattr(old, "symbol", None) or type(old).__name__
         if name == "__operators__.getitem":
@@ -141,25 +161,25 @@ class Rebuilder:
         raise cannot(self.maker.generation, f"onnx-rnn knows no counterpart there of the operation {name}", True)
 
 
-def _with_second_operand(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Keras 2 records it under TensorFlow's name for it."""
+def _with_second_operand(function: LayerCall, *args: Any, **kwargs: Any) -> Tensors:
+    """Call a Keras 3 function with its second operand by position. Keras 2 stores that operand as `y=`."""
     return function(*args, *([kwargs.pop("y")] if "y" in kwargs else []), **kwargs)
 
 
-def _sliced(tensor: Any, slice_spec: Any) -> Any:
-    """Keras 2 keeps each slice as a dictionary."""
+def _sliced(tensor: Tensors, slice_spec: Any) -> Tensors:
+    """Index a tensor with slices as Keras 2 stores them: as dictionaries of start, stop and step."""
     parts = slice_spec if isinstance(slice_spec, list | tuple) else [slice_spec]
     return tensor[tuple(slice(p["start"], p["stop"], p["step"]) if isinstance(p, dict) else p for p in parts)]
 
 
-def _nodes(model: Any) -> list[Any]:
-    """Each call of a layer, after those that it reads."""
-    by_depth = getattr(model, "_nodes_by_depth", None) or {}
+def _nodes(model: Model) -> list[Any]:
+    """Every call of a layer in a functional model, ordered so that each comes after its inputs."""
+    by_depth = model._nodes_by_depth
     return [node for depth in sorted(by_depth, reverse=True) for node in by_depth[depth]]
 
 
-def _mapped(function: Callable[[Any], Any], nested: Any) -> Any:
-    """In plain containers, without Keras's tracking."""
+def _mapped(function: Callable[[Any], Any], nested: Tensors) -> Tensors:
+    """Apply `function` to each leaf. The result has plain containers, not Keras's tracked ones."""
     if isinstance(nested, Mapping):
         return {key: _mapped(function, value) for key, value in nested.items()}
     if isinstance(nested, list | tuple):

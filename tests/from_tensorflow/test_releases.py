@@ -1,0 +1,36 @@
+"""A changed TensorFlow or Keras stops the conversion, and does not give a model that is wrong and verified."""
+
+import importlib
+
+import keras
+import pytest
+import tf_keras
+from keras_support import chain, saved
+
+import onnx_rnn
+
+
+@pytest.mark.parametrize(
+    ("package", "installed", "writer"),
+    [
+        ("keras", "3.15.1", keras),
+        ("keras", "3.160.0", keras),
+        ("tf-keras", "2.21.0", tf_keras),
+        ("tensorflow", "2.23.0", tf_keras),
+    ],
+)
+def test_an_untested_release_is_refused(tmp_path, monkeypatch, package, installed, writer):
+    source = saved(chain(writer, writer.layers.GRU(4)), tmp_path)
+    monkeypatch.setattr(importlib.import_module(package.replace("-", "_")), "__version__", installed)
+    with pytest.raises(onnx_rnn.RefusedError, match=f'{package} {installed} is installed.*pip install "{package}>='):
+        onnx_rnn.convert(source, tmp_path / "m.onnx")
+    assert not list(tmp_path.glob("*.onnx"))
+
+
+@pytest.mark.parametrize(("package", "attribute"), [(keras, "use_cudnn"), (tf_keras, "_could_use_gpu_kernel")])
+def test_a_renamed_internal_is_reported_as_our_bug(tmp_path, package, attribute):
+    model = chain(package, package.layers.LSTM(4))
+    del vars(model.layers[-1])[attribute]
+    with pytest.raises(onnx_rnn.OnnxRnnError, match=f"'{attribute}'.*no such attribute") as caught:
+        onnx_rnn.convert(model, tmp_path / "m.onnx")
+    assert caught.value.exit_status == 4

@@ -1,4 +1,4 @@
-"""Unpack zip and tar archives and compressed files, trusting nothing that they say."""
+"""Unpack zip and tar archives and compressed files, refusing unsafe paths, links and huge expansion."""
 
 from __future__ import annotations
 
@@ -52,7 +52,10 @@ def unpack(archive: Path, folder: Path, *, is_zip: bool) -> None:
 
 
 def _decompress(content: IO[bytes], archive: Path, folder: Path) -> None:
-    """To its very end, where the checksum is, and before tarfile reads headers whose size it does not bound."""
+    """Decompress into a temporary file, and then unpack that if it is a tar archive.
+
+    Reading to the end tests the checksum. It also applies our size limit, which tarfile would not do for headers.
+    """
     plain = folder.with_name(f"{folder.name}.plain")
     _copy(content, plain, archive, 0)
     with plain.open("rb") as file:
@@ -91,7 +94,7 @@ def _extract(archive: Path, members: Iterator[_Member], folder: Path) -> None:
 
 
 def _copy(content: IO[bytes], target: Path, archive: Path, total: int) -> int:
-    """Returns `total` plus the bytes written."""
+    """Copy within the limit on expansion. Returns `total`, the bytes unpacked so far, plus those written."""
     stored = archive.stat().st_size
     with target.open("wb") as file:
         while chunk := content.read(_CHUNK_BYTES):

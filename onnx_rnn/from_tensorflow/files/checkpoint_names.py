@@ -37,4 +37,5 @@ def named_prefix(folder: Path) -> Path | None:
 
 
 def step_of(prefix: Path) -> list[int]:
+    """A key that sorts checkpoints by training step: the numbers in the name."""
     return [int(number) for number in re.findall(r"\d+", prefix.name)]

@@ -67,7 +67,10 @@ def _canonical_parts(variables: Variables, packer: Node) -> list[Array] | None:
 
 
 def _check_agreement(node: Node, opaque: Array, parts: list[Array], packer: Node, notes: Notes) -> None:
-    """The canonical keys hold only the sum of two biases that are always added, so biases are compared as sums."""
+    """Refuse a checkpoint whose opaque buffer differs from its canonical keys.
+
+    cuDNN has two biases that are always added, and the canonical keys hold only their sum. So sums are compared.
+    """
     matrix_count = packer.attrs.get("num_params_weights", packer.attrs.get("num_params"))
     matrices = np.concatenate([part.ravel() for part in parts[:matrix_count]])
     biases = np.stack([part.ravel() for part in parts[matrix_count:]])

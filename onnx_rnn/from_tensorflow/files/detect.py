@@ -1,4 +1,4 @@
-"""Tell what a path holds from its content. Extensions in the wild are wrong too often to go by."""
+"""Tell what a path holds from its content. File extensions are wrong too often to rely on."""
 
 from __future__ import annotations
 
@@ -51,13 +51,13 @@ def detect(path: Path) -> Format:
 
 
 def refuse_stand_in(path: Path) -> None:
-    """For a part of a model that is found by its name: what a clone or a download left in its place."""
+    """Refuse a Git LFS pointer or an HTML page that a clone or a download left in place of a model's file."""
     with files.reading(path), path.open("rb") as file:
         _refuse_known(path, file.read(256), _STAND_INS)
 
 
 def refuse_unopened(path: Path) -> None:
-    """A file of which we cannot tell whether it stands for a model."""
+    """Refuse a file that may be a model but cannot be opened: a Git LFS pointer, or an unsupported archive."""
     with files.reading(path), path.open("rb") as file:
         _refuse_known(path, file.read(256), _UNOPENED)
 
@@ -75,7 +75,7 @@ def _refuse_known(path: Path, head: bytes, known: Iterable[tuple[bytes, str]]) -
 
 
 def hdf5_is_cut_short(head: bytes, size: int) -> bool:
-    """The superblock records where the file ends."""
+    """Whether an HDF5 file is shorter than its header says. `head` is its start, and `size` its length."""
     if not head.startswith(_HDF5_MAGIC):
         return False
     start = {b"\0": 40, b"\1": 44}.get(head[8:9], 28)

@@ -8,6 +8,7 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.from_tensorflow.files.checkpoint_names import checkpoint_files, checkpoint_prefix, named_prefix, step_of
@@ -19,6 +20,8 @@ from onnx_rnn.from_tensorflow.files.detect import (
     refuse_unopened,
 )
 
+_Kind = Literal["model", "graph", "checkpoint", "architecture", "weights", "other HDF5"]
+
 SAVED_MODEL_NAMES = ("saved_model.pb", "saved_model.pbtxt")
 _SAVED_MODEL_PARTS = {*SAVED_MODEL_NAMES, "keras_metadata.pb", "fingerprint.pb", "variables", "assets", "assets.extra"}
 _KERAS_FOLDER_PARTS = {"config.json", "metadata.json", "model.weights.h5", "assets"}
@@ -28,6 +31,8 @@ _ARCHIVE_NAME = re.compile(r"(?is).*\.(zip|tgz|tar(\.(gz|bz2|xz))?)")
 
 @dataclass(frozen=True)
 class Found:
+    """A model. `source` is what to convert, and `named_after` is the file that gives the output its name."""
+
     source: Path
     named_after: Path
     weights: Path | None = None
@@ -41,6 +46,8 @@ class Found:
 
 @dataclass(frozen=True)
 class PassedOver:
+    """Something that looks like a model and is not converted."""
+
     path: Path
     reason: str
 
@@ -58,13 +65,13 @@ def is_named_as_model(path: Path) -> bool:
 
 
 def checkpoints_in(folder: Path) -> set[Path]:
-    """Their prefixes. Other programs also end the names of their files in .index and .meta."""
+    """The prefixes of a folder's checkpoints. The contents are checked, since other programs use these endings too."""
     members = (path for ending in ("index", "meta") for path in folder.glob(f"*.{ending}"))
     return {checkpoint_prefix(path) for path in members if _kind(path) == "checkpoint"}
 
 
 def find_models(root: Path, left_out: Collection[Path] = ()) -> Iterator[Found | PassedOver]:
-    """Hidden names are not searched, and links to folders are not followed."""
+    """Search `root` and its subfolders, except hidden names, links to folders and the folders in `left_out`."""
     pending = [root]
     while pending:
         folder = pending.pop()
@@ -104,16 +111,16 @@ def _among_files(folder: Path, paths: list[Path]) -> Iterator[Found | PassedOver
             yield PassedOver(path, str(error))
 
 
-def _kind(path: Path) -> str | None:
-    """A file of unknown content that is named like a model is a damaged one, and must not be passed over."""
-    by_name = "model" if is_named_as_model(path) or _ARCHIVE_NAME.fullmatch(path.name) else None
+def _kind(path: Path) -> _Kind | None:
+    """What a file holds. An unreadable one that is named like a model counts as one, so that its damage is reported."""
+    by_name: _Kind | None = "model" if is_named_as_model(path) or _ARCHIVE_NAME.fullmatch(path.name) else None
     try:
         return _kind_of_format(path, detect(path)) or by_name
     except (RefusedError, OSError, ValueError):
         return by_name
 
 
-def _kind_of_format(path: Path, found: Format) -> str | None:
+def _kind_of_format(path: Path, found: Format) -> _Kind | None:
     if found in ("zip", "tar"):
         return None if found == "zip" and path.suffix == ".npz" else "model"
     if found == "text protobuf":
@@ -136,7 +143,7 @@ def _kind_of_format(path: Path, found: Format) -> str | None:
 
 
 def _latest_checkpoints(folder: Path, prefixes: set[Path]) -> Iterator[Found | PassedOver]:
-    """One of each training run, whose checkpoints differ only in the step that ends their names."""
+    """The latest checkpoint of each training run. The names of one run differ only in the step at their end."""
     runs: dict[str, list[Path]] = {}
     for prefix in sorted(prefixes):
         runs.setdefault(re.sub(r"-\d+$", "", prefix.name), []).append(prefix)
@@ -149,7 +156,10 @@ def _latest_checkpoints(folder: Path, prefixes: set[Path]) -> Iterator[Found | P
 
 
 def _pairs(architectures: list[Path], weights: list[Path], models: list[Path]) -> Iterator[Found | PassedOver]:
-    """Weights fit any architecture of the same shapes, so they are paired only where there is no choice."""
+    """Pair each weights file with the folder's only architecture, or with the only one of a matching name.
+
+    Nothing else is guessed, since weights load without an error into any architecture with the same shapes.
+    """
     unused = dict.fromkeys(architectures)
     for path in weights:
         fitting = [other for other in architectures if len(architectures) == 1 or _subject(other) == _subject(path)]
@@ -166,12 +176,13 @@ def _pairs(architectures: list[Path], weights: list[Path], models: list[Path]) -
 
 
 def _subject(path: Path) -> list[str]:
+    """The words that identify a model in a file's name: ["tagger"] for "tagger_weights.h5"."""
     words = re.findall(r"[^\W_]+", path.stem.lower())
     return [word for word in words if word not in ("model", "weights", "architecture", "arch", "config")]
 
 
 def files_of(source: Path) -> list[Path]:
-    """Every file that reading `source` may open. One too many does no harm."""
+    """Every file that reading `source` may open. The list may include some that it does not open."""
     if source.name in SAVED_MODEL_NAMES:
         source = source.parent
     if os.path.isdir(source):

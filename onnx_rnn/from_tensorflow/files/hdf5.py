@@ -1,11 +1,10 @@
-"""Open an HDF5 file only after checking that reading it reaches nothing else and fits in memory."""
+"""Open an HDF5 file only after checking that it refers to no other file, and that its arrays fit in memory."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import h5py
 
@@ -22,7 +21,7 @@ _BUILT_IN_FILTERS = {
 
 
 @contextmanager
-def open_hdf5(path: Path) -> Iterator[Any]:
+def open_hdf5(path: Path) -> Iterator[h5py.File]:
     try:
         with h5py.File(path, "r", locking=False) as file:
             _vet(file)
@@ -33,7 +32,7 @@ def open_hdf5(path: Path) -> Iterator[Any]:
         ) from error
 
 
-def _vet(file: Any) -> None:
+def _vet(file: h5py.File) -> None:
     links: list[tuple[bytes, int]] = []
     file.id.links.visit(lambda name, info: links.append((name, info.type)), info=True)
     for name, kind in links:
@@ -57,15 +56,15 @@ def _reaches_outside(name: str, what: str) -> RefusedError:
     return RefusedError(f"'{name}' is {what}, and a model may not read outside itself. Save it as a single file.")
 
 
-def text(value: Any) -> str:
+def text(value: object) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
-def text_attribute(group: Any, name: str) -> str | None:
+def text_attribute(group: h5py.Group, name: str) -> str | None:
     return text(group.attrs[name]) if name in group.attrs else None
 
 
-def name_list(group: Any, name: str) -> list[str]:
+def name_list(group: h5py.Group, name: str) -> list[str]:
     """A list of names. Keras splits a long one over `name0`, `name1` and so on."""
     if name in group.attrs:
         return [text(item) for item in group.attrs[name]]

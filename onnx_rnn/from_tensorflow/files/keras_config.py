@@ -1,4 +1,4 @@
-"""Parse a model's JSON configuration, and make today's Keras read it as its own version did."""
+"""Parse the JSON configuration of a Keras model, and walk through it."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def parse(document: str | bytes) -> Config:
     return config
 
 
-def _check_depth(config: Any) -> None:
+def _check_depth(config: object) -> None:
     level = [config]
     for _ in range(limits.CONFIG_DEPTH):
         level = [child for item in level for child in members(item)]
@@ -51,11 +51,12 @@ def _too_deep() -> RefusedError:
     )
 
 
-def members(item: Any) -> list[Any]:
+def members(item: object) -> list[Any]:
+    """The values of a dictionary or the items of a list. Anything else has none."""
     return list(item.values()) if isinstance(item, dict) else item if isinstance(item, list) else []
 
 
-def dictionaries(item: Any) -> Iterator[Config]:
+def dictionaries(item: object) -> Iterator[Config]:
     """Every dictionary, outermost first. The caller may edit each one before its members are visited."""
     if isinstance(item, dict):
         yield item

@@ -35,13 +35,15 @@ SEQUENCE_OPS.update({"CudnnRNN": 0, "CudnnRNNV2": 0, "CudnnRNNV3": 0})
 
 
 class Stop(Exception):
+    """Ends the program with a message and an exit status."""
+
     def __init__(self, status, message):
         super().__init__(message)
         self.status = status
 
 
 def gpu_used(partition_graphs: "Iterable[Any]") -> "str | None":
-    """The GPU's name, if a run's own graphs show every op that could be part of a recurrence on one. Else None."""
+    """The GPU's name, if every op of a run that could be part of a recurrence was placed on a GPU. Else None."""
     devices = {node.device for graph in partition_graphs for node in graph.node if COMPUTING_OPS.search(node.op)}
     numbers = [re.search(r"[/:]GPU:(\d+)$", device, re.IGNORECASE) for device in sorted(devices)]
     if not numbers or numbers[0] is None or not all(numbers):
@@ -55,7 +57,7 @@ def gpu_used(partition_graphs: "Iterable[Any]") -> "str | None":
 
 
 def in_running_order(sequence, lengths, reverse):
-    """Of [time, batch, size]: each row's first `lengths` steps, reversed or not, and then zeros."""
+    """Keep each row's first `lengths` steps of a [time, batch, size] array, reversed if asked, and zero the rest."""
     result = np.zeros_like(sequence)
     for row, length in enumerate(lengths):
         steps = sequence[:length, row]
@@ -68,7 +70,7 @@ def plain(name):
 
 
 def session_config(v1):
-    """Placing only the ops that a run needs lets a graph keep others that this machine cannot run."""
+    """Settings that place only the ops that a run needs, so the graph may hold others that cannot run here."""
     config = v1.ConfigProto(allow_soft_placement=True, graph_options=v1.GraphOptions(place_pruned_graph=True))
     config.gpu_options.allow_growth = True
     return config
@@ -78,6 +80,17 @@ def traced_run(v1, session, tensors, feed):
     metadata = v1.RunMetadata()
     results = session.run(tensors, feed, options=v1.RunOptions(output_partition_graphs=True), run_metadata=metadata)
     return results, metadata.partition_graphs
+
+
+def ops_between(inputs, outputs):
+    """The ops that compute the tensors `outputs` from the tensors `inputs`."""
+    needed, pending = OrderedDict(), list(outputs)
+    while pending:
+        tensor = pending.pop()
+        if tensor not in inputs and tensor.op not in needed:
+            needed[tensor.op] = True
+            pending.extend(tensor.op.inputs)
+    return list(needed)
 
 
 class GraphModel:
@@ -99,13 +112,7 @@ class GraphModel:
         if not names:
             raise Stop(2, "The graph does not say what its outputs are. Name them with --outputs.")
         self.outputs = OrderedDict((plain(name), self.tensor(name, named_outputs)) for name in names)
-        fed = set(self.feed(first["inputs"]))
-        needed, pending = OrderedDict(), list(self.outputs.values())
-        while pending:
-            tensor = pending.pop()
-            if tensor not in fed and tensor.op not in needed:
-                needed[tensor.op] = True
-                pending.extend(tensor.op.inputs)
+        needed = ops_between(set(self.feed(first["inputs"])), self.outputs.values())
         for op in needed:  # a switch between training and inference
             if op.type.startswith("Placeholder") and op.outputs[0].dtype == tf.bool and not op.outputs[0].shape.ndims:
                 self.pins[op.outputs[0]] = False
@@ -157,7 +164,7 @@ class GraphModel:
             raise Stop(2, "The graph has no tensor '{}'. Check the names and --signature.".format(name)) from None
 
     def state_assignments(self, inputs):
-        """onnx-rnn calls a variable that the model keeps between calls NAME_in. For each, a way to set it."""
+        """For each input NAME_in that stands for a state variable NAME: an op that sets it, and its placeholder."""
         states = {}
         for op in self.session.graph.get_operations():
             if op.type in ("Variable", "VariableV2", "VarHandleOp"):
@@ -186,21 +193,16 @@ class GraphModel:
         return OrderedDict(zip(self.outputs, results)), graphs
 
     def layers(self, probes):
-        """A graph does not name its layers. Each is the sequence whose first steps are those in the given reference.
+        """Each probe's layer sequences, by the names that the given reference uses.
 
-        A fused op's sequence is a layer whatever it holds. Left out for disagreeing, it would hide the very drift that
-        is looked for, so it is recorded as the nearest layer that has no sequence yet.
+        A graph does not name its layers, so each name gets the sequence whose first steps match the reference's. If
+        none matches, it gets the nearest unused sequence of a fused op. Leaving that out would hide a real difference.
         """
         runs = [self.session.run(self.sequences, self.feed(probe["inputs"])) for probe in probes]
         chosen, taken, disagreeing = {}, set(), []
         for name in probes[0]["layers"]:
             expected = [probe["layers"][name] for probe in probes]
-            for index, form in itertools.product(range(len(self.sequences)), itertools.product((0, 1), repeat=3)):
-                arrays = [as_layer(run[index], like, *form) for run, like in zip(runs, expected)]
-                if any(array is None for array in arrays):
-                    continue
-                is_half = runs[0][index].shape[2] > expected[0].shape[2]
-                halves = {(index, half) for half in ([form[1]] if is_half else [0, 1])}
+            for index, halves, arrays in readings(runs, expected):
                 if all(np.allclose(a[:3], b[:3], 1e-2, 1e-3) for a, b in zip(arrays, expected)):
                     chosen.setdefault(name, arrays)
                     taken |= halves
@@ -215,7 +217,20 @@ class GraphModel:
         return [OrderedDict((name, chosen[name][number]) for name in names) for number in range(len(probes))]
 
 
+def readings(runs, expected):
+    """Every way to read one of the runs' sequences as a layer of the expected shapes.
+
+    Yields the sequence's index, the halves of it that are used (two directions may share one), and an array per run.
+    """
+    for index, form in itertools.product(range(len(runs[0])), itertools.product((0, 1), repeat=3)):
+        arrays = [as_layer(run[index], like, *form) for run, like in zip(runs, expected)]
+        if all(array is not None for array in arrays):
+            is_half = runs[0][index].shape[2] > expected[0].shape[2]
+            yield index, {(index, half) for half in ([form[1]] if is_half else [0, 1])}, arrays
+
+
 def as_layer(sequence, like, is_batch_major, is_second_half, is_reverse):
+    """`sequence` in the layout of the reference's layer `like`, or None if its shape does not fit."""
     if sequence.ndim != 3 or sequence.shape[2] not in (like.shape[2], 2 * like.shape[2]):
         return None
     sequence = sequence.transpose(1, 0, 2) if is_batch_major else sequence
@@ -227,12 +242,12 @@ def as_layer(sequence, like, is_batch_major, is_second_half, is_reverse):
 
 
 def checkpoint_prefix(path):
-    """From any file of a checkpoint, or from its folder. The path in a `checkpoint` file is stale but for its end."""
+    """The prefix of a checkpoint, given one of its files or its folder."""
     state = os.path.join(path, "checkpoint") if os.path.isdir(path) else path
     if os.path.basename(state) == "checkpoint" and os.path.isfile(state):
         with open(state, encoding="utf-8-sig") as file:
             latest = re.search(r'^model_checkpoint_path: *"(?:.*[/\\])?(.+)"', file.read(), re.MULTILINE)
-        if latest:
+        if latest:  # its folder is usually that of another machine, so only the name is used
             return os.path.join(os.path.dirname(state), latest.group(1))
     return re.sub(r"\.(meta|index|data-\d{5}-of-\d{5})$", "", path)
 
@@ -329,7 +344,7 @@ class KerasModel:
                 yield from self.walk(layer, prefix + layer.name + "/")
 
     def accepted(self, inputs):
-        """By name, or else in order. Kept states are left out, which means that they start from zero."""
+        """Match arrays to the model's inputs by name, or else in order. States are dropped, and start from zero."""
         if not set(self.names) <= set(inputs):
             if len(inputs) != len(self.names) and not (self.stateful and len(inputs) > len(self.names)):
                 raise Stop(2, "The model's inputs are {}. Give --data one array for each.".format(self.names))
@@ -386,7 +401,7 @@ class KerasModel:
         return self.run_outputs(inputs)
 
     def layers(self, probes):
-        """From a second pass, in which each recurrent layer is also called for its whole sequence."""
+        """Each probe's layer sequences, from a second pass that also asks each recurrent layer for all its steps."""
         if not self.recurrent or (self.stateful and self.is_eager):  # there, a second call would move the state
             return [{} for _ in probes]
         run, found = self.compiled(self.tapped_call), []
@@ -499,7 +514,7 @@ def write_reference(path, manifest, probes):
 
 
 def attempt(status, failure, function, *args):
-    """The frameworks raise anything at all."""
+    """Call a function, and turn any exception that the frameworks raise into a `Stop`."""
     try:
         return function(*args)
     except Stop:
@@ -511,38 +526,43 @@ def attempt(status, failure, function, *args):
         raise Stop(status, "{} {}: {}".format(failure, type(error).__name__, cause)) from error
 
 
-def record(options):
-    probes, given = attempt(2, "Cannot read --data as an .npz file.", read_data, options.data)
+def import_tensorflow():
+    """TensorFlow, set to compute in full precision, and the module that has its version 1 API."""
     os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # TF32 keeps 10 bits of a product, far too few for a reference
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.pop("TF2_BEHAVIOR", None)  # a parent that imported TensorFlow 2 passes this on, and it changes 1.15
     tf = attempt(2, "Run this where TensorFlow is installed.", importlib.import_module, "tensorflow")
-    v1 = getattr(getattr(tf, "compat", None), "v1", tf)
     switch = getattr(getattr(getattr(tf, "config", None), "experimental", None), "enable_tensor_float_32_execution", 0)
     if switch:
         switch(False)
-    unloadable = "Cannot load the model. Use the versions that trained it."
-    kind = KerasModel if attempt(2, unloadable, keras_architecture, options.source) else GraphModel
-    model = attempt(2, unloadable, kind, tf, v1, options, probes[0])
-    if os.path.realpath(options.output) in map(os.path.realpath, model.files + ([] if given else [options.data])):
-        raise Stop(2, "Writing '{}' would replace one of the inputs. Choose another -o.".format(options.output))
-    warnings, gpus = [], set()
+    return tf, getattr(getattr(tf, "compat", None), "v1", tf)
+
+
+def run_probe(model, probe):
+    failure = "The model does not run on the probe '{}'. Check --data and --set.".format(probe["name"])
+    return attempt(3, failure, model.run, probe["inputs"])
+
+
+def record_outputs(model, probes):
+    """Add the model's outputs to each probe. Returns the GPU's name, or None unless every probe ran on one."""
+    gpus = set()
     for probe in probes:
         probe["inputs"] = model.accepted(probe["inputs"])
-        failure = "The model does not run on the probe '{}'. Check --data and --set.".format(probe["name"])
-        probe["outputs"], graphs = attempt(3, failure, model.run, probe["inputs"])
+        probe["outputs"], graphs = run_probe(model, probe)
         gpus.add(gpu_used(graphs))
-    gpu = None if None in gpus else min(gpus)
-    if options.require_gpu and not gpu:
-        raise Stop(3, "The recurrent ops did not run on a GPU. Check that TensorFlow sees one, or drop --require-gpu.")
-    if not gpu and is_from_gpu(options.output):
-        raise Stop(2, "'{}' was recorded on a GPU, and this run was not. Choose another -o.".format(options.output))
-    again = attempt(3, failure, model.run, probe["inputs"])[0]
-    if not all(
-        np.allclose(again[name], a, 1e-3, 1e-3, True) for name, a in probe["outputs"].items() if a.dtype != object
-    ):
-        raise Stop(3, "Two runs on the same inputs differ, as with dropout. Switch that off, with --set if it can.")
-    expected = list(probes[0]["layers"])
+    return None if None in gpus else min(gpus)
+
+
+def check_repeatable(model, probe):
+    again = run_probe(model, probe)[0]
+    for name, array in probe["outputs"].items():
+        if array.dtype != object and not np.allclose(again[name], array, 1e-3, 1e-3, True):
+            raise Stop(3, "Two runs on the same inputs differ, as with dropout. Switch that off, with --set if it can.")
+
+
+def record_layers(model, probes):
+    """Replace each probe's layer sequences with the model's own. Returns warnings about those that are missing."""
+    expected, warnings = list(probes[0]["layers"]), []
     try:
         found = attempt(3, "The layers could not be recorded.", model.layers, probes)
     except Stop as stop:
@@ -553,30 +573,59 @@ def record(options):
     if len(found[0]) < len(expected):
         absent = ", ".join(name for name in expected if name not in found[0])
         warnings.append("The recorder found no tensor that agrees with these layers, and left them out: " + absent)
-    if any(array.dtype == np.float16 for group in ("outputs", "layers") for array in probes[0][group].values()):
-        warnings.append("The model computes in float16, so a float32 ONNX file needs a wider --atol to agree with it.")
-    source_sha256, versions = digest(model.files), model.versions
+    return warnings
+
+
+def doubts(probe, given, source_sha256, versions):
+    """Warnings about why the record may disagree with a correct ONNX file."""
+    if any(array.dtype == np.float16 for group in ("outputs", "layers") for array in probe[group].values()):
+        yield "The model computes in float16, so a float32 ONNX file needs a wider --atol to agree with it."
     if given.get("source_sha256") not in (None, source_sha256):
-        warnings.append("The inputs come from the reference of another source model.")
+        yield "The inputs come from the reference of another source model."
     if versions and versions["producer"].split(".")[:2] != ("Keras " + versions["keras"]).split(".")[:2]:
-        warnings.append("{producer} wrote the model and Keras {keras} ran it, which may differ.".format(**versions))
-    manifest = {
+        yield "{producer} wrote the model and Keras {keras} ran it, which may differ.".format(**versions)
+
+
+def make_manifest(given, gpu, source_sha256, versions, warnings):
+    return {
         "format": "onnx-rnn reference",
         "version": 1,
         "evidence": "gpu-original" if gpu else "cpu-original",
         "origin": "record",
         "source_sha256": source_sha256,
         "device": gpu or "CPU",
-        "versions": dict(versions, tensorflow=tf.__version__, numpy=np.__version__, python=sys.version.split()[0]),
+        "versions": dict(versions, numpy=np.__version__, python=sys.version.split()[0]),
         "output_dtypes": {},
         "tolerance": given.get("tolerance", {"atol": 1e-5, "rtol": 1e-4}),
         "tolerances": given.get("tolerances", {}),
         "notes": [{"kind": "warning", "text": text} for text in warnings],
     }
+
+
+def record(options):
+    probes, given = attempt(2, "Cannot read --data as an .npz file.", read_data, options.data)
+    tf, v1 = import_tensorflow()
+    unloadable = "Cannot load the model. Use the versions that trained it."
+    kind = KerasModel if attempt(2, unloadable, keras_architecture, options.source) else GraphModel
+    model = attempt(2, unloadable, kind, tf, v1, options, probes[0])
+    if os.path.realpath(options.output) in map(os.path.realpath, model.files + ([] if given else [options.data])):
+        raise Stop(2, "Writing '{}' would replace one of the inputs. Choose another -o.".format(options.output))
+
+    gpu = record_outputs(model, probes)
+    if options.require_gpu and not gpu:
+        raise Stop(3, "The recurrent ops did not run on a GPU. Check that TensorFlow sees one, or drop --require-gpu.")
+    if not gpu and is_from_gpu(options.output):
+        raise Stop(2, "'{}' was recorded on a GPU, and this run was not. Choose another -o.".format(options.output))
+    check_repeatable(model, probes[-1])
+    warnings = record_layers(model, probes)
+
+    source_sha256 = digest(model.files)
+    warnings.extend(doubts(probes[0], given, source_sha256, model.versions))
+    manifest = make_manifest(given, gpu, source_sha256, dict(model.versions, tensorflow=tf.__version__), warnings)
     attempt(2, "Cannot write '{}'.".format(options.output), write_reference, options.output, manifest, probes)
     for text in warnings:
         print("Warning: " + text)
-    counts = "{} probes and {} layers".format(len(probes), len(found[0]))
+    counts = "{} probes and {} layers".format(len(probes), len(probes[0]["layers"]))
     print("Recorded {} on {device}: {evidence}.".format(counts, **manifest))
 
 

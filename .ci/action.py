@@ -17,8 +17,8 @@ import yaml
 import onnx_rnn
 
 ROOT = Path(__file__).resolve().parents[1]
-sys.path.insert(0, str(ROOT / "tests"))
-from gate_faults import gate_scaled, plant  # noqa: E402
+sys.path.insert(0, str(ROOT))
+from tests.helpers.faults import gate_scaled, plant  # noqa: E402
 
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
 EXAMPLE = yaml.safe_load((ROOT / "docs/examples/gate.yml").read_text())["jobs"]["verify"]["steps"][1]["with"]

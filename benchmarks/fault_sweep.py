@@ -24,8 +24,8 @@ from onnx_rnn.gate.reference import load_reference, reference_path
 from onnx_rnn.onnx_file.file import OnnxFile
 from onnx_rnn.onnx_file.runtimes.isolation import IsolatedRuntime
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
-from gate_faults import FAULTS, plant
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+from tests.helpers.faults import FAULTS, plant
 
 SEEDS = (2, 1, 0)
 

@@ -1,4 +1,17 @@
+"""Settings that must hold before TensorFlow is imported, the shared fixtures, and the choice of tier."""
+
 import os
+
+import pytest
 
 os.environ["KERAS_BACKEND"] = "tensorflow"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+pytest.register_assert_rewrite("tests.helpers")
+pytest_plugins = ["tests.helpers.fixtures"]
+
+
+def pytest_configure(config):
+    """Plain `pytest` runs the quick tier. With a path, such as `pytest tests`, or with `-m`, slow tests run too."""
+    if config.args_source is not pytest.Config.ArgsSource.ARGS and not config.option.markexpr:
+        config.option.markexpr = "not slow"

@@ -9,16 +9,33 @@ import json
 import numpy as np
 import onnx
 import pytest
-from keras_support import CASES, RECURRENT_OPS, all_nodes, assert_close, open_session, recurrences, run_convert
 
-FOLDERS = [path.parent for path in sorted(CASES.glob("*/*/case.json"))]
+from tests.helpers.arrays import assert_all_close
+from tests.helpers.commands import cli
+from tests.helpers.onnx_files import RECURRENT_OPS, all_nodes, open_session, recurrent_ops
+from tests.helpers.paths import CASES
+
+QUICK = {
+    "graphs/cudnn_lstm_bidi_lengths",
+    "graphs/refuse_dropout_always_on",
+    "graphs/static_rnn_stack",
+    "graphs/tf2_autograph_gru",
+    "keras/k1_nested",
+    "keras/k224_masked_stack",
+    "keras/k315_unlike_directions",
+}
+"""The cases of the quick tier: one for each kind of source."""
+NAMES = [path.parent.relative_to(CASES).as_posix() for path in sorted(CASES.glob("*/*/case.json"))]
 
 
-@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: f"{folder.parent.name}/{folder.name}")
-def test_case(folder, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "name", [name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in NAMES]
+)
+def test_the_case_converts_to_what_its_own_framework_computed(name, tmp_path, monkeypatch):
+    folder = CASES / name
     case, path = json.loads((folder / "case.json").read_text()), tmp_path / "model.onnx"
     monkeypatch.chdir(folder)
-    result = run_convert(case["source"], "-o", path, *case.get("args", []))
+    result = cli("convert", case["source"], "-o", path, *case.get("args", []))
     if case["expect"] == "refuse":
         assert result.exit_code == 2, result.output
         assert any(word.lower() in result.stderr.lower() for word in case["message"]), result.stderr
@@ -40,7 +57,7 @@ def check_structure(case, path):
     graph = onnx.load(path).graph
     assert {node.domain for node in all_nodes(graph)} == {""}
     if case["expect"] == "canonical":
-        found = recurrences(path)
+        found = recurrent_ops(path)
         assert set(found) <= set(RECURRENT_OPS)
         assert 0 < len(found) <= case["max_rnn_nodes"]
         weights = {name for node in all_nodes(graph) if node.op_type in RECURRENT_OPS for name in node.input[1:4]}
@@ -60,7 +77,7 @@ def check_sample(case, session, arrays, by_name):
         if item.name.endswith("_in") and item.name not in feed
     }
     expected = [arrays[f"out/{name}"] for name in case["outputs"]]
-    assert_close(session.run(own_outputs, feed | zeros), expected, case.get("atol", 1e-5))
+    assert_all_close(session.run(own_outputs, feed | zeros), expected, case.get("atol", 1e-5))
     assert bool(zeros) == ("stateful" in case["what"].lower())
     if zeros:
         check_state_carries(session, feed, zeros, own_outputs[0])
@@ -76,4 +93,4 @@ def check_state_carries(session, feed, zeros, output):
     (expected,) = session.run([output], feed | zeros)
     assert not np.allclose(after(whole, whole), expected), "the state has no effect"
     if not isinstance(session.get_inputs()[0].shape[1], int) and whole.shape[1] > 1:
-        assert_close([after(whole[:, :-1], whole[:, -1:])], [expected[:, -1:] if expected.ndim == 3 else expected])
+        assert_all_close([after(whole[:, :-1], whole[:, -1:])], [expected[:, -1:] if expected.ndim == 3 else expected])

@@ -5,9 +5,9 @@ import importlib
 import keras
 import pytest
 import tf_keras
-from keras_support import chain, saved
 
 import onnx_rnn
+from tests.helpers.keras_models import chain, saved
 
 
 @pytest.mark.parametrize(
@@ -20,7 +20,7 @@ import onnx_rnn
     ],
 )
 def test_an_untested_release_is_refused(tmp_path, monkeypatch, package, installed, writer):
-    source = saved(chain(writer, writer.layers.GRU(4)), tmp_path)
+    source = saved(chain(writer.layers.GRU(4)), tmp_path)
     monkeypatch.setattr(importlib.import_module(package.replace("-", "_")), "__version__", installed)
     with pytest.raises(onnx_rnn.RefusedError, match=f'{package} {installed} is installed.*pip install "{package}>='):
         onnx_rnn.convert(source, tmp_path / "m.onnx")
@@ -29,7 +29,7 @@ def test_an_untested_release_is_refused(tmp_path, monkeypatch, package, installe
 
 @pytest.mark.parametrize(("package", "attribute"), [(keras, "use_cudnn"), (tf_keras, "_could_use_gpu_kernel")])
 def test_a_renamed_internal_is_reported_as_our_bug(tmp_path, package, attribute):
-    model = chain(package, package.layers.LSTM(4))
+    model = chain(package.layers.LSTM(4))
     del vars(model.layers[-1])[attribute]
     with pytest.raises(onnx_rnn.OnnxRnnError, match=f"'{attribute}'.*no such attribute") as caught:
         onnx_rnn.convert(model, tmp_path / "m.onnx")

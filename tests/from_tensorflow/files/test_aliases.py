@@ -7,9 +7,10 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from keras_support import assert_matches, chain, converted
 
 from onnx_rnn.from_tensorflow.files.checkpoints import Checkpoint
+from tests.helpers.conversion import convert
+from tests.helpers.keras_models import chain
 
 VALUE = np.random.default_rng(0).normal(size=(3, 5)).astype("float32")
 V1, V2 = tf.compat.v1.train.SaverDef.V1, tf.compat.v1.train.SaverDef.V2
@@ -56,9 +57,9 @@ def test_a_checkpoint_is_copied_only_as_a_last_resort(
 
 @pytest.mark.parametrize("name", ["m.weights.h5", "best.hdf5"])
 def test_keras_weights_are_read_without_links(tmp_path, monkeypatch, name):
-    model = chain(keras, keras.layers.GRU(4))
+    model = chain(keras.layers.GRU(4))
     (tmp_path / "m.json").write_text(model.to_json())
     model.save_weights(tmp_path / "m.weights.h5")
     weights = (tmp_path / "m.weights.h5").rename(tmp_path / name)
     forbid(monkeypatch, ["symlink", "link"])
-    assert_matches(converted(tmp_path / "m.json", tmp_path, weights=weights), model)
+    convert(tmp_path / "m.json", tmp_path, weights=weights).assert_matches(model)

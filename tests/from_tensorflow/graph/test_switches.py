@@ -1,0 +1,57 @@
+"""Training switches and dropout rates are pinned for inference, and never guessed."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from onnx_rnn import RefusedError
+from tests.helpers.commands import said
+from tests.helpers.conversion import convert
+from tests.helpers.graphs import RNN_INPUT, sequence_input, simple_rnn, v1, with_dropout, write_graph
+
+
+def test_a_fed_dropout_rate_needs_set(tmp_path):
+    path = write_graph(with_dropout, tmp_path / "graph.pb")
+    with pytest.raises(RefusedError, match=r"--set keep_prob=1\.0"):
+        convert(path, tmp_path)
+    with pytest.raises(RefusedError, match="random"):
+        convert(path, tmp_path, set={"keep_prob": 0.9})
+    convert(path, tmp_path, set={"keep_prob": 1.0}).assert_gives(simple_rnn(RNN_INPUT), RNN_INPUT)
+
+
+def switched(name):
+    def build():
+        x, switch = sequence_input(), v1.placeholder_with_default(True, [], name)
+        tf.identity(simple_rnn(tf.cond(switch, lambda: x * 2, lambda: x)), "y")
+
+    return build
+
+
+def test_a_training_switch_is_pinned_to_false_and_reported(tmp_path):
+    path = write_graph(switched("is_training"), tmp_path / "graph.pb")
+    converted = convert(path, tmp_path)
+    converted.assert_gives(simple_rnn(RNN_INPUT), RNN_INPUT)
+    assert "'is_training' is taken for a training switch" in said(converted, "assumption")
+    assert "If" not in converted.ops
+    convert(path, tmp_path, set={"is_training": True}).assert_gives(simple_rnn(RNN_INPUT * 2), RNN_INPUT)
+
+
+def test_a_switch_that_may_mean_the_opposite_is_not_guessed(tmp_path):
+    with pytest.raises(RefusedError, match="--set is_test=true"):
+        convert(write_graph(switched("is_test"), tmp_path / "graph.pb"), tmp_path)
+
+
+def test_another_flag_keeps_its_default_or_stays_an_input(tmp_path):
+    converted = convert(write_graph(switched("double"), tmp_path / "graph.pb"), tmp_path)
+    converted.assert_gives(simple_rnn(RNN_INPUT * 2), RNN_INPUT)
+    assert "'double' keeps its default" in said(converted, "info")
+    converted = convert(tmp_path / "graph.pb", tmp_path, inputs=["x", "double"])
+    converted.assert_gives(simple_rnn(RNN_INPUT), RNN_INPUT, np.array(False))
+
+
+def test_an_unnamed_switch_is_known_by_the_dropout_that_it_turns_on(tmp_path):
+    def build():
+        x = sequence_input()
+        tf.identity(simple_rnn(tf.cond(v1.placeholder(tf.bool, []), lambda: tf.nn.dropout(x, 0.5), lambda: x)), "y")
+
+    convert(write_graph(build, tmp_path / "graph.pb"), tmp_path).assert_gives(simple_rnn(RNN_INPUT), RNN_INPUT)

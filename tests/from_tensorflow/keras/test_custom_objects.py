@@ -1,0 +1,65 @@
+"""`--custom-objects`: the user's layers and functions load, even under the name of a built-in one."""
+
+import sys
+
+import pytest
+import tf_keras
+
+from onnx_rnn import RefusedError
+from tests.helpers.conversion import convert
+from tests.helpers.keras_models import both_generations, chain, edit_architecture, saved
+from tests.helpers.paths import CASES
+
+OBJECTS = """
+import tensorflow as tf
+from tensorflow import keras
+
+class LayerNormalization(keras.layers.Layer):
+    def build(self, shape):
+        self.gamma = self.add_weight(name="gamma", shape=shape[-1:])
+        self.beta = self.add_weight(name="beta", shape=shape[-1:])
+
+    def call(self, x):
+        return x * self.gamma + self.beta
+
+def gelu(x):
+    return x * tf.sigmoid(1.702 * x)
+"""
+
+
+def defined_under(package):
+    names = {"__name__": "__main__"}
+    exec(OBJECTS.replace("from tensorflow import keras", f"import {package.__name__} as keras"), names)
+    return names
+
+
+@pytest.fixture
+def objects_file(tmp_path):
+    (tmp_path / "objects.py").write_text(OBJECTS)
+    return tmp_path / "objects.py"
+
+
+@both_generations
+@pytest.mark.parametrize("suffix", [".h5", ".keras"])
+def test_a_custom_layer_is_never_taken_for_its_namesake_in_keras(package, suffix, objects_file, tmp_path):
+    model = chain(package.layers.GRU(4), defined_under(package)["LayerNormalization"]())
+    source, module = saved(model, tmp_path, suffix), sys.modules["keras"]
+    with pytest.raises(RefusedError, match=r"'LayerNormalization'.*--custom-objects"):
+        convert(source, tmp_path)
+    convert(source, tmp_path, custom_objects=objects_file).assert_matches(model)
+    assert sys.modules["keras"] is module
+    assert "LayerNormalization" not in package.utils.get_custom_objects()
+
+
+def test_an_activation_that_the_files_keras_lacked_is_a_custom_one(objects_file, tmp_path):
+    model = chain(tf_keras.layers.GRU(4), tf_keras.layers.Dense(2, defined_under(tf_keras)["gelu"]))
+    source = edit_architecture(saved(model, tmp_path), lambda layers: None, version="2.2.4")
+    with pytest.raises(RefusedError, match=r"'gelu': not part of Keras 2\.2\.4"):
+        convert(source, tmp_path)
+    convert(source, tmp_path, custom_objects=objects_file).assert_matches(model)
+
+
+def test_a_broken_objects_file_is_named(tmp_path):
+    (tmp_path / "objects.py").write_text("import no_such_module")
+    with pytest.raises(RefusedError, match=r"objects\.py.*no_such_module"):
+        convert(CASES / "keras" / "k22_cudnn_stack" / "model.h5", tmp_path, custom_objects=tmp_path / "objects.py")

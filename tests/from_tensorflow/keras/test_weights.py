@@ -1,0 +1,14 @@
+"""The weights of a Keras file are checked as they load."""
+
+import h5py
+import numpy as np
+
+from tests.helpers.commands import assert_refused
+
+KERNEL = "model_weights/dense/dense/kernel:0"
+
+
+def test_a_weight_that_is_not_finite_is_refused(h5):
+    with h5py.File(h5, "r+") as file:
+        file[KERNEL][0, 0] = np.nan
+    assert_refused(h5, "NaN")

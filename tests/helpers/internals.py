@@ -1,0 +1,50 @@
+"""The tests' way into interfaces that are not public, so that a change to one of them is followed in one place."""
+
+from onnx_rnn import SourceOptions
+from onnx_rnn.commands.batch.jobs import Settings
+from onnx_rnn.commands.batch.planning import plan_folder
+from onnx_rnn.core.notes import Notes
+from onnx_rnn.core.options import Tolerance
+from onnx_rnn.from_tensorflow.branches import Branches
+from onnx_rnn.from_tensorflow.graph.session import Session
+from onnx_rnn.from_tensorflow.source import open_source
+from onnx_rnn.gate.judgement.verdicts import Case, ProviderJudge
+from onnx_rnn.gate.reference import load_reference, reference_path
+from onnx_rnn.onnx_file.file import OnnxFile
+from onnx_rnn.onnx_file.runtimes.isolation import Runtime
+
+
+def read_source(path, notes=None, **options):
+    """Read a source as `convert` does, without converting it."""
+    return open_source(path, SourceOptions(**options), Notes() if notes is None else notes)
+
+
+def read_keras_weights(path):
+    """The weights of the Keras model that `convert` would build from a path."""
+    return read_source(path).model.model.get_weights()
+
+
+def run_as_reference(function, x):
+    """The first output of a tf.function of `x`, as the reference branch computes it: cuDNN ops are expanded."""
+    graph = Branches(function, SourceOptions()).original.graph
+    with Session(graph, graph.producer) as session:
+        return session.run(list(graph.outputs.values()), {graph.inputs["x"]: x})[0]
+
+
+def judge_on_faulty_provider(model, probe, distort):
+    """Judge the probe of that index on a provider that returns `distort(outputs, feed)` in place of its outputs."""
+
+    class Miscomputing(Runtime):
+        def call(self, purpose, method, *arguments):
+            result = super().call(purpose, method, *arguments)
+            return distort(result, arguments[1]) if method == "run" else result
+
+    reference = load_reference(reference_path(model))
+    case = Case(OnnxFile(model), reference, lambda name: Tolerance(), Runtime())
+    return ProviderJudge(case, "odd", Miscomputing()).judge(reference.probes[probe])
+
+
+def plan(root):
+    """The jobs that `batch` makes of a folder, by name, and the names that it passes over."""
+    jobs, passed_over = plan_folder(root, root / "out", Settings())
+    return {job.name: job for job in jobs}, [outcome.name for outcome in passed_over]

@@ -1,0 +1,72 @@
+"""The commands on ONNX Runtime's WebGPU provider. .ci/setup-webgpu.sh sets it up on a software adapter."""
+
+import os
+from importlib.util import find_spec
+
+import pytest
+
+import onnx_rnn
+from onnx_rnn import verify
+from tests.helpers.commands import cli_json
+from tests.helpers.faults import gate_scaled, plant
+from tests.helpers.paths import CLASSIFIER
+from tests.helpers.samples import converted_sample
+from tests.helpers.skipping import skip_outside_ci
+
+
+@pytest.fixture
+def webgpu(monkeypatch):
+    if folder := os.environ.get("ONNX_RNN_TEST_WEBGPU"):
+        monkeypatch.syspath_prepend(folder)
+    elif not find_spec("onnxruntime_ep_webgpu"):
+        skip_outside_ci("needs onnxruntime-ep-webgpu; see .ci/setup-webgpu.sh")
+
+
+def places(report, provider):
+    return {p.node: p.provider for run in report.providers if run.name == provider for p in run.placements}
+
+
+@pytest.mark.webgpu
+@pytest.mark.usefixtures("webgpu")
+class TestWebGpu:
+    def test_it_is_tried_unasked_and_runs_the_recurrent_nodes(self, tmp_path):
+        report = verify(converted_sample("classifier", tmp_path))
+        assert report.passed and places(report, "webgpu") == {"encoder": "webgpu", "summary": "webgpu"}
+        if os.environ.get("ONNX_RNN_TEST_WEBGPU"):
+            assert "software adapter" in report.providers[-1].summary
+
+    def test_compare_runs_both_sides_there(self, tmp_path):
+        result = onnx_rnn.compare(CLASSIFIER, converted_sample("classifier", tmp_path), providers=["webgpu"])
+        assert result.same and "also agree on: webgpu" in result.notes[-1].text
+
+    def test_a_fault_is_caught_there(self, tmp_path):
+        model = converted_sample("classifier", tmp_path)
+        plant(gate_scaled, model, "summary", model)
+        report = verify(model, providers=["webgpu"])
+        assert (report.status, report.layer, report.decisive.provider) == ("drift", "summary", "webgpu")
+
+    def test_masks_work_there(self, tmp_path):
+        assert verify(converted_sample("masked", tmp_path), providers=["webgpu"]).passed
+
+    def test_a_fallback_is_exit_3_only_if_asked_for_and_not_allowed(self, tmp_path):
+        model = converted_sample("saturated", tmp_path)
+        report = verify(model, providers=["webgpu"])
+        assert report.status == "unverified" and places(report, "webgpu") == {"rnn": "cpu", "gru": "webgpu"}
+        assert verify(model, providers=["webgpu"], allow_fallback=True).passed
+        assert verify(model).passed
+
+    def test_a_model_that_it_cannot_run_is_unverified_only_if_it_was_asked_for(self, tmp_path):
+        model = converted_sample("hard_sigmoid", tmp_path)
+        report = verify(model)
+        assert report.passed and report.providers[-1].summary.startswith("not run")
+        assert verify(model, providers=["webgpu"]).status == "unverified"
+
+    def test_an_option_reaches_it(self, tmp_path):
+        words = ["--provider", "webgpu", "--provider-option", "webgpu:forceCpuNodeNames=summary"]
+        status, document = cli_json("verify", converted_sample("classifier", tmp_path), *words)
+        assert status == 3 and "'summary' (GRU) fell back" in document["error"]
+
+    def test_convert_uses_it_only_when_told(self, tmp_path):
+        for providers, expected in (([], ["cpu"]), (["cpu", "webgpu"], ["cpu", "webgpu"])):
+            report = onnx_rnn.convert(CLASSIFIER, tmp_path / "m.onnx", providers=providers).report
+            assert [run.name for run in report.providers] == expected

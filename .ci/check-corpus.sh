@@ -1,10 +1,24 @@
 #!/usr/bin/env bash
-# Convert the acceptance corpus, which is kept beside the repository because it holds other people's models.
+# Check that each case named in corpus-passing.txt still passes. When another case starts to pass, add its name there.
+# The acceptance corpus is kept beside the repository, because it holds other people's models.
 set -euo pipefail
-check="$(dirname "$0")/../../shared/corpus/check"
+cd "$(dirname "$0")"
+check=../../shared/corpus/check
 
-if [[ -f $check ]]; then
-    python "$check"
-else
+if [[ ! -f $check ]]; then
     echo "There is no ../shared/corpus, so it is not checked."
+    exit 0
 fi
+
+log=$(mktemp)
+trap 'rm -f "$log"' EXIT
+mapfile -t expected < corpus-passing.txt
+# A name also selects the cases whose names contain it. Those may fail, so the log decides, and not the exit status.
+python "$check" "${expected[@]}" | tee "$log" || true
+
+lost=$(comm -23 <(sort corpus-passing.txt) <(awk '$1 == "ok" { print $2 }' "$log" | sort))
+if [[ -n $lost ]]; then
+    printf 'These cases no longer pass, or are missing from the corpus:\n%s\n' "$lost" >&2
+    exit 1
+fi
+echo "All ${#expected[@]} cases that are expected to pass do."

@@ -50,12 +50,8 @@ def check_layout(layout: str) -> None:
 
 
 def can_share(forward: Cell, backward: Cell) -> bool:
-    """Whether one set of arguments describes both."""
-    settings = [
-        (c.kind, c.state_sizes, c.activations, c.reset_after, c.cell_clip, c.has_peepholes, forget_bias(c))
-        for c in (forward, backward)
-    ]
-    return settings[0] == settings[1]
+    """Whether two directions fit in one bidirectional layer, which has one set of arguments for both."""
+    return forward.settings == backward.settings and forget_bias(forward) == forget_bias(backward)
 
 
 def forget_bias(cell: Cell) -> float:

@@ -1,4 +1,4 @@
-"""The value that every reader produces and every writer consumes."""
+"""`Recurrence`: one recurrent layer as plain data. Every reader produces it and every writer consumes it."""
 
 from __future__ import annotations
 
@@ -42,7 +42,10 @@ DEFAULT_ACTIVATIONS: Mapping[Kind, tuple[Activation, ...]] = {
 
 @dataclass(frozen=True, eq=False)
 class Gate:
-    """One gate's input: `x @ kernel + input_bias + h @ recurrent + recurrent_bias + peephole * c`."""
+    """The weights of one gate.
+
+    Before its activation, the gate is `x @ kernel + input_bias + h @ recurrent + recurrent_bias + peephole * c`.
+    """
 
     kernel: Array
     recurrent: Array
@@ -53,7 +56,7 @@ class Gate:
 
 @dataclass(frozen=True, eq=False)
 class Cell:
-    """One step of one direction.
+    """The weights and settings that define one step of a layer, in one direction.
 
     The gates are input, forget, candidate and output for an LSTM; update, reset and candidate for a GRU;
     and candidate alone for a simple RNN. A GRU's update gate weights the *old* state.
@@ -89,6 +92,12 @@ class Cell:
         return any(gate.peephole is not None for gate in self.gates.values())
 
     @property
+    def settings(self) -> tuple[object, ...]:
+        """Everything that decides what the cell computes, apart from the values of its weights."""
+        sizes = (self.input_size, self.state_sizes, self.projection is None)
+        return (self.kind, sizes, self.activations, self.reset_after, self.cell_clip, self.has_peepholes)
+
+    @property
     def obstacle(self) -> str | None:
         """Why no ONNX node computes this cell, or None if one does."""
         if self.projection is not None:
@@ -100,10 +109,13 @@ class Cell:
 
 @dataclass(frozen=True, eq=False)
 class Recurrence:
-    """A cell run over a time-major sequence. Outputs line up with inputs in either direction.
+    """A cell run over a time-major sequence. Output t belongs to input t, whichever way the cell runs.
 
-    A padded step keeps the state. `fill` is its output: zeros, or the previous output, which before
-    the first real step is zeros ("repeat") or the initial state ("repeat_initial").
+    A padded step leaves the state as it was. `fill` says what that step outputs:
+
+    - "zeros": zeros.
+    - "repeat": the previous output, or zeros before the first real step.
+    - "repeat_initial": the previous output, or the initial state before the first real step.
     """
 
     name: str
@@ -114,4 +126,26 @@ class Recurrence:
     padding: Padding = "none"
     fill: Fill = "zeros"
     layer: str | None = None
-    """The bidirectional layer that this is half of. None allows pairing by data flow alone."""
+    """The bidirectional layer that this is half of. If None, it may share a node with any opposite that fits."""
+
+    @property
+    def repeats_output(self) -> bool:
+        """Whether a padded step outputs what the last real step did, instead of zeros."""
+        return self.fill != "zeros"
+
+    @property
+    def outputs_initial_state(self) -> bool:
+        """Whether padding before the first real step outputs the initial state, instead of zeros."""
+        return self.fill == "repeat_initial"
+
+
+def same_cell(one: Cell, other: Cell) -> bool:
+    """Whether two cells have equal settings and exactly equal weights."""
+
+    def weights(cell: Cell) -> list[Array | None]:
+        return [cell.projection, *(array for name in sorted(cell.gates) for array in vars(cell.gates[name]).values())]
+
+    return one.settings == other.settings and all(
+        a is b or (a is not None and b is not None and np.array_equal(a, b))
+        for a, b in zip(weights(one), weights(other), strict=True)
+    )

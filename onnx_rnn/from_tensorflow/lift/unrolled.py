@@ -15,13 +15,13 @@ from onnx_rnn.from_tensorflow.graph.graph import Graph
 from onnx_rnn.from_tensorflow.graph.taps import StepsTap
 from onnx_rnn.from_tensorflow.lift.cells.algebra import Algebra
 from onnx_rnn.from_tensorflow.lift.cells.columns import Columns, NoMatch, Span, merge_adjacent
-from onnx_rnn.from_tensorflow.lift.cells.matching import Match, build_cell, confirm, find_matches, same_cell
+from onnx_rnn.from_tensorflow.lift.cells.matching import Match, build_cell, confirm, find_matches
 from onnx_rnn.from_tensorflow.lift.cells.padding import Condition, Guarded, guarded_readings, length_test, row_condition
 from onnx_rnn.from_tensorflow.lift.findings import Findings
 from onnx_rnn.from_tensorflow.lift.sequences import as_mask, join_steps, rejoin_steps
 from onnx_rnn.from_tensorflow.lift.stand_ins import add_recurrence
 from onnx_rnn.from_tensorflow.lift.tidy import tidy
-from onnx_rnn.recurrence.value import LINEAR, Cell, Padding, Recurrence
+from onnx_rnn.recurrence.value import LINEAR, Cell, Padding, Recurrence, same_cell
 
 _LAST_OPS = ("Mul", "Add", "AddV2", "Sub", "Tanh", "Relu", "Sigmoid", "Elu", "LeakyRelu", "Softsign", "Softplus")
 

@@ -205,15 +205,3 @@ def confirm(columns: Columns, match: Match, cell: Cell, inputs: list[Span], h: S
     for actual, span, wanted in zip(evaluate_constants(trial, outputs), results, expected, strict=True):
         if not np.allclose(take(actual, span), wanted, rtol=1e-4, atol=1e-5):
             raise NoMatch("its step looks like a standard cell but computes something else")
-
-
-def same_cell(one: Cell, other: Cell) -> bool:
-    def arrays(cell: Cell) -> list[Array | None]:
-        return [array for gate in cell.gates.values() for array in vars(gate).values()]
-
-    if (one.kind, one.activations, one.reset_after) != (other.kind, other.activations, other.reset_after):
-        return False
-    return all(
-        a is b or (a is not None and b is not None and np.array_equal(a, b))
-        for a, b in zip(arrays(one), arrays(other), strict=True)
-    )

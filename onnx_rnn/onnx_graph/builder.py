@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
 from onnx_rnn.core.array import Array
@@ -15,10 +16,18 @@ Operand = ir.Value | Array | list[int] | None
 
 
 class Builder:
-    """New nodes go to the end of the graph, so sort it afterwards. `naming` gives them their final names."""
+    """Appends nodes to a graph. Sort the graph afterwards, since a new node may be read by an earlier one.
+
+    Names start with `scope`, and need not be unique: `naming.rename` gives the final ones.
+    """
 
     def __init__(self, graph: ir.Graph, scope: str = "") -> None:
         self.graph, self.scope = graph, scope
+
+    @classmethod
+    def beside(cls, graph: ir.Graph, node: ir.Node) -> Builder:
+        """A builder whose nodes are named in the same scope as `node`."""
+        return cls(graph, (node.name or "").rpartition("/")[0])
 
     def constant(self, array: Array, name: str = "constant") -> ir.Value:
         base = unique = f"{self.scope}/{name}".lstrip("/")
@@ -79,10 +88,11 @@ def constant_of(value: ir.Value | None) -> Array | None:
 
 
 def remove_unused(graph: ir.Graph) -> None:
+    """Sort the graph, and drop the nodes and initializers that no output needs."""
     graph.sort()
     for node in reversed(graph):
         if not any(map(is_used, node.outputs)):
-            for inner in _inner_nodes(node):
+            for inner in inner_nodes(node):
                 for position in range(len(inner.inputs)):
                     inner.replace_input_with(position, None)
             graph.remove(node, safe=True)
@@ -95,5 +105,30 @@ def subgraphs(node: ir.Node) -> list[ir.Graph]:
     return [attribute.as_graph() for attribute in node.attributes.values() if attribute.type == ir.AttributeType.GRAPH]
 
 
-def _inner_nodes(node: ir.Node) -> list[ir.Node]:
+def inner_nodes(node: ir.Node) -> list[ir.Node]:
+    """The nodes in the body of a Loop or a Scan, or in the branches of an If, at any depth."""
     return [inner for graph in subgraphs(node) for inner in graph.all_nodes()]
+
+
+def upstream_nodes(node: ir.Node) -> set[ir.Node]:
+    """Every node whose result `node` needs, directly or through others, including what its subgraphs read."""
+    pending, seen = [node], set[ir.Node]()
+    while pending:
+        current = pending.pop()
+        new = {before for reader in (current, *inner_nodes(current)) for before in reader.predecessors()} - seen
+        seen |= new
+        pending += new
+    return seen
+
+
+def is_source_layer(node: ir.Node) -> bool:
+    """Whether the node was written for a recurrent layer or a loop of the source."""
+    return "recurrences" in node.meta or "loop" in node.meta
+
+
+def standalone_proto(node: ir.Node) -> onnx.NodeProto:
+    """A copy of the node that reads `in0`, `in1`, ... and gives `out0`, `out1`, ..."""
+    inputs = [f"in{position}" if value else "" for position, value in enumerate(node.inputs)]
+    proto = onnx.helper.make_node(node.op_type, inputs, [f"out{position}" for position in range(len(node.outputs))])
+    proto.attribute.extend(ir.serde.serialize_attribute(attribute) for attribute in node.attributes.values())
+    return proto

@@ -1,10 +1,12 @@
-"""Say which source layer became which node."""
+"""List which layer of the source became which node, for the file's metadata."""
 
 from __future__ import annotations
 
 import onnx_ir as ir
 
 from onnx_rnn.onnx_file.metadata import Layer
+from onnx_rnn.onnx_file.nodes import RECURRENT_OPS
+from onnx_rnn.onnx_graph.naming import WEIGHT_INPUTS
 from onnx_rnn.recurrence.value import DEFAULT_ACTIVATIONS, Recurrence
 
 
@@ -15,22 +17,16 @@ def describe_layers(graph: ir.Graph) -> list[Layer]:
         if loop := node.meta.get("loop"):
             layers.append(Layer(loop.name, "loop", node.op_type, name, reason=loop.reason))
         for direction, recurrence in enumerate(node.meta.get("recurrences", ())):
-            reason = recurrence.cell.obstacle
-            weights = [] if reason else zip("XWRB...P", node.inputs, strict=False)
-            tensors = {label: value.name or "" for label, value in weights if label in "WRBP" and value is not None}
-            layers.append(
-                Layer(
-                    recurrence.name,
-                    recurrence.origin,
-                    node.op_type,
-                    name,
-                    direction,
-                    _describe(recurrence),
-                    reason,
-                    tensors,
-                )
-            )
+            details = _describe(recurrence), recurrence.cell.obstacle, _weight_names(node)
+            layers.append(Layer(recurrence.name, recurrence.origin, node.op_type, name, direction, *details))
     return layers
+
+
+def _weight_names(node: ir.Node) -> dict[str, str]:
+    inputs = enumerate(node.inputs) if node.op_type in RECURRENT_OPS else ()
+    return {
+        WEIGHT_INPUTS[position]: value.name or "" for position, value in inputs if value and position in WEIGHT_INPUTS
+    }
 
 
 def _describe(recurrence: Recurrence) -> str:

@@ -1,18 +1,19 @@
-"""Turn a recurrence over reversed time into one that runs backwards, and pair it with its forward twin."""
+"""Recognise a recurrence that runs backwards, and pair it with a forward one to make a bidirectional node."""
 
 from __future__ import annotations
 
 from dataclasses import replace as changed
 
-import onnx_ir as ir
-
-from onnx_rnn.onnx_graph.builder import Builder, replace
+from onnx_rnn.onnx_graph.builder import Builder, replace, upstream_nodes
 from onnx_rnn.onnx_graph.sites import Site
 from onnx_rnn.onnx_graph.views import Reversal, reversal_of, unreversed, untransposed, without_casts
 
 
 def absorb_reversal(builder: Builder, site: Site) -> bool:
-    """Running over reversed steps is running the other way and reversing the outputs."""
+    """Rewrite `forward(reverse(x))` as `reverse(backward(x))`, or the other way round. Returns whether it did.
+
+    The new reversal usually cancels against the one that the source puts after the layer.
+    """
     recurrence, reversal = site.recurrence, reversal_of(site.x)
     if reversal is None or reversal.time_axis != 0:
         return False
@@ -36,38 +37,22 @@ def absorb_reversal(builder: Builder, site: Site) -> bool:
 
 
 def partner(site: Site, others: list[Site]) -> Site | None:
-    """A recurrence in the other direction that can share a node with this one."""
+    """The first of `others` that runs the opposite way over the same input, and can share a node with `site`."""
+    return next((other for other in others if _can_pair(site, other)), None)
 
-    def signature(one: Site) -> tuple[object, ...]:
-        recurrence, cell = one.recurrence, one.recurrence.cell
-        padding = one.padding and untransposed(without_casts(one.padding))
-        return (
-            recurrence.layer,
-            untransposed(one.x),
-            recurrence.padding,
-            padding,
-            cell.kind,
-            cell.width,
-            cell.reset_after,
-        )
 
-    return next(
-        (
-            other
-            for other in others
-            if other.recurrence.reverse != site.recurrence.reverse
-            and signature(other) == signature(site)
-            and not (site.recurrence.cell.obstacle or other.recurrence.cell.obstacle)
-            and not (_needs(other.node, site.node) or _needs(site.node, other.node))
-        ),
-        None,
+def _can_pair(one: Site, other: Site) -> bool:
+    return (
+        one.recurrence.reverse != other.recurrence.reverse
+        and _shared_by_directions(one) == _shared_by_directions(other)
+        and not (one.recurrence.cell.obstacle or other.recurrence.cell.obstacle)
+        and one.node not in upstream_nodes(other.node)
+        and other.node not in upstream_nodes(one.node)
     )
 
 
-def _needs(node: ir.Node, earlier: ir.Node) -> bool:
-    pending, seen = [node], {node}
-    while pending:
-        new = set(pending.pop().predecessors()) - seen
-        seen |= new
-        pending += new
-    return earlier in seen
+def _shared_by_directions(site: Site) -> tuple[object, ...]:
+    """What a bidirectional node has only one of."""
+    recurrence, cell = site.recurrence, site.recurrence.cell
+    inputs = untransposed(site.x), site.padding and untransposed(without_casts(site.padding))
+    return (recurrence.layer, recurrence.padding, inputs, cell.kind, cell.width, cell.reset_after)

@@ -14,16 +14,13 @@ _SINGLE_ONLY = """
 
 def narrow_doubles(graph: ir.Graph) -> None:
     for node in list(graph.all_nodes()):
-        if (
-            node.op_type in _SINGLE_ONLY.split()
-            and node.graph
-            and node.inputs[0]
-            and node.inputs[0].dtype == ir.DataType.DOUBLE
-        ):
+        if node.graph and node.op_type in _SINGLE_ONLY.split() and _is_double(node.inputs[0]):
             builder = Builder(node.graph, node.name or "")
-            inputs = [
-                builder.cast(v, ir.DataType.FLOAT) if v and v.dtype == ir.DataType.DOUBLE else v for v in node.inputs
-            ]
+            inputs = [builder.cast(v, ir.DataType.FLOAT) if v and _is_double(v) else v for v in node.inputs]
             narrow = builder.op(node.op_type, *inputs, **node.attributes)
             narrow.dtype = ir.DataType.FLOAT
             replace(node.outputs[0], builder.cast(narrow, ir.DataType.DOUBLE))
+
+
+def _is_double(value: ir.Value | None) -> bool:
+    return value is not None and value.dtype == ir.DataType.DOUBLE

@@ -1,7 +1,12 @@
-"""Express any mask with `sequence_lens`: move each row's real steps to the front, run, and move them back.
+"""Run a recurrent node over any mask, although ONNX only knows lengths (`sequence_lens`).
 
-The moves start as stand-ins, so that passes can cancel them between layers. `write_moves` turns the rest into ONNX.
-Sequences are [time, batch, size], ids and masks are [time, batch].
+Each row's real steps are moved to the front ("packed"), the node runs, and the outputs are moved back ("unpacked"):
+
+    . a . b  ->  a b . .  ->  node, with length 2  ->  A B 0 0  ->  0 A 0 B
+
+These moves start as temporary ops of our own, so that a pass can cancel an unpacking against the next layer's packing.
+`write_moves` turns those that remain into standard ops. Sequences are [time, batch, size]; ids and masks are [time,
+batch].
 """
 
 from __future__ import annotations
@@ -14,24 +19,26 @@ import onnx_ir as ir
 from onnx_rnn.onnx_graph.builder import Builder, replace
 
 PACK = "onnx_rnn.Pack"
-"""Reads a sequence, or ids if `size` is 0, and the mask. What it gives past a row's length means nothing."""
+"""Inputs: a sequence (or ids, if the attribute `size` is 0) and the mask. Past a row's length, its output is junk."""
 UNPACK = "onnx_rnn.Unpack"
-"""Reads a packed sequence that is zero past each row's length, the mask, and what to repeat before the first real
-step, if not zeros. A padded step gives zeros or, with `repeat`, the step that ran before it."""
+"""Inputs: a packed sequence with zeros past each row's length, the mask, and optionally a value to output before
+the first real step. A padded step gives zeros or, if the attribute `repeat` is set, the last real step's output."""
 LENGTHS = "onnx_rnn.Lengths"
-"""Reads the mask."""
+"""Input: the mask. Gives the number of real steps in each row."""
 MOVES = (PACK, UNPACK, LENGTHS)
 
 _ZERO, _ONE = np.asarray(0, np.int32), np.asarray(1, np.int32)
 
 
 def move(builder: Builder, op: str, *operands: ir.Value | None, **attributes: int) -> ir.Value:
+    """Add a PACK, UNPACK or LENGTHS node."""
     node = builder.node(op, operands, 1, **attributes)
     node.domain = "onnx_rnn"
     return node.outputs[0]
 
 
 def write_moves(graph: ir.Graph) -> None:
+    """Replace every PACK, UNPACK and LENGTHS node by standard ops."""
     packings: dict[ir.Value, _Packing] = {}
     for node in list(graph):
         if node.op_type not in MOVES:
@@ -39,12 +46,14 @@ def write_moves(graph: ir.Graph) -> None:
         mask = node.inputs[node.op_type != LENGTHS]
         assert mask is not None
         if mask not in packings:
-            packings[mask] = _Packing(Builder(graph, (node.name or "").rpartition("/")[0]), mask)
+            packings[mask] = _Packing(Builder.beside(graph, node), mask)
         replace(node.outputs[0], packings[mask].write(node))
         graph.remove(node, safe=True)
 
 
 class _Packing:
+    """Writes the moves for one mask, which share the ops that work out where each step goes."""
+
     def __init__(self, builder: Builder, mask: ir.Value) -> None:
         self._builder, self._op, self._mask = builder, builder.op, mask
         op = builder.op
@@ -77,7 +86,7 @@ class _Packing:
 
     @cached_property
     def _origin(self) -> ir.Value:
-        """The inverse of the permutation."""
+        """For each packed position, the step that it came from."""
         times = self._op("CumSum", self._op("Max", self._real, _ONE), _ZERO, exclusive=1)
         return self._op("ScatterElements", times, self._place, times, axis=0)
 
@@ -86,7 +95,7 @@ class _Packing:
         return self._builder.cast(self._builder.size(self._mask, 1), ir.DataType.INT32)
 
     def _gather(self, sequence: ir.Value | None, steps: ir.Value, size: int) -> ir.Value:
-        """Whole vectors by flat index, which is much faster than GatherElements."""
+        """Pick `steps` from each row. Taking whole vectors by flat index is much faster than GatherElements."""
         op = self._op
         flat = op("Add", op("Mul", steps, self._batch), op("Range", _ZERO, self._batch, _ONE))
         return op("Gather", op("Reshape", sequence, [-1, size]), flat)

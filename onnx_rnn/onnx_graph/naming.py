@@ -1,4 +1,4 @@
-"""Put nodes in one order and give everything a readable, unique name, so that equal models are equal bytes."""
+"""Give a graph a fixed order of nodes and readable, unique names, so that one model always gives the same bytes."""
 
 from __future__ import annotations
 
@@ -7,11 +7,15 @@ from collections.abc import Iterable, Iterator
 
 import onnx_ir as ir
 
-from onnx_rnn.onnx_graph.builder import is_used, subgraphs
+from onnx_rnn.onnx_file.nodes import RECURRENT_OPS
+from onnx_rnn.onnx_graph.builder import is_source_layer, is_used, subgraphs
+
+WEIGHT_INPUTS = {1: "W", 2: "R", 3: "B", 7: "P"}
+"""The inputs of an LSTM, GRU or RNN node that hold weights, by position."""
 
 
 def order_nodes(graph: ir.Graph) -> None:
-    """Depth first from the outputs, which does not depend on the order in which nodes were made."""
+    """Sort the nodes depth first from the outputs. That order does not depend on when each node was made."""
     ordered: dict[ir.Node, None] = {}
     entered: set[ir.Node] = set()
     pending = [(value.producer(), False) for value in reversed(graph.outputs)]
@@ -49,37 +53,21 @@ class _Names:
         return name
 
 
-def _stem(name: str | None) -> str:
-    """Without the numbers that tf2onnx and the builder append."""
+def stem(name: str | None) -> str:
+    """The name without the numbers that tf2onnx and the builder append: `dense/Add__12:0` gives `dense/Add`."""
     return re.sub(r"__\d+|:\d+$", "", name or "")
 
 
 def rename(graph: ir.Graph, inputs: Iterable[str], outputs: Iterable[str]) -> None:
-    public = dict(zip((*graph.inputs, *graph.outputs), (*inputs, *outputs), strict=True))
-    node_names, value_names = _Names(), _Names(public.values())
-    nodes = list(graph.all_nodes())
-    layers = [node for node in nodes if "recurrences" in node.meta or "loop" in node.meta]
-    for node in layers:  # these get the first choice
-        node.name = node_names.unique(node.name or node.op_type)
-    names = dict(public)
-    for node in nodes:
-        if node not in layers:
-            node.name = node_names.unique(_stem(node.name) or node.op_type)
-        is_recurrent = node.op_type in ("LSTM", "GRU", "RNN")
-        for position, value in enumerate(node.inputs):
-            if value is not None and value.is_initializer() and value not in names:
-                label = (
-                    dict(enumerate("XWRB...P")).get(position)
-                    if is_recurrent and position in (1, 2, 3, 7)
-                    else f"input{position}"
-                )
-                names[value] = value_names.unique(f"{node.name}/{label}")
-        for position, value in enumerate(node.outputs):
+    """Give the graph's inputs and outputs these names, and name every other value after its node."""
+    _rename_nodes(graph)
+    names = dict(zip((*graph.inputs, *graph.outputs), (*inputs, *outputs), strict=True))
+    taken = _Names(names.values())
+    for node in graph.all_nodes():
+        for value, wanted in _wanted_names(node):
             if value not in names:
-                label = ("/Y", "/Y_h", "/Y_c")[position] if is_recurrent else f":{position}"
-                names[value] = "" if is_recurrent and not is_used(value) else value_names.unique(f"{node.name}{label}")
-        for inner in subgraphs(node):
-            names |= {value: value_names.unique(f"{node.name}/{_stem(value.name)}") for value in inner.inputs}
+                names[value] = wanted and taken.unique(wanted)
+    # A graph lists its initializers by name, so they leave that list while their names change.
     for owner in (graph, *graph.subgraphs()):
         stored = [value for value in names if value.is_initializer() and value.graph is owner]
         owner.initializers.clear()
@@ -88,3 +76,26 @@ def rename(graph: ir.Graph, inputs: Iterable[str], outputs: Iterable[str]) -> No
             owner.register_initializer(value)
     for value, name in names.items():
         value.name = name
+
+
+def _rename_nodes(graph: ir.Graph) -> None:
+    """Make the nodes' names unique. Layers choose first, so that each keeps its name from the source."""
+    taken = _Names()
+    for node in sorted(graph.all_nodes(), key=lambda node: not is_source_layer(node)):
+        node.name = taken.unique((node.name if is_source_layer(node) else stem(node.name)) or node.op_type)
+
+
+def _wanted_names(node: ir.Node) -> Iterator[tuple[ir.Value, str]]:
+    """Names for the node's constants, outputs and subgraph inputs. An empty name switches an optional output off."""
+    is_recurrent = node.op_type in RECURRENT_OPS
+    labels = WEIGHT_INPUTS if is_recurrent else {}
+    for position, value in enumerate(node.inputs):
+        if value is not None and value.is_initializer():
+            yield value, f"{node.name}/{labels.get(position, f'input{position}')}"
+    for position, value in enumerate(node.outputs):
+        if is_recurrent:
+            yield value, f"{node.name}/{('Y', 'Y_h', 'Y_c')[position]}" if is_used(value) else ""
+        else:
+            yield value, f"{node.name}:{position}"
+    for inner in subgraphs(node):
+        yield from ((value, f"{node.name}/{stem(value.name)}") for value in inner.inputs)

@@ -17,7 +17,11 @@ EXTERNAL_DATA_BYTES = 2**31 - (64 << 20)
 
 
 def save_model(model: ir.Model, path: Path, final_name: str) -> None:
-    """Weights that do not fit go beside the model, under their hash, so that they never replace another model's."""
+    """Write the model to `path`, and check that it is valid ONNX.
+
+    Weights over the size limit go to `FINAL_NAME.HASH.data` beside it. With the hash in its name, that file never
+    replaces the weights of another model.
+    """
     graphs = (model.graph, *model.graph.subgraphs())
     tensors = [
         value.const_value for graph in graphs for value in graph.initializers.values() if value.const_value is not None

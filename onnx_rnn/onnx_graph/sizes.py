@@ -1,4 +1,8 @@
-"""Work out shapes, and the contents of the small tensors that describe shapes, in terms of the inputs' free sizes."""
+"""Infer each value's shape in terms of the inputs' free sizes, such as [batch * time, 40].
+
+ONNX's own inference loses track of a free size once it passes through shape arithmetic. So this also follows the
+contents of the small integer tensors that describe shapes.
+"""
 
 from __future__ import annotations
 
@@ -7,14 +11,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import mul
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 
 from onnx_rnn.core.array import Array
-from onnx_rnn.onnx_graph.builder import constant_of, subgraphs
+from onnx_rnn.onnx_graph.builder import constant_of, standalone_proto, subgraphs
 from onnx_rnn.onnx_graph.masks import LENGTHS, MOVES
 from onnx_rnn.onnx_graph.views import reversal_by
 
@@ -24,7 +28,7 @@ _LONGEST_SHAPE = 16
 
 @dataclass(frozen=True)
 class Size:
-    """A number times some free sizes. Equal Sizes are equal on every input; unequal ones may happen to be."""
+    """A number times some free sizes. Equal Sizes are equal on every input; unequal ones may still coincide."""
 
     factor: int
     symbols: tuple[str, ...] = ()
@@ -35,13 +39,14 @@ class Size:
 
     @property
     def declared(self) -> int | str | None:
-        """As a dimension of an ONNX shape, if one can say it."""
+        """The size as a dimension of an ONNX shape: a number, or the name of one free size. Otherwise None."""
         return self.symbols[0] if self.factor == len(self.symbols) == 1 else self.fixed
 
     def __mul__(self, other: Size) -> Size:
         return Size(self.factor * other.factor, tuple(sorted(self.symbols + other.symbols)))
 
     def over(self, other: Size) -> Size | None:
+        """This size divided by the other, or None if that is not known to be a whole number."""
         ours, theirs = Counter(self.symbols), Counter(other.symbols)
         if other.factor <= 0 or self.factor % other.factor or theirs - ours:
             return None
@@ -61,11 +66,14 @@ class Facts:
     dtype: ir.DataType | None = None
     shape: Shape | None = None
     content: Array | None = None
-    """An array of Sizes."""
+    """For a small integer tensor whose elements are known, an array of their Sizes."""
 
 
 class Sizes:
-    """Answers on demand and remembers, so a value must keep its meaning: replace nodes, and do not change them."""
+    """Infers facts about a graph's values on demand.
+
+    Answers are cached, so a value must keep its meaning: replace nodes, and do not change them.
+    """
 
     def __init__(self, graph: ir.Graph) -> None:
         self.opset = graph.opset_imports[""]
@@ -103,6 +111,7 @@ class Sizes:
         return self._facts[value]
 
     def inherit(self, new: ir.Value, old: ir.Value) -> None:
+        """Record that `new` has the same type and shape as `old`."""
         self._facts[new] = self.facts(old)
 
     def _unknown(self) -> Size:
@@ -125,25 +134,13 @@ class Sizes:
 
     def _of_node(self, node: ir.Node) -> list[Facts]:
         given = [self.facts(value) for value in node.inputs]
-        if node.op_type in MOVES:
-            shape = given[0].shape
-            return [
-                Facts(ir.DataType.INT32, shape and shape[1:])
-                if node.op_type == LENGTHS
-                else Facts(given[0].dtype, shape)
-            ]
-        if node.op_type == "Scan" and "recurrences" in node.meta and (steps := given[2].shape):
-            h, c = map(Size, node.meta["recurrences"][0].cell.state_sizes)
-            return [Facts(ir.DataType.FLOAT, shape) for shape in ((steps[1], h), (steps[1], c), (*steps[:2], h))]
+        if own := _of_own_node(node, given):
+            return own
         if subgraphs(node):
             return [self._declared(value) for value in node.outputs]
         found = self._ask_onnx(node, given)
-        if node.op_type == "Split" and len(given) == 1 and (whole := given[0].shape):
-            axis = node.attributes.get_int("axis", 0) % len(whole)
-            if part := whole[axis].over(Size(len(found))):
-                listed = given[0].content
-                parts = [None] * len(found) if listed is None else np.split(listed, len(found), axis)
-                return [Facts(given[0].dtype, (*whole[:axis], part, *whole[axis + 1 :]), item) for item in parts]
+        if node.op_type == "Split" and (parts := _of_even_split(node, given)):
+            return parts
         shape = self._known_shape(node, given, found[0].shape)
         shape = found[0].shape if shape is None else shape
         content = _content(node, given) if found[0].dtype in _INTEGERS else None
@@ -152,11 +149,9 @@ class Sizes:
         return [Facts(found[0].dtype, shape, content), *found[1:]]
 
     def _ask_onnx(self, node: ir.Node, given: Sequence[Facts]) -> list[Facts]:
-        names = [f"in{position}" if value else "" for position, value in enumerate(node.inputs)]
-        proto = onnx.helper.make_node(node.op_type, names, [f"out{position}" for position in range(len(node.outputs))])
-        proto.attribute.extend(ir.serde.serialize_attribute(attribute) for attribute in node.attributes.values())
+        proto = standalone_proto(node)
         types, data = {}, {}
-        for name, value, facts in zip(names, node.inputs, given, strict=True):
+        for name, value, facts in zip(proto.input, node.inputs, given, strict=True):
             if name:
                 sizes = None if facts.shape is None else [self._spelled(size) for size in facts.shape]
                 types[name] = onnx.helper.make_tensor_type_proto(facts.dtype or 0, sizes)
@@ -179,7 +174,7 @@ class Sizes:
         self._named[repr(size)] = size
         return repr(size)
 
-    def _read(self, tensor: Any) -> Facts:
+    def _read(self, tensor: onnx.TypeProto.Tensor) -> Facts:
         shape = tuple(
             Size(size.dim_value) if size.HasField("dim_value") else self._named.get(size.dim_param) or self._unknown()
             for size in tensor.shape.dim
@@ -187,28 +182,29 @@ class Sizes:
         return Facts(ir.DataType(tensor.elem_type) or None, shape if tensor.HasField("shape") else None)
 
     def _known_shape(self, node: ir.Node, given: Sequence[Facts], found: Shape | None) -> Shape | None:
-        """Where ONNX's inference loses track of a free size."""
-        first = given[0].shape if given else None
-        if node.op_type == "Reshape" and not node.attributes.get_int("allowzero"):
+        """The output's shape, for the ops at which ONNX's inference (`found`) loses track of a free size."""
+        op, first = node.op_type, given[0].shape if given else None
+        if op == "Reshape" and not node.attributes.get_int("allowzero"):
             return self._reshaped(first, given[1])
-        if node.op_type == "ConstantOfShape" and given[0].content is not None:
+        if op == "ConstantOfShape" and given[0].content is not None:
             return tuple(given[0].content)
-        if node.op_type == "Range" and all(facts.content is not None for facts in given):
-            start, limit, step = (np.asarray(facts.content).item() for facts in given)
-            return (limit,) if (start, step) == (Size(0), ONE) and limit.factor > 0 else None
+        if op == "Range":
+            return _range_shape(given)
         if first is None:
             return None
-        if node.op_type == "Expand" and given[1].content is not None and len(first) <= len(given[1].content):
-            pairs = zip((ONE,) * (len(given[1].content) - len(first)) + first, given[1].content, strict=True)
-            return tuple(b if a in (ONE, b) else a if b == ONE else self._unknown() for a, b in pairs)
-        if node.op_type == "Tile" and given[1].content is not None and len(first) == len(given[1].content):
+        if op == "Expand":
+            return self._expanded(first, given[1].content)
+        if op == "Tile" and given[1].content is not None and len(first) == len(given[1].content):
             return tuple(map(mul, first, given[1].content))
         if reversal_by(node):
             return first
-        if found and (windows := _windows(node, given)):
-            kept = [stride == 1 and before + after == reach for before, after, reach, stride in windows]
-            return (*found[:2], *(a if same else b for a, b, same in zip(first[2:], found[2:], kept, strict=True)))
-        return None
+        return _windowed_shape(first, _windows(node, given), found)
+
+    def _expanded(self, before: Shape, target: Array | None) -> Shape | None:
+        if target is None or len(before) > len(target):
+            return None
+        pairs = zip((ONE,) * (len(target) - len(before)) + before, target, strict=True)
+        return tuple(b if a in (ONE, b) else a if b == ONE else self._unknown() for a, b in pairs)
 
     def _reshaped(self, before: Shape | None, target: Facts) -> Shape | None:
         if target.content is None:
@@ -224,8 +220,56 @@ class Sizes:
         return tuple(rest or self._unknown() if size == Size(-1) else size for size in sizes)
 
 
-def convolution_windows(node: ir.Node, kernel: Shape | None) -> list[tuple[int, int, int, int]] | None:
-    """For each spatial axis: the padding before and after, how many other positions a window reaches, the stride."""
+def _of_own_node(node: ir.Node, given: Sequence[Facts]) -> list[Facts] | None:
+    """The facts for a temporary op of `masks.py` or a Scan of `scan.py`. None for any other node."""
+    if node.op_type == LENGTHS:
+        return [Facts(ir.DataType.INT32, given[0].shape and given[0].shape[1:])]
+    if node.op_type in MOVES:
+        return [Facts(given[0].dtype, given[0].shape)]
+    if node.op_type == "Scan" and "recurrences" in node.meta and (steps := given[2].shape):
+        h, c = map(Size, node.meta["recurrences"][0].cell.state_sizes)
+        return [Facts(ir.DataType.FLOAT, shape) for shape in ((steps[1], h), (steps[1], c), (*steps[:2], h))]
+    return None
+
+
+def _of_even_split(node: ir.Node, given: Sequence[Facts]) -> list[Facts] | None:
+    whole, count = given[0], len(node.outputs)
+    if len(given) > 1 or not whole.shape:
+        return None
+    axis = node.attributes.get_int("axis", 0) % len(whole.shape)
+    if not (part := whole.shape[axis].over(Size(count))):
+        return None
+    contents = [None] * count if whole.content is None else np.split(whole.content, count, axis)
+    return [Facts(whole.dtype, (*whole.shape[:axis], part, *whole.shape[axis + 1 :]), item) for item in contents]
+
+
+def _range_shape(given: Sequence[Facts]) -> Shape | None:
+    if any(facts.content is None for facts in given):
+        return None
+    start, limit, step = (np.asarray(facts.content).item() for facts in given)
+    return (limit,) if (start, step) == (Size(0), ONE) and limit.factor > 0 else None
+
+
+class Window(NamedTuple):
+    """How a convolution or a pooling moves along one axis. `before` and `after` are its padding."""
+
+    before: int
+    after: int
+    reach: int
+    """The distance from the first position in the window to the last."""
+    stride: int
+
+
+def _windowed_shape(before: Shape, windows: list[Window] | None, found: Shape | None) -> Shape | None:
+    """ONNX's answer for a convolution or a pooling, with the input's size on each axis whose length is kept."""
+    if not found or not windows:
+        return None
+    kept = [window.stride == 1 and window.before + window.after == window.reach for window in windows]
+    return (*found[:2], *(a if same else b for a, b, same in zip(before[2:], found[2:], kept, strict=True)))
+
+
+def convolution_windows(node: ir.Node, kernel: Shape | None) -> list[Window] | None:
+    """The window along each spatial axis. None if the kernel's shape is not fixed."""
     if kernel is None or product(kernel).symbols:
         return None
     count, mode = len(kernel) - 2, node.attributes.get_string("auto_pad", "NOTSET")
@@ -235,10 +279,10 @@ def convolution_windows(node: ir.Node, kernel: Shape | None) -> list[tuple[int, 
     if mode.startswith("SAME"):
         halves = [reach // 2 for reach in reaches], [reach - reach // 2 for reach in reaches]
         pads = [*halves[0], *halves[1]] if mode == "SAME_UPPER" else [*halves[1], *halves[0]]
-    return list(zip(pads[:count], pads[count:], reaches, strides, strict=True))
+    return [Window(*window) for window in zip(pads[:count], pads[count:], reaches, strides, strict=True)]
 
 
-def _windows(node: ir.Node, given: Sequence[Facts]) -> list[tuple[int, int, int, int]] | None:
+def _windows(node: ir.Node, given: Sequence[Facts]) -> list[Window] | None:
     if node.op_type in ("MaxPool", "AveragePool"):
         return convolution_windows(node, (ONE, ONE, *map(Size, node.attributes["kernel_shape"].as_ints())))
     return convolution_windows(node, given[1].shape) if node.op_type == "Conv" else None
@@ -249,31 +293,49 @@ def _array(sizes: Sequence[Size], shape: Sequence[int]) -> Array:
 
 
 def _content(node: ir.Node, given: Sequence[Facts]) -> Array | None:
-    op = node.op_type
-    if op == "Shape" and (shape := given[0].shape) is not None:
+    """The elements of the node's output as Sizes, if they follow from what is known of its inputs."""
+    if node.op_type == "Shape" and (shape := given[0].shape) is not None:
         return np.array(shape[node.attributes.get_int("start", 0) : node.attributes.get_int("end")], object)
     contents = [facts.content for facts in given if facts.content is not None]
     if not contents or len(contents) < len(given):
         return None
-    first, rest = contents[0], [array for value in node.inputs[1:] if (array := constant_of(value)) is not None]
-    if op == "Identity" or (op == "Cast" and all(abs(size.factor) < 2**31 for size in first.flat)):
-        return first
+    if node.op_type in ("Gather", "Slice"):
+        return _selected_content(node, contents[0])
+    if node.op_type in ("Max", "Mul", "ReduceProd"):
+        return _computed_content(node, contents)
+    return _moved_content(node.op_type, contents)
+
+
+def _selected_content(node: ir.Node, vector: Array) -> Array | None:
+    rest = [array for value in node.inputs[1:] if (array := constant_of(value)) is not None]
+    if len(rest) < len(node.inputs) - 1 or vector.ndim != 1:
+        return None
+    if node.op_type == "Gather":
+        is_in_range = ((-len(vector) <= rest[0]) & (rest[0] < len(vector))).all()
+        return np.asarray(vector[rest[0]], object) if is_in_range else None
+    is_plain = rest[0].size == 1 and (len(rest) < 4 or rest[3].item() == 1)
+    return vector[rest[0].item() : rest[1].item()] if is_plain else None
+
+
+def _computed_content(node: ir.Node, contents: Sequence[Array]) -> Array | None:
+    op, first = node.op_type, contents[0]
     if op == "Max" and all(np.array_equal(first, other) for other in contents):
         return first
-    if op == "Concat":
-        return np.concatenate(contents)
     if op == "Mul" and (first.shape == contents[1].shape or 1 in (first.size, contents[1].size)):
         return np.asarray(first * contents[1], object)
     if op == "ReduceProd" and first.ndim == 1 and not node.attributes.get_int("noop_with_empty_axes"):
         return _array([product(first)], [1] * node.attributes.get_int("keepdims", 1))
+    return None
+
+
+def _moved_content(op: str, contents: Sequence[Array]) -> Array | None:
+    first = contents[0]
+    if op == "Identity" or (op == "Cast" and all(abs(size.factor) < 2**31 for size in first.flat)):
+        return first
+    if op == "Concat":
+        return np.concatenate(contents)
     if op == "Unsqueeze" and first.ndim == 0 and contents[1].size == 1:
         return first.reshape(1)
     if op == "Squeeze" and first.shape == (1,):
         return first.reshape(())
-    if len(rest) < len(given) - 1 or first.ndim != 1:
-        return None
-    if op == "Gather" and ((-len(first) <= rest[0]) & (rest[0] < len(first))).all():
-        return np.asarray(first[rest[0]], object)
-    if op == "Slice" and rest[0].size == 1 and (len(rest) < 4 or rest[3].item() == 1):
-        return first[rest[0].item() : rest[1].item()]
     return None

@@ -1,4 +1,4 @@
-"""See through transposes and reversals, which is how a source spells "backwards" and "batch first"."""
+"""Look through transposes and reversals. A source uses them to say "batch first" and "backwards"."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _BEFORE_THE_START = np.iinfo(np.int64).min
 
 @dataclass(frozen=True)
 class Reversal:
-    """Of a whole axis, or of the first `lengths` steps of each row."""
+    """A reversal of a whole axis or, if `lengths` is given, of the first `lengths` steps of each row."""
 
     time_axis: int
     lengths: ir.Value | None = None
@@ -36,7 +36,7 @@ class Reversal:
 
 
 def without_casts(value: ir.Value) -> ir.Value:
-    """Lengths are the same lengths in any integer type."""
+    """The value before any casts from an integer type, so that lengths compare equal whatever their type."""
     while (node := value.producer()) and node.op_type in ("Cast", "Identity") and (source := node.inputs[0]):
         if node.op_type == "Cast" and (source.dtype is None or not source.dtype.is_integer()):
             break
@@ -62,6 +62,7 @@ def transposed(builder: Builder, value: ir.Value, order: tuple[int, ...] | None)
 
 
 def reversal_by(node: ir.Node | None) -> Reversal | None:
+    """The reversal that the node performs, if it is a ReverseSequence or a whole Slice with a step of -1."""
     if node is not None and node.op_type == "ReverseSequence" and (lengths := node.inputs[1]):
         axes = node.attributes.get_int("time_axis", 0), node.attributes.get_int("batch_axis", 1)
         return Reversal(axes[0], without_casts(lengths), axes[1])
@@ -75,14 +76,14 @@ def reversal_by(node: ir.Node | None) -> Reversal | None:
 
 
 def reversal_of(value: ir.Value) -> Reversal | None:
-    """The reversal that made `value`, in terms of its own axes, if only transposes have followed it."""
+    """The reversal that made `value`, if only transposes came after it. Its axes are those of `value`."""
     root, order = untransposed(value)
     reversal = reversal_by(root.producer())
     return reversal and reversal.after(order)
 
 
 def unreversed(builder: Builder, value: ir.Value) -> ir.Value:
-    """What a value for which `reversal_of` holds would be without that reversal."""
+    """`value` without the reversal that `reversal_of` found in it."""
     root, order = untransposed(value)
     node = root.producer()
     assert node is not None and node.inputs[0] is not None

@@ -1,9 +1,12 @@
-"""Make every state of a causal model an input and an output. A stream always starts from zeros."""
+"""Turn every state of a model into an input and an output, so that the caller can carry it from chunk to chunk.
+
+The caller feeds zeros for each state at the start of a stream.
+"""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace as changed
 
 import numpy as np
@@ -12,32 +15,27 @@ import onnx_ir as ir
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.inputs import InputSpec
 from onnx_rnn.core.options import SourceOptions
-from onnx_rnn.edge.streaming.causality import Causality, Kind, layer_name, refusal
+from onnx_rnn.edge.streaming.blame import layer_name, refusal
+from onnx_rnn.edge.streaming.causality import Causality, Kind
 from onnx_rnn.onnx_file.metadata import TIME
+from onnx_rnn.onnx_file.nodes import RECURRENT_OPS
 from onnx_rnn.onnx_graph.builder import Builder, remove_unused, replace
 from onnx_rnn.onnx_graph.masks import UNPACK
+from onnx_rnn.onnx_graph.nodes import kept_in_empty_rows
 from onnx_rnn.onnx_graph.passes.last_step import direction_of
 from onnx_rnn.onnx_graph.passes.reshapes import VIEWS
-from onnx_rnn.onnx_graph.passes.rules import RECURRENT, again, is_filled_with, made_by, operand, optional
+from onnx_rnn.onnx_graph.passes.rules import again, is_filled_with, made_by, operand, optional
 from onnx_rnn.onnx_graph.sizes import ONE, Size, Sizes, convolution_windows
 
 _END = np.iinfo(np.int64).max
 
 
 def with_free_time(options: SourceOptions, specs: Sequence[InputSpec]) -> SourceOptions:
-    """The options under which each input that streams has a free axis named "time"."""
+    """The options, with shapes added so that each input that streams has a free axis named "time"."""
     if any(TIME in spec.shape for spec in specs):
         return options
     axes = {s.name: axis for s in specs if s.role != "lengths" and (axis := _likely_time_axis(s)) is not None}
-    lengths = {s.name: s.shape[axes[s.name]] for s in specs if s.name in axes}
-    chosen = [name for name, length in lengths.items() if isinstance(length, str)]
-    if not chosen:  # a matrix of values is a vector of features, and a shorter input is a side input
-        fixed = {
-            s.name: int(lengths[s.name])
-            for s in specs
-            if s.name in lengths and (len(s.shape) > 2 or s.role != "values")
-        }
-        chosen = [name for name, length in fixed.items() if length == max(fixed.values())]
+    chosen = _streamed_inputs([spec for spec in specs if spec.name in axes], axes)
     if not chosen:
         raise RefusedError("No input has a time axis to stream along. Name it, as in --shape NAME=batch,time,40.")
     shapes = {name.removesuffix(":0"): sizes for name, sizes in options.shape.items()}
@@ -49,14 +47,27 @@ def with_free_time(options: SourceOptions, specs: Sequence[InputSpec]) -> Source
     return changed(options, shape=shapes | freed)
 
 
+def _streamed_inputs(specs: Sequence[InputSpec], time_axes: Mapping[str, int]) -> list[str]:
+    """The inputs whose time axis is free or, if there are none, those with the most steps."""
+    lengths = {spec.name: spec.shape[time_axes[spec.name]] for spec in specs}
+    if free := [name for name, length in lengths.items() if isinstance(length, str)]:
+        return free
+    # Values of shape [batch, n] are one vector of features for each row, and not a sequence.
+    fixed = {spec.name: int(lengths[spec.name]) for spec in specs if len(spec.shape) > 2 or spec.role != "values"}
+    return [name for name, length in fixed.items() if length == max(fixed.values())]
+
+
 def _likely_time_axis(spec: InputSpec) -> int | None:
-    """The one free axis beside the batch, which comes last where the channels come first."""
+    """The one free axis other than the batch, even if it comes after the channels. Otherwise the usual one."""
     free = [axis for axis, size in enumerate(spec.shape) if isinstance(size, str) and axis != spec.batch_axis]
     return free[0] if len(free) == 1 and spec.time_axis is not None else spec.time_axis
 
 
 def add_states(graph: ir.Graph, inputs: Sequence[str], outputs: Sequence[str], states: Sequence[str]) -> list[str]:
-    """For a simplified graph with these names, of which `states` are carried already. Gives the new states' names."""
+    """Add an input and an output for each state of a simplified graph, and return the new states' names.
+
+    `inputs` and `outputs` are the graph's names so far. `states` are those that the source already passes in and out.
+    """
     sizes = Sizes(graph)
     causality = Causality(graph, sizes)
     carried = {value for value, name in zip(graph.inputs, inputs, strict=True) if name.removesuffix("_in") in states}
@@ -80,7 +91,7 @@ class _Editor:
     def state(
         self, node: ir.Node, label: str, shape: Sequence[Size], dtype: ir.DataType = ir.DataType.FLOAT
     ) -> ir.Value:
-        """A new input. Append its next value to the graph's outputs before making another."""
+        """Add an input for a new state. Append its next value to the graph's outputs before adding another."""
         if any(size.declared is None or not set(size.symbols) <= self.sizes.input_symbols for size in shape):
             raise refusal(node, "has a state whose shape does not follow from the inputs' sizes, which --shape can fix")
         layer = layer_name(node).rpartition("/")[2] if node.op_type == "Conv" else layer_name(node)
@@ -94,7 +105,8 @@ class _Editor:
         return value
 
     def expose_layer(self, node: ir.Node) -> None:
-        builder, is_scan = Builder(self.graph, node.name or ""), node.op_type not in RECURRENT
+        """Make h and c of a recurrent node or a Scan into states, unless the caller carries them already."""
+        builder, is_scan = Builder(self.graph, node.name or ""), node.op_type not in RECURRENT_OPS
         op, widths = builder.op, node.meta["recurrences"][0].cell.state_sizes
         batch = (self.sizes.shape(node.outputs[2 if is_scan else 0]) or ())[-2]
         first_input, first_output = (0, 0) if is_scan else (5, 1)
@@ -123,28 +135,27 @@ class _Editor:
         return value in self.carried
 
     def _has_started(self, node: ir.Node, batch: Size) -> ir.Value:
-        """The source's own initial state holds for the first chunk only."""
+        """Add a state that is false only in the first chunk, when the source's own initial state applies."""
         flag, op = self.state(node, "started", [batch, ONE]), Builder(self.graph, node.name or "").op
         self.graph.outputs.append(op("Max", flag, np.asarray(1, np.float32)))
         return op("Greater", flag, np.asarray(0, np.float32))
 
     def _final(self, node: ir.Node, final: ir.Value, start: ir.Value) -> ir.Value:
-        """A row with no real step in this chunk keeps its state, where ONNX Runtime gives zeros."""
-        op = Builder(self.graph, node.name or "").op
-        if lengths := optional(node, 4):
-            for picker in final.consumers():  # the same correction, towards the source's initial state, must go
-                for reader in picker.outputs[0].consumers():
-                    if reader.op_type == "Where" and _is_empty_test(operand(reader), lengths):
-                        replace(reader.outputs[0], picker.outputs[0])
-            is_empty = op("Unsqueeze", op("Equal", lengths, np.asarray(0, np.int32)), [1])
-            kept = op("Where", is_empty, start, final)
-            replace(final, kept)
-            (kept.producer() or node).replace_input_with(2, final)
-            return kept
-        return final
+        """The state to pass to the next chunk. A row with no real step in this chunk keeps `start`."""
+        if not (lengths := optional(node, 4)):
+            return final
+        # `write_node` made empty rows fall back to the source's initial state, which is wrong after the first chunk.
+        for picker in final.consumers():
+            for reader in picker.outputs[0].consumers():
+                if reader.op_type == "Where" and _is_empty_test(operand(reader), lengths):
+                    replace(reader.outputs[0], picker.outputs[0])
+        kept = kept_in_empty_rows(Builder(self.graph, node.name or ""), lengths, start, final)
+        replace(final, kept)
+        (kept.producer() or node).replace_input_with(2, final)
+        return kept
 
     def _continue_repeating(self, node: ir.Node, start: ir.Value, is_given: bool) -> None:
-        """Padding at the start of a chunk repeats the last output of the chunk before."""
+        """Make padding at the start of a chunk repeat the last output of the chunk before."""
         for unpack in [other for other in self.graph if other.op_type == UNPACK and other.attributes.get_int("repeat")]:
             if direction_of(unpack.inputs[0], 0, self.sizes) != (node, 0):
                 continue
@@ -157,9 +168,9 @@ class _Editor:
                 self.graph.outputs.append(last)
 
     def expose_history(self, node: ir.Node, axis: int) -> None:
-        """The steps that the last chunk ended with take the place of the padding."""
+        """Make the last steps of a causal convolution's input a state, which replaces its padding."""
         facts, windows = self.sizes.facts(node.inputs[0]), convolution_windows(node, self.sizes.shape(node.inputs[1]))
-        if axis < 2 or not windows or not (reach := windows[axis - 2][2]):
+        if axis < 2 or not windows or not (reach := windows[axis - 2].reach):
             return
         assert facts.shape and facts.dtype
         builder = Builder(self.graph, layer_name(node))

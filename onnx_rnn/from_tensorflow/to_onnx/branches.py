@@ -5,7 +5,7 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from onnx_rnn.from_tensorflow.graph.graph import CHOICE
-from onnx_rnn.onnx_graph.builder import Builder, remove_unused, replace, subgraphs
+from onnx_rnn.onnx_graph.builder import Builder, remove_unused, replace, subgraphs, upstream_nodes
 
 
 def own_outputs(graph: ir.Graph, values: list[ir.Value]) -> None:
@@ -22,7 +22,7 @@ def write_branches(graph: ir.Graph) -> None:
     while any(node.op_type == CHOICE for node in graph):
         remove_unused(graph)
         choices = [node for node in graph if node.op_type == CHOICE]
-        waits_for = {node: _earlier(node) for node in choices}
+        waits_for = {node: upstream_nodes(node) for node in choices}
         # Prefer a condition all of whose choices are ready, so that it is not split over two nodes.
         ready = [node for node in choices if waits_for[node].isdisjoint(choices)]
         groups = [[node for node in ready if node.inputs[0] is first.inputs[0]] for first in ready]
@@ -31,17 +31,6 @@ def write_branches(graph: ir.Graph) -> None:
         )
         if groups:
             _write_if(graph, next(whole, groups[0]))
-
-
-def _earlier(node: ir.Node) -> set[ir.Node]:
-    pending, seen = [node], set[ir.Node]()
-    while pending:
-        current = pending.pop()
-        readers = [current, *(inner for graph in subgraphs(current) for inner in graph.all_nodes())]
-        new = {before for reader in readers for before in reader.predecessors()} - seen
-        seen |= new
-        pending += new
-    return seen
 
 
 def _write_if(graph: ir.Graph, choices: list[ir.Node]) -> None:

@@ -1,1 +1,4 @@
-"""Rules that make the graph cheaper without changing what it computes. `../cleanup.py` lists them in order."""
+"""Passes make the graph smaller or faster without changing what it computes. `../cleanup.py` lists them in order.
+
+Most are rules, which rewrite one node at a time: see `rules.py`.
+"""

@@ -1,21 +1,29 @@
-"""Compute now what does not depend on the inputs' values, sizes fixed by `--shape` included."""
+"""Compute at conversion time what does not depend on the inputs' values. That includes sizes fixed by `--shape`."""
 
 from __future__ import annotations
+
+from collections.abc import Mapping
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 
-from onnx_rnn.onnx_graph.builder import Builder, constant_of, subgraphs
-from onnx_rnn.onnx_graph.passes.rules import RECURRENT, index_of, made_by
+from onnx_rnn.core.array import Array
+from onnx_rnn.onnx_file.nodes import RECURRENT_OPS
+from onnx_rnn.onnx_graph.builder import Builder, constant_of, standalone_proto, subgraphs
+from onnx_rnn.onnx_graph.passes.rules import index_of, made_by
 from onnx_rnn.onnx_graph.sizes import Sizes, product
 
 _FREE_ELEMENTS = 1024
-"""A result may be this much larger than what it is made from. Beyond that, the file would grow."""
-_NEVER = ("Random", "Multinomial", "Bernoulli", "Dropout", "DequantizeLinear", *RECURRENT)
+"""A folded constant may have this many more elements than those that it replaces."""
+_NEVER = ("Random", "Multinomial", "Bernoulli", "Dropout", "DequantizeLinear", *RECURRENT_OPS)
 
 
 def fold_sizes(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value | None:
+    """Replace shape arithmetic by its result: `Shape(x)[2]` becomes 40 if x is [batch, time, 40].
+
+    It does not apply if any number in the result depends on a free size.
+    """
     facts = sizes.facts(node.outputs[0])
     if facts.content is None or facts.dtype is None or any(size.symbols for size in facts.content.flat):
         return None
@@ -24,7 +32,10 @@ def fold_sizes(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value | None
 
 
 def measure_input(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value | None:
-    """Read a free size from the one input that has it, so that a stack of layers shares one reading."""
+    """Read a free size from the model's input: `Shape(hidden)[1]` becomes `Shape(x)[0]` if both are the batch size.
+
+    A stack of layers then shares one Shape node. It does not apply unless exactly one axis of one input has that size.
+    """
     measuring = made_by(node.inputs[0], "Shape") if index_of(node, sizes) else None
     if measuring is None or (content := sizes.facts(node.outputs[0]).content) is None:
         return None
@@ -38,27 +49,35 @@ def measure_input(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value | N
 
 
 def fold_constants(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value | None:
+    """Replace a node whose inputs are all constant by its result.
+
+    It does not apply if that would make the file much larger, to random or recurrent ops, to DequantizeLinear, or to
+    a node with a subgraph or several outputs.
+    """
     given = {f"in{position}": value for position, value in enumerate(node.inputs) if value}
     if node.domain or len(node.outputs) > 1 or node.op_type.startswith(_NEVER) or subgraphs(node):
         return None
     if not all(value.is_initializer() for value in given.values()) or (shape := sizes.shape(node.outputs[0])) is None:
         return None
-    arrays = {name: array for name, value in given.items() if (array := constant_of(value)) is not None}
     count = product(shape).fixed
-    if count is None or count > sum(array.size for array in arrays.values()) + _FREE_ELEMENTS:
+    stored = sum(value.const_value.size for value in given.values() if value.const_value is not None)
+    if count is None or count > stored + _FREE_ELEMENTS:
         return None
-    proto = onnx.helper.make_node(node.op_type, [f"in{i}" if v else "" for i, v in enumerate(node.inputs)], ["out"])
-    proto.attribute.extend(ir.serde.serialize_attribute(attribute) for attribute in node.attributes.values())
-    inputs = [onnx.helper.make_tensor_value_info(name, value.dtype or 0, None) for name, value in given.items()]
-    graph = onnx.helper.make_graph([proto], "fold", inputs, [onnx.ValueInfoProto(name="out")])
-    model = onnx.helper.make_model_gen_version(graph, opset_imports=[onnx.helper.make_opsetid("", sizes.opset)])
+    result = _run_alone(node, given, sizes.opset)
+    return builder.constant(result) if result is not None and result.dtype.kind in "biuf" else None
+
+
+def _run_alone(node: ir.Node, constants: Mapping[str, ir.Value], opset: int) -> Array | None:
+    """The node's output as ONNX Runtime computes it, or None if it cannot."""
     import onnxruntime  # only here, since most conversions get by without it in this process
 
+    inputs = [onnx.helper.make_tensor_value_info(name, value.dtype or 0, None) for name, value in constants.items()]
+    graph = onnx.helper.make_graph([standalone_proto(node)], "fold", inputs, [onnx.ValueInfoProto(name="out0")])
+    model = onnx.helper.make_model_gen_version(graph, opset_imports=[onnx.helper.make_opsetid("", opset)])
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     try:
         session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-        (result,) = session.run(None, arrays)
+        return np.asarray(session.run(None, {name: constant_of(value) for name, value in constants.items()})[0])
     except Exception:  # its error classes share no base; the node stays, and verification reports it if it matters
         return None
-    return builder.constant(result) if result.dtype.kind in "biuf" else None

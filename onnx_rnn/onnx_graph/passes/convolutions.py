@@ -1,4 +1,7 @@
-"""Write a Conv1D as one Conv. TensorFlow runs it as a two-dimensional one, with any causal padding apart."""
+"""Write a Conv1D layer as one Conv node.
+
+TensorFlow pads the input, adds an axis of size 1, runs a two-dimensional convolution, and removes the axis again.
+"""
 
 from __future__ import annotations
 
@@ -12,6 +15,10 @@ from onnx_rnn.onnx_graph.views import transposed, untransposed
 
 
 def drop_unit_height(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value | None:
+    """Make a two-dimensional Conv one-dimensional: `Conv(Unsqueeze(x))` becomes `Unsqueeze(Conv(x))`.
+
+    It applies if the kernel is constant and 1 high, and the height is an axis that was just added and is not padded.
+    """
     windows = convolution_windows(node, sizes.shape(node.inputs[1])) if node.op_type == "Conv" else None
     if not windows or len(windows) != 2 or windows[0][:3] != (0, 0, 0):
         return None
@@ -26,7 +33,10 @@ def drop_unit_height(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value 
 
 
 def cancel_unit_axis(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value | None:
-    """Squeeze away an axis that was only just added, with nothing but transposes in between."""
+    """Cancel a Squeeze against the Unsqueeze that added its axis.
+
+    It applies to a single axis, and only if nothing but transposes lie between the two.
+    """
     if node.op_type != "Squeeze" or not (rank := sizes.rank(node.inputs[0])):
         return None
     axes = axes_of(node, rank)
@@ -43,6 +53,11 @@ def _without_unit_axis(value: ir.Value, axis: int, rank: int, builder: Builder) 
 
 
 def absorb_padding(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value | None:
+    """Move a Pad into the `pads` of the Conv that reads it, directly or through transposes.
+
+    It applies to constant amounts of zeros on the spatial axes. It does not apply if something else reads the Pad, or
+    if the Conv pads by a SAME mode.
+    """
     if node.op_type != "Conv" or node.attributes.get_string("auto_pad", "NOTSET").startswith("SAME"):
         return None
     root, order = untransposed(operand(node))

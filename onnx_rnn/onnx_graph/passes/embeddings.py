@@ -1,4 +1,4 @@
-"""Drop the arithmetic by which Keras 3 makes a negative id count from the end of the table. Gather does that itself."""
+"""Write an Embedding layer as one Gather."""
 
 from __future__ import annotations
 
@@ -10,6 +10,10 @@ from onnx_rnn.onnx_graph.sizes import Sizes
 
 
 def skip_wrapping(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value | None:
+    """Write `table[where(ids < 0, ids + rows, ids)]`, which is what Keras 3 computes, as `table[ids]`.
+
+    Gather counts a negative id from the end by itself. It applies if the table is a constant matrix of that many rows.
+    """
     choice = _as_choice(operand(node, 1)) if is_embedding(node, sizes) else None
     if choice is None:
         return None
@@ -31,7 +35,7 @@ def _is(value: ir.Value | None, number: int) -> bool:
 
 
 def _as_choice(value: ir.Value) -> tuple[ir.Value | None, ...] | None:
-    """The inputs of a Where, which tf2onnx writes for integers as `cast(c) * a + b * cast(not c)`."""
+    """The condition and the two sides of a Where. For integers, tf2onnx writes `cast(c) * a + b * cast(not c)`."""
     if where := made_by(value, "Where"):
         return tuple(where.inputs)
     add = made_by(value, "Add")

@@ -1,4 +1,7 @@
-"""Write layer normalisation as means along the features, which need no particular order of batch and time."""
+"""Write layer normalisation as means along the features.
+
+Those work in either order of batch and time, so the transposes round a LayerNormalization layer can then go.
+"""
 
 from __future__ import annotations
 
@@ -14,14 +17,21 @@ _REDUCTIONS = {"GlobalAveragePool": "ReduceMean", "GlobalMaxPool": "ReduceMax"}
 
 
 def pool_as_reduction(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value | None:
-    """tf2onnx takes a reduction along the last of three axes for the pooling of an image."""
+    """Write GlobalAveragePool or GlobalMaxPool as a reduction along the last axis.
+
+    tf2onnx mistakes such a reduction for the pooling of an image. It applies only to an input with three axes.
+    """
     if node.op_type not in _REDUCTIONS or sizes.rank(node.inputs[0]) != 3:
         return None
     return _reduced(_REDUCTIONS[node.op_type], operand(node), [-1], builder, sizes)
 
 
 def unfuse_layer_norm(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value | None:
-    """Keras 2 makes each vector a channel of one image, and runs a batch norm in training mode over that."""
+    """Write Keras 2's fused layer norm as `(x - mean) / sqrt(variance + epsilon)`.
+
+    Keras 2 reshapes x so that each vector is one channel of an image, runs a batch norm in training mode, and reshapes
+    back. It does not apply to a batch norm that has a scale, a shift or stored statistics.
+    """
     norm = made_by(node.inputs[0], "BatchNormalization") if node.op_type == "Reshape" else None
     folding = norm and made_by(norm.inputs[0], "Reshape")
     if not norm or not folding or not is_filled_with(operand(norm, 1), 1) or not is_filled_with(operand(norm, 2), 0):

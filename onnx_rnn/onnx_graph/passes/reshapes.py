@@ -1,4 +1,4 @@
-"""Give each run of reshapes one constant target, which frees the shape arithmetic that computed it."""
+"""Merge reshapes, and trade them for transposes or the other way round where both do the same."""
 
 from __future__ import annotations
 
@@ -12,7 +12,10 @@ VIEWS = ("Reshape", "Squeeze", "Unsqueeze", "Flatten")
 
 
 def swap_as_transpose(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value | None:
-    """With a batch of 1, tf2onnx swaps batch and time by a Reshape. The other rules look for a Transpose."""
+    """Write a Reshape that swaps the first two axes as a Transpose, which is what the other rules look for.
+
+    It applies only if one of the two axes has size 1. tf2onnx writes such a Reshape when the batch size is 1.
+    """
     if node.op_type != "Reshape":
         return None
     before, after = sizes.shape(node.inputs[0]), sizes.shape(node.outputs[0])
@@ -22,7 +25,10 @@ def swap_as_transpose(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value
 
 
 def transpose_as_reshape(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value | None:
-    """Moving axes of size 1 moves no data."""
+    """Write a Transpose as a Reshape, which copies no data.
+
+    It applies if the Transpose only moves axes of size 1, and a constant target can express the new shape.
+    """
     before = sizes.shape(node.inputs[0]) if node.op_type == "Transpose" and "perm" in node.attributes else None
     if before is None:
         return None
@@ -31,6 +37,11 @@ def transpose_as_reshape(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Va
 
 
 def merge_reshapes(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value | None:
+    """Replace a run of Reshape, Squeeze, Unsqueeze and Flatten by one Reshape with a constant target, or by nothing.
+
+    A lone Reshape whose target is computed gets a constant one too, so the ops that computed it can go. It does not
+    apply if no constant target can express the shape, as when two free sizes both change place.
+    """
     if node.op_type not in VIEWS:
         return None
     root = operand(node)
@@ -48,7 +59,7 @@ def _shaped_like(value: ir.Value, like: ir.Value, builder: Builder, sizes: Sizes
 
 
 def reshaped(value: ir.Value, before: Shape, after: Shape, builder: Builder, sizes: Sizes) -> ir.Value | None:
-    """None where no constant target can say it."""
+    """`value`, whose shape is `before`, in the shape `after`. None if no constant target can express that."""
     if before == after:
         return value
     target = _target(before, after, sizes)
@@ -56,7 +67,7 @@ def reshaped(value: ir.Value, before: Shape, after: Shape, builder: Builder, siz
 
 
 def _target(before: Shape, after: Shape, sizes: Sizes) -> list[int] | None:
-    """0 copies a size, and one -1 takes the rest."""
+    """The target of a Reshape, in which 0 copies the input's size, and a single -1 takes what is left."""
     if any(size.factor == 0 for size in after):
         return None
     target = [size.fixed or (0 if before[axis : axis + 1] == (size,) else -1) for axis, size in enumerate(after)]

@@ -1,8 +1,9 @@
-"""What a rule is, and what rules ask about nodes."""
+"""What a rule is, how rules are run, and the questions that they ask about nodes."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import onnx_ir as ir
 
@@ -10,9 +11,12 @@ from onnx_rnn.onnx_graph.builder import Builder, constant_of, is_used, remove_un
 from onnx_rnn.onnx_graph.sizes import ONE, Sizes
 
 Rule = Callable[[ir.Node, Builder, Sizes], ir.Value | None]
-"""Gives a cheaper value for the node's first output, or None where it does not apply."""
+"""Returns a cheaper value to replace the node's first output, or None if the rule does not apply.
 
-RECURRENT = ("LSTM", "GRU", "RNN")
+A rule adds its new nodes with the builder. It must not change an existing node, since `Sizes` caches its answers.
+"""
+Pass = Callable[[ir.Graph, Sizes], None]
+"""Edits a whole graph in place."""
 ELEMENTWISE = frozenset(
     """
     Abs Add And Cast Ceil Clip Cos Div Elu Equal Erf Exp Floor Greater GreaterOrEqual HardSigmoid HardSwish Identity
@@ -21,26 +25,21 @@ ELEMENTWISE = frozenset(
     """.split()  # noqa: SIM905
 )
 _REARRANGING = (
-    "Cast",
-    "Expand",
-    "Gather",
-    "Identity",
-    "Reshape",
-    "Slice",
-    "Split",
-    "Squeeze",
-    "Tile",
-    "Transpose",
-    "Unsqueeze",
+    *("Cast", "Expand", "Gather", "Identity", "Reshape", "Slice"),
+    *("Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"),
 )
 
 
-def apply(graph: ir.Graph, sizes: Sizes, *rules: Rule) -> None:
-    """One sweep in the order of running. At each node, the first rule that applies wins."""
+def sweep(*rules: Rule) -> Pass:
+    """A pass that visits each node of the main graph once, in order, and uses the first rule that applies to it."""
+    return partial(_apply, rules)
+
+
+def _apply(rules: Sequence[Rule], graph: ir.Graph, sizes: Sizes) -> None:
     for node in list(graph):
         if node.graph is None or not is_used(node.outputs[0]):
             continue
-        builder = Builder(graph, (node.name or "").rpartition("/")[0])
+        builder = Builder.beside(graph, node)
         for rule in rules:
             if (cheaper := rule(node, builder, sizes)) is not None:
                 replace(node.outputs[0], cheaper)
@@ -50,7 +49,7 @@ def apply(graph: ir.Graph, sizes: Sizes, *rules: Rule) -> None:
 
 
 def _discard(graph: ir.Graph, node: ir.Node) -> None:
-    """At once, so that the next rule sees how many readers a value really has."""
+    """Remove a replaced node and all that only it needed, so that the next rule counts readers correctly."""
     pending = [node]
     while pending:
         node = pending.pop()
@@ -60,12 +59,13 @@ def _discard(graph: ir.Graph, node: ir.Node) -> None:
 
 
 def made_by(value: ir.Value | None, *ops: str) -> ir.Node | None:
+    """The node that produces the value, if it is one of `ops`."""
     node = None if value is None else value.producer()
     return node if node is not None and node.op_type in ops else None
 
 
 def only_for(value: ir.Value | None, *ops: str) -> ir.Node | None:
-    """As `made_by`, if the value has one reader, so that the node goes when that reader does."""
+    """Like `made_by`, but only if the value has one reader. Replacing that reader then removes the node too."""
     return made_by(value, *ops) if value and has_one_reader(value) else None
 
 
@@ -84,21 +84,21 @@ def optional(node: ir.Node, position: int) -> ir.Value | None:
 
 
 def again(builder: Builder, node: ir.Node, inputs: Sequence[ir.Value | None], **changes: object) -> ir.Value:
-    """The same op under the same name, on other inputs."""
+    """Copy the node, with the same name but other inputs, and with `changes` made to its attributes."""
     copy = builder.node(node.op_type, inputs, 1, **{**node.attributes, **changes})
     copy.name, copy.domain = node.name, node.domain
     return copy.outputs[0]
 
 
 def axes_of(node: ir.Node, rank: int) -> list[int] | None:
-    """Of a Squeeze, an Unsqueeze or a reduction, whose axes are an attribute or an input by opset."""
+    """The sorted axes of a Squeeze, an Unsqueeze or a reduction, whether an attribute or an input gives them."""
     given = constant_of(optional(node, 1))
     axes = node.attributes.get_ints("axes") if given is None else given.ravel().tolist()
     return sorted(axis % rank for axis in axes) if axes and rank else None
 
 
 def index_of(node: ir.Node, sizes: Sizes) -> tuple[int, int] | None:
-    """The axis and the index, of a Gather that takes one constant position."""
+    """The axis and the index, if the node is a Gather of one constant position."""
     if node.op_type != "Gather" or (index := constant_of(node.inputs[1])) is None or index.ndim:
         return None
     rank = sizes.rank(node.inputs[0])
@@ -106,7 +106,7 @@ def index_of(node: ir.Node, sizes: Sizes) -> tuple[int, int] | None:
 
 
 def is_filled_with(value: ir.Value, number: int) -> bool:
-    """For 0 or 1, which every type holds: whether each element is that, whatever the shape turns out to be."""
+    """Whether every element is known to equal `number`, whatever the shape. Only 0 and 1 survive every Cast."""
     while node := made_by(value, *_REARRANGING):
         value = operand(node)
     if node := made_by(value, "ConstantOfShape"):
@@ -124,7 +124,11 @@ def is_embedding(node: ir.Node, sizes: Sizes) -> bool:
 
 
 def mixed_axes(node: ir.Node, sizes: Sizes) -> set[int] | None:
-    """For an op that keeps the rank and the meaning of each axis, those along which positions affect each other."""
+    """The axes along which one position of the input affects another position of the output.
+
+    That is none for an elementwise op, and the last one for a product with a constant matrix. The result is None for an
+    op that is unknown here, or that adds, drops or moves axes.
+    """
     op = node.op_type
     if op not in ELEMENTWISE and op not in ("MatMul", "Softmax", "LogSoftmax", "Concat") and op[:6] != "Reduce":
         return None
@@ -148,10 +152,17 @@ def is_along_features(node: ir.Node, sizes: Sizes) -> bool:
 
 
 def is_parameter(node: ir.Node, position: int, sizes: Sizes) -> bool:
-    """Whether this input, of an op that has `mixed_axes`, is the same for every vector of the last axis."""
+    """Whether an input is the same at every row and step, like a weight or a bias. For ops with `mixed_axes`."""
     value = node.inputs[position]
     if value is None or (position > 0 and (node.op_type == "MatMul" or node.op_type.startswith("Reduce"))):
         return True
     shape = sizes.shape(value)
     is_vector = shape is not None and all(size == ONE for size in shape[:-1])
     return is_vector and value.is_initializer() and node.op_type != "Concat"
+
+
+def sequence_inputs(node: ir.Node, sizes: Sizes) -> dict[int, ir.Value]:
+    """The inputs that have batch and time axes, by position. For embeddings and ops with `mixed_axes`."""
+    if is_embedding(node, sizes):
+        return {1: operand(node, 1)}
+    return {i: operand(node, i) for i in range(len(node.inputs)) if not is_parameter(node, i, sizes)}

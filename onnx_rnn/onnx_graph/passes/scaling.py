@@ -1,9 +1,12 @@
-"""Fold a constant scale and shift for each channel, which is what batch norm becomes, into a Dense or Conv beside it.
+"""Fold a constant scale and shift for each channel into the Dense or Conv layer beside it.
 
-A recurrent node takes none: its W, R and B stay the source layer's own.
+At inference, batch norm is such a scale and shift. Nothing is folded into a recurrent node, whose W, R and B stay those
+of the source's layer.
 """
 
 from __future__ import annotations
+
+from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
@@ -18,37 +21,67 @@ _LARGEST_SHIFT = 8.0
 
 
 def fold_backwards(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value | None:
-    """Into the layer before."""
+    """Fold a Mul or an Add into the layer before it: `(x @ w + b) * s` becomes `x @ (w * s) + b * s`.
+
+    It applies to a finite constant with one value for each channel, or one for all. It does not apply if something
+    else reads the layer's output or its kernel.
+    """
     if node.op_type not in ("Add", "Mul") or not (parts := _with_constant(node)):
         return None
-    x, constant = parts
-    biased = _with_constant(only_for(x, "Add"))
-    layer = only_for(biased[0], "MatMul") if biased else only_for(x, "MatMul", "Conv")
-    if layer is None or (kernel := _kernel(layer)) is None or not (rank := sizes.rank(layer.outputs[0])):
-        return None
-    is_conv = layer.op_type == "Conv"
-    axis, width = (1, len(kernel)) if is_conv else (rank - 1, kernel.shape[1])
-    given = constant_of(optional(layer, 2)) if is_conv else biased and _by_channel(biased[1], rank, axis, width)
-    if (factors := _by_channel(constant, rank, axis, width)) is None or (
-        given is None and (biased or optional(layer, 2))
-    ):
+    layer = _layer_making(parts[0], sizes)
+    if layer is None or (factors := layer.by_channel(parts[1])) is None:
         return None
     if node.op_type == "Mul":
-        scale = factors.reshape(-1, *[1] * (kernel.ndim - 1)) if is_conv else factors
-        weights, bias = builder.constant(kernel * scale), None if given is None else given * factors
-    elif is_conv or given is not None:
-        weights, bias = operand(layer, 1), factors if given is None else given + factors
-    else:
-        return None  # this is the layer's own bias
-    shift = None if bias is None else builder.constant(bias)
-    if is_conv:
-        return again(builder, layer, [layer.inputs[0], weights, shift])
-    result = again(builder, layer, [layer.inputs[0], weights])
-    return builder.op("Add", result, shift) if shift else result
+        scale = factors.reshape(-1, *[1] * (layer.kernel.ndim - 1)) if layer.is_conv else factors
+        bias = None if layer.bias is None else layer.bias * factors
+        return layer.rewritten(builder, builder.constant(layer.kernel * scale), bias)
+    if layer.bias is None and not layer.is_conv:
+        return None  # this Add is the layer's own bias
+    return layer.rewritten(builder, operand(layer.node, 1), factors if layer.bias is None else layer.bias + factors)
+
+
+@dataclass
+class _Layer:
+    """A Conv, or a MatMul with any Add that follows it. `rank` is that of its output."""
+
+    node: ir.Node
+    kernel: Array
+    rank: int
+    bias: Array | None = None
+
+    @property
+    def is_conv(self) -> bool:
+        return self.node.op_type == "Conv"
+
+    def by_channel(self, array: Array) -> Array | None:
+        axis, width = (1, len(self.kernel)) if self.is_conv else (self.rank - 1, self.kernel.shape[1])
+        return _by_channel(array, self.rank, axis, width)
+
+    def rewritten(self, builder: Builder, kernel: ir.Value, bias: Array | None) -> ir.Value:
+        shift = None if bias is None else builder.constant(bias)
+        if self.is_conv:
+            return again(builder, self.node, [self.node.inputs[0], kernel, shift])
+        result = again(builder, self.node, [self.node.inputs[0], kernel])
+        return builder.op("Add", result, shift) if shift else result
+
+
+def _layer_making(value: ir.Value, sizes: Sizes) -> _Layer | None:
+    """The layer that produces `value`, if its weights are constant and may be changed."""
+    biased = _with_constant(only_for(value, "Add"))
+    node = only_for(biased[0], "MatMul") if biased else only_for(value, "MatMul", "Conv")
+    if node is None or (kernel := _kernel(node)) is None or not (rank := sizes.rank(node.outputs[0])):
+        return None
+    layer = _Layer(node, kernel, rank)
+    layer.bias = layer.by_channel(biased[1]) if biased else constant_of(optional(node, 2))
+    has_unreadable_bias = layer.bias is None and (biased or optional(node, 2))
+    return None if has_unreadable_bias else layer
 
 
 def fold_forwards(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value | None:
-    """Into the Dense layer after."""
+    """Fold a Mul and an Add into the Dense layer after them: `(x * s + t) @ w` becomes `x @ (s * w) + t @ w`.
+
+    It does not apply if the shift is large, or if something else reads the values in between or the kernel.
+    """
     shifted = _with_constant(only_for(node.inputs[0], "Add")) if node.op_type == "MatMul" else None
     scaled = shifted and _with_constant(only_for(shifted[0], "Mul"))
     if not shifted or not scaled or (kernel := _kernel(node)) is None or not (shape := sizes.shape(scaled[0])):
@@ -69,7 +102,7 @@ def _with_constant(node: ir.Node | None) -> tuple[ir.Value, Array] | None:
 
 
 def _kernel(layer: ir.Node) -> Array | None:
-    """None for one that is shared, which folding would store twice."""
+    """The layer's constant kernel. None if another node reads it too, since folding would then store it twice."""
     kernel = constant_of(layer.inputs[1])
     if kernel is None or kernel.dtype.kind != "f" or not has_one_reader(operand(layer, 1)):
         return None
@@ -77,6 +110,7 @@ def _kernel(layer: ir.Node) -> Array | None:
 
 
 def _by_channel(array: Array, rank: int, axis: int, width: int) -> Array | None:
+    """The array as `width` values, if broadcasting would make it vary along `axis` alone."""
     shape = (1,) * (rank - array.ndim) + array.shape
     if len(shape) > rank or shape[axis] != array.size or array.size not in (1, width):
         return None

@@ -1,4 +1,8 @@
-"""Stay time-major through the ops between recurrent layers, and transpose where the tensor is smallest."""
+"""Remove transposes between recurrent layers, or move them to where the tensor is smallest.
+
+ONNX's recurrent nodes are time-major and most sources are batch-major, so each layer starts with a Transpose on either
+side.
+"""
 
 from __future__ import annotations
 
@@ -8,17 +12,31 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx_rnn.onnx_graph.builder import Builder, is_used, remove_unused, replace
-from onnx_rnn.onnx_graph.passes.rules import again, axes_of, index_of, is_embedding, is_parameter, mixed_axes, operand
+from onnx_rnn.onnx_graph.passes.rules import (
+    again,
+    axes_of,
+    index_of,
+    is_embedding,
+    mixed_axes,
+    operand,
+    sequence_inputs,
+)
 from onnx_rnn.onnx_graph.sizes import Sizes
 from onnx_rnn.onnx_graph.views import simplify_views, transposed, untransposed
 
 _SWAP = (1, 0, 2)
 _FREE_SIZE, _NODE_COST = 16, 200
-"""What a free size is taken to be, and what a node costs apart from its data, in elements copied."""
+"""For estimating costs in elements copied: the value assumed for a free size, and the overhead of one node."""
 
 
 def move_transposes(graph: ir.Graph, sizes: Sizes) -> None:
-    """Swap batch and time throughout each connected group of ops that do not care, where that copies less."""
+    """Swap batch and time throughout each group of connected ops that work in either order.
+
+        LSTM -> Transpose -> MatMul -> Relu -> Transpose -> GRU   becomes   LSTM -> MatMul -> Relu -> GRU
+
+    It applies to embeddings, and to ops on three axes that treat every step by itself. A group is left alone unless the
+    swap is estimated to copy less data.
+    """
     seen: set[ir.Node] = set()
     for node in list(graph):
         if node not in seen and node.graph is graph and _is_indifferent(node, sizes):
@@ -29,7 +47,10 @@ def move_transposes(graph: ir.Graph, sizes: Sizes) -> None:
 
 
 def drop_axes_first(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value | None:
-    """Pooling over time, or taking one step, needs no transpose before it."""
+    """Drop a Transpose before an op that pools over time or takes one step: `Transpose(y)[:, -1]` becomes `y[-1]`.
+
+    It does not apply if the axes that remain would be in another order.
+    """
     taken = index_of(node, sizes)
     if not taken and not (node.op_type.startswith("Reduce") and node.attributes.get_int("keepdims", 1) == 0):
         return None
@@ -46,20 +67,14 @@ def drop_axes_first(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value |
     return again(builder, node, [root, builder.constant(np.asarray(dropped, np.int64))])
 
 
-def _sequences(node: ir.Node, sizes: Sizes) -> dict[int, ir.Value]:
-    """The inputs that have batch and time axes, by position."""
-    if is_embedding(node, sizes):
-        return {1: operand(node, 1)}
-    return {i: operand(node, i) for i in range(len(node.inputs)) if not is_parameter(node, i, sizes)}
-
-
 def _is_indifferent(node: ir.Node, sizes: Sizes) -> bool:
+    """Whether the op computes the same with batch and time swapped."""
     if is_embedding(node, sizes):
         return sizes.rank(node.outputs[0]) == 3
     mixed = mixed_axes(node, sizes)
     if mixed is None or not mixed <= {2} or sizes.rank(node.outputs[0]) != 3:
         return False
-    return all(sizes.rank(value) == 3 for value in _sequences(node, sizes).values())
+    return all(sizes.rank(value) == 3 for value in sequence_inputs(node, sizes).values())
 
 
 def _group(start: ir.Node, sizes: Sizes) -> set[ir.Node]:
@@ -78,6 +93,8 @@ def _is_swap(node: ir.Node | None) -> bool:
 
 
 def _saving(group: set[ir.Node], sizes: Sizes) -> int:
+    """How many fewer elements are copied once the group is swapped: transposes that cancel, less new ones."""
+
     def cost(value: ir.Value) -> int:
         return _NODE_COST + math.prod(
             size.factor * _FREE_SIZE ** len(size.symbols) for size in sizes.shape(value) or ()
@@ -87,7 +104,7 @@ def _saving(group: set[ir.Node], sizes: Sizes) -> int:
         return [*(node for node in value.consumers() if node not in group), *[None] * value.is_graph_output()]
 
     saving = 0
-    for value in {value for node in group for value in _sequences(node, sizes).values()}:
+    for value in {value for node in group for value in sequence_inputs(node, sizes).values()}:
         if _is_swap(value.producer()):
             saving += 0 if other_readers(value) else cost(value)
         elif value.producer() not in group and not value.is_initializer():
@@ -102,14 +119,14 @@ def _swap(graph: ir.Graph, group: set[ir.Node], sizes: Sizes) -> None:
     swapped: dict[ir.Value, ir.Value] = {}
     nodes = [node for node in graph if node in group]
     for node in nodes:
-        builder, inputs = Builder(graph, (node.name or "").rpartition("/")[0]), list(node.inputs)
-        for position, value in _sequences(node, sizes).items():
+        builder, inputs = Builder.beside(graph, node), list(node.inputs)
+        for position, value in sequence_inputs(node, sizes).items():
             if value not in swapped:
                 swapped[value] = transposed(builder, value, _SWAP[: sizes.rank(value)])
             inputs[position] = swapped[value]
         swapped[node.outputs[0]] = again(builder, node, inputs)
     for node in nodes:
         if is_used(old := node.outputs[0]):
-            replace(old, transposed(Builder(graph, (node.name or "").rpartition("/")[0]), swapped[old], _SWAP))
+            replace(old, transposed(Builder.beside(graph, node), swapped[old], _SWAP))
     simplify_views(graph)
     remove_unused(graph)

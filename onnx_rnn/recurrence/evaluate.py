@@ -1,4 +1,4 @@
-"""What a Recurrence means, in float64 NumPy."""
+"""Compute a `Recurrence` in float64 NumPy. This is the definition of what one means."""
 
 from __future__ import annotations
 

@@ -1,8 +1,8 @@
-"""A recurrent layer as a user thinks of it."""
+"""A recurrent layer as the user knows it, with both its directions, and words that describe it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
 from onnx_rnn.recurrence.packing import forget_bias
@@ -16,7 +16,7 @@ class FoundLayer:
     recurrences: tuple[Recurrence, ...] = ()
     """One, or a forward and a backward one. None at all where the layer is not a standard cell."""
     reason: str | None = None
-    """Why it has none."""
+    """Why the layer is not a standard cell, if it is not."""
     layout: str | None = None
     """How the file stores its weights, where the reader knows."""
 
@@ -31,19 +31,25 @@ class FoundLayer:
         return "bidirectional" if self.recurrences else None
 
 
+def unique_name(name: str, taken: Collection[str]) -> str:
+    """The first of `name`, `name#2`, `name#3`, ... that is not taken."""
+    unique, count = name, 1
+    while unique in taken:
+        count += 1
+        unique = f"{name}#{count}"
+    return unique
+
+
 def with_unique_names(layers: Iterable[FoundLayer]) -> list[FoundLayer]:
     named: dict[str, FoundLayer] = {}
     for layer in layers:
-        name, count = layer.name, 1
-        while name in named:
-            count += 1
-            name = f"{layer.name}#{count}"
+        name = unique_name(layer.name, named)
         named[name] = replace(layer, name=name)
     return list(named.values())
 
 
 def traits(recurrence: Recurrence) -> dict[str, str]:
-    """All that decides what a recurrence computes, other than its weights."""
+    """Everything that decides what a recurrence computes, other than its weights, as text for the user."""
     cell = recurrence.cell
     found = {
         "kind": cell.kind,
@@ -69,7 +75,7 @@ def traits(recurrence: Recurrence) -> dict[str, str]:
 
 
 def features(recurrence: Recurrence) -> list[str]:
-    """The traits that are worth a mention beside the kind, sizes, direction and activations."""
+    """The traits that differ from the usual, apart from the kind, sizes, direction and activations."""
     found = traits(recurrence)
     usual = {"padding": "not masked", "reset": "", "forget bias": "0", "cell clip": "no", "projection": "no"}
     mentions = [f"{name} {found[name]}" for name, value in usual.items() if found.get(name, value) != value]

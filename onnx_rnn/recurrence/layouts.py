@@ -1,4 +1,4 @@
-"""Each framework's way of packing a cell's weights. Every gate order is stated here, once."""
+"""The order in which each framework stores a cell's gates, and how to split its arrays into gates."""
 
 from __future__ import annotations
 
@@ -33,11 +33,18 @@ def split_gates(
     input_bias: Array | None = None,
     recurrent_bias: Array | None = None,
 ) -> dict[str, Gate]:
-    """Gates that lie side by side along the last axis. A missing bias is zero."""
+    """Split arrays whose gates lie side by side along the last axis, in this order. A missing bias is zero."""
     zeros = np.zeros(kernel.shape[-1], kernel.dtype)
     arrays = (kernel, recurrent, *(zeros if bias is None else bias for bias in (input_bias, recurrent_bias)))
     parts = zip(*(np.split(array, len(order), axis=-1) for array in arrays), strict=True)
     return {name: Gate(*part) for name, part in zip(order, parts, strict=True)}
+
+
+def keras_layout(arrays: Sequence[Array]) -> str:
+    """Which layout the arrays of one Keras cell are in. Only the length of the bias tells cuDNN's from the usual."""
+    if len(arrays) > 3:
+        return "keras 1"
+    return "keras-cudnn" if len(arrays) == 3 and arrays[2].shape == (2 * arrays[0].shape[-1],) else "keras"
 
 
 def from_keras(kind: Kind, kernel: Array, recurrent: Array, bias: Array | None = None) -> dict[str, Gate]:
@@ -56,10 +63,12 @@ def from_keras_1(kind: Kind, arrays: Sequence[Array]) -> dict[str, Gate]:
 
 
 def as_cudnn_reads(block: Array) -> Array:
+    """The [fan-in, width] matrix that cuDNN computes with, given one gate's block as Keras stores it."""
     return block.reshape(block.shape[::-1]).T
 
 
 def as_cudnn_stores(matrix: Array) -> Array:
+    """The inverse of `as_cudnn_reads`."""
     return matrix.T.reshape(matrix.shape)
 
 

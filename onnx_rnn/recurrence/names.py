@@ -1,4 +1,4 @@
-"""What other frameworks call an activation."""
+"""The names that Keras and other frameworks give to activations."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from onnx_rnn.recurrence.value import LINEAR, RELU, SIGMOID, TANH, Activation
 
 HARD_SIGMOIDS = {2: Activation("HardSigmoid", 0.2, 0.5), 3: Activation("HardSigmoid", 1 / 6, 0.5)}
-"""By generation of Keras. Both go under one name."""
+"""What `hard_sigmoid` means in Keras 2 and in Keras 3."""
 BY_NAME: Mapping[str, Activation] = {
     "sigmoid": SIGMOID,
     "tanh": TANH,
@@ -19,11 +19,11 @@ BY_NAME: Mapping[str, Activation] = {
     "elu": Activation("Elu", 1.0),
     "leaky_relu": Activation("LeakyRelu", 0.2),
 }
-"""As `keras.activations` has them."""
+"""The other activations that ONNX's recurrent nodes have, by their names in `keras.activations`."""
 
 
 def is_same(one: Activation, other: Activation) -> bool:
-    """Parameters that went through a float32 still count as the same."""
+    """Whether two activations are equal, allowing for parameters that were rounded to float32."""
     pairs = ((one.alpha, other.alpha), (one.beta, other.beta))
     return one.name == other.name and all(math.isclose(a or 0, b or 0, rel_tol=1e-6) for a, b in pairs)
 

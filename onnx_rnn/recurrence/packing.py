@@ -1,4 +1,7 @@
-"""Write a layer's cells in another framework's layout, with the arguments that its class needs. Never approximately."""
+"""Write a layer's cells in another framework's layout, with the arguments that its class needs.
+
+A cell that the layout cannot hold exactly is refused.
+"""
 
 from __future__ import annotations
 
@@ -34,13 +37,13 @@ class _NotExact(Exception):
 
 
 def pack(layout: str, cells: Sequence[Cell], *, reverse: bool = False, name: str = "The layer") -> LayerWeights:
-    """One cell, which runs backwards if `reverse` is set, or a forward and a backward one that `can_share` a layer."""
+    """Write one cell, which runs backwards if `reverse` is set, or a forward and a backward one that `can_share`."""
     check_layout(layout)
     try:
         return _WRITERS[layout](cells, reverse)
     except _NotExact as reason:
         raise RefusedError(
-            f"{name} has no exact form in the {layout} layout: {reason}. The gates layout holds every cell."
+            f"{name} has no exact form in the {layout} layout: {reason}. Use the gates layout, which holds any cell."
         ) from None
 
 
@@ -55,7 +58,7 @@ def can_share(forward: Cell, backward: Cell) -> bool:
 
 
 def forget_bias(cell: Cell) -> float:
-    """What TensorFlow 1 adds to the forget gate at run time. Readers keep it as that gate's recurrent bias."""
+    """The number that TensorFlow 1 adds to the forget gate at run time, kept as that gate's recurrent bias."""
     if cell.kind != "LSTM" or any(gate.recurrent_bias.any() for name, gate in cell.gates.items() if name != "forget"):
         return 0.0
     bias = cell.gates["forget"].recurrent_bias
@@ -88,7 +91,7 @@ def _require(cell: Cell, framework: str, *, projection: bool = False, peepholes:
 
 
 def _require_fixed_cell(cell: Cell, framework: str) -> None:
-    """cuDNN and PyTorch compute one form of each cell."""
+    """Refuse a cell that differs from the one form of each kind that cuDNN and PyTorch compute."""
     if cell.kind == "GRU" and not cell.reset_after:
         raise _NotExact(f"this GRU resets before the recurrent product, and that of {framework} always resets after it")
     if cell.activations not in (DEFAULT_ACTIVATIONS[cell.kind], (RELU,)):
@@ -98,7 +101,7 @@ def _require_fixed_cell(cell: Cell, framework: str) -> None:
 def _named(activation: Activation) -> str:
     if name := names.name_of(activation):
         return name
-    raise _NotExact(f"its activation {activation} has no name there")
+    raise _NotExact(f"its activation {activation} is not one of that framework's")
 
 
 def _main_activation(cell: Cell) -> str:
@@ -113,7 +116,7 @@ def _gates(cells: Sequence[Cell], reverse: bool) -> LayerWeights:
         return {key: array for key, array in (parts | {"projection": cell.projection}).items() if array is not None}
 
     cell = cells[0]
-    arguments: dict[str, Any] = {
+    arguments: dict[str, object] = {
         "activations": [[v for v in vars(a).values() if v is not None] for a in cell.activations]
     }
     if cell.kind == "GRU":
@@ -127,7 +130,7 @@ def _onnx(cells: Sequence[Cell], reverse: bool) -> LayerWeights:
     cell = cells[0]
     _require(cell, "ONNX", peepholes=True)
     direction = "reverse" if reverse else "bidirectional" if len(cells) == 2 else "forward"
-    arguments: dict[str, Any] = {"hidden_size": cell.width, "direction": direction}
+    arguments: dict[str, object] = {"hidden_size": cell.width, "direction": direction}
     if cell.kind == "GRU":
         arguments["linear_before_reset"] = int(cell.reset_after)
     if cell.activations != DEFAULT_ACTIVATIONS[cell.kind]:
@@ -165,7 +168,7 @@ def _keras(cells: Sequence[Cell], reverse: bool) -> LayerWeights:
             "bias": np.stack(rows) if cell.reset_after else _bias(cell, order),
         }
 
-    arguments: dict[str, Any] = {"units": cell.width, "activation": _main_activation(cell)}
+    arguments: dict[str, object] = {"units": cell.width, "activation": _main_activation(cell)}
     if cell.kind != "RNN":
         arguments["recurrent_activation"] = _named(cell.activations[0])
     if cell.kind == "GRU":
@@ -209,7 +212,7 @@ def _pytorch(cells: Sequence[Cell], reverse: bool) -> LayerWeights:
     cell, order = cells[0], layouts.PYTORCH[cells[0].kind]
     _require(cell, "PyTorch", projection=True)
     _require_fixed_cell(cell, "PyTorch")
-    arguments: dict[str, Any] = {"input_size": cell.input_size, "hidden_size": cell.width}
+    arguments: dict[str, object] = {"input_size": cell.input_size, "hidden_size": cell.width}
     arguments["bidirectional"] = len(cells) == 2
     if cell.kind == "RNN":
         arguments["nonlinearity"] = _named(cell.activations[0])
@@ -278,7 +281,7 @@ def _tf1(cells: Sequence[Cell], reverse: bool) -> LayerWeights:
         raise _NotExact(f"its gates use {cell.activations[0]}, and those of TensorFlow 1's cells are always sigmoids")
     if cell.activations[-1].name == "HardSigmoid":
         raise _NotExact("TensorFlow 1's cells have no hard sigmoid of their own")
-    arguments: dict[str, Any] = {"num_units": cell.width, "activation": _main_activation(cell)}
+    arguments: dict[str, object] = {"num_units": cell.width, "activation": _main_activation(cell)}
     target = f"tf.compat.v1.nn.rnn_cell.{'BasicRNN' if cell.kind == 'RNN' else cell.kind}Cell"
     if cell.kind == "LSTM":
         arguments |= {

@@ -1,4 +1,7 @@
-"""Read one direction of a layer from named arrays. Keyword parameters are the source class's own arguments."""
+"""Read one direction of a layer from named arrays, in any framework's layout.
+
+Each reader's keyword parameters are the arguments of that framework's own class.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,7 @@ from onnx_rnn.core.array import Array
 from onnx_rnn.recurrence import layouts, names
 from onnx_rnn.recurrence.evaluate import ACTIVATION_NAMES
 from onnx_rnn.recurrence.packing import TF1_PEEPHOLES
-from onnx_rnn.recurrence.value import DEFAULT_ACTIVATIONS, Activation, Cell, Gate, Kind
+from onnx_rnn.recurrence.value import DEFAULT_ACTIVATIONS, Activation, Cell, Gate, Kind, activations_for
 
 Arrays = Mapping[str, Array]
 
@@ -25,11 +28,11 @@ _ONNX_DEFAULTS = {
     "HardSigmoid": (0.2, 0.5),
     "Elu": (1.0,),
 }
-"""The activations that take parameters."""
+"""The default alpha and beta of the activations that take parameters."""
 
 
 def checked(cell: Cell) -> Cell:
-    """Raises ValueError unless the arrays fit together."""
+    """Return the cell, or raise ValueError if the shapes of its arrays do not fit together."""
     if any(a is not None and a.ndim != 2 for a in (cell.gates["candidate"].kernel, cell.projection)):
         raise ValueError("a kernel is not a matrix")
     width, hidden = cell.width, cell.state_sizes[0]
@@ -53,7 +56,7 @@ def _activations(kind: Kind, main: str, gates: str = "sigmoid", keras: int | Non
             raise ValueError(f"the activation {name!r} is none of hard_sigmoid, {', '.join(names.BY_NAME)}")
         return names.BY_NAME[name]
 
-    return (named(main),) if kind == "RNN" else (named(gates), named(main), named(main))[: 2 + (kind == "LSTM")]
+    return activations_for(kind, named(main if kind == "RNN" else gates), named(main))
 
 
 def from_gates(
@@ -85,8 +88,8 @@ def from_keras(
     keras: int | None = None,
 ) -> Cell:
     bias = arrays.get("bias")
-    if bias is not None and bias.shape == (2 * arrays["kernel"].shape[-1],):
-        raise ValueError("a bias of twice the length means a cuDNN layer, whose layout is keras-cudnn")
+    if bias is not None and layouts.keras_layout([arrays["kernel"], arrays["recurrent_kernel"], bias]) != "keras":
+        raise ValueError("the bias is twice the usual length, so this is a cuDNN layer and its layout is keras-cudnn")
     has_two_rows = bias is not None and bias.ndim == 2
     if kind == "GRU" and bias is None and reset_after is None:
         raise ValueError("a GRU with no bias needs reset_after=True or reset_after=False")
@@ -155,7 +158,11 @@ def onnx_cells(
     activation_alpha: Sequence[float] = (),
     activation_beta: Sequence[float] = (),
 ) -> list[Cell]:
-    """Each direction of a node. Parameters go to the activations that take them, as ONNX Runtime has it."""
+    """The cell of each direction of an ONNX node.
+
+    As in ONNX Runtime, the entries of `activation_alpha` and `activation_beta` go only to the activations that take
+    such a parameter.
+    """
     canonical = {name.lower(): name for name in ACTIVATION_NAMES}
     given, listed = (iter(activation_alpha), iter(activation_beta)), []
     for written in activations:

@@ -40,6 +40,11 @@ DEFAULT_ACTIVATIONS: Mapping[Kind, tuple[Activation, ...]] = {
 }
 
 
+def activations_for(kind: Kind, gates: Activation, main: Activation) -> tuple[Activation, ...]:
+    """A cell's activations, given the one for its gates and the one for everything else."""
+    return (main,) if kind == "RNN" else (gates, main, main)[: len(DEFAULT_ACTIVATIONS[kind])]
+
+
 @dataclass(frozen=True, eq=False)
 class Gate:
     """The weights of one gate.

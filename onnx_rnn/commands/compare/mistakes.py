@@ -1,4 +1,4 @@
-"""Tell whether two cells compute the same and, if not, which well-known slips turn one into the other."""
+"""Tell whether two cells compute the same and, if not, which well-known mistakes would turn one into the other."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _ROWS = 96
 @dataclass(frozen=True)
 class Mistake:
     name: str
-    """One of a fixed set, for programs."""
+    """A fixed identifier for programs to test, such as "gates-permuted"."""
     explanation: str
 
 
@@ -29,10 +29,7 @@ def have_same_sizes(a: Cell, b: Cell) -> bool:
 
 
 def compute_the_same(a: Cell, b: Cell, tolerance: Tolerance) -> bool:
-    """Whether one step from random inputs and states takes both to the same state.
-
-    One step leaves rounding no time to grow.
-    """
+    """Whether both give the same state after one step from random values. In one step, rounding stays small."""
     random = np.random.default_rng(0)
     scales = np.resize([0.1, 1.0, 3.0], (_ROWS, 1))
     x, *state = (random.standard_normal((_ROWS, size)) * scales for size in (a.input_size, *a.state_sizes))
@@ -43,7 +40,10 @@ def compute_the_same(a: Cell, b: Cell, tolerance: Tolerance) -> bool:
 
 
 def find_mistakes(a: Cell, b: Cell) -> list[Mistake]:
-    """Empty unless both hold the same kernels in some arrangement. It cannot tell which side is the right one."""
+    """The mistakes that explain how the cells differ, without saying which cell is right.
+
+    The list is empty unless both hold the same kernels, perhaps transposed or in another order of gates.
+    """
     for mistake, facing in _arrangements(a, b):
         if all(_close(getattr(facing[k], part), getattr(b.gates[k], part)) for k in facing for part in _MATRICES):
             found = [mistake, _bias_mistake(a, facing, b), *_setting_mistakes(a, b)]
@@ -59,7 +59,7 @@ def _close(one: Array, other: Array | float) -> bool:
 
 
 def _arrangements(a: Cell, b: Cell) -> Iterator[tuple[Mistake | None, dict[str, Gate]]]:
-    """A's gates, under the names of the gates of B that they might have become."""
+    """Each way in which A's gates may have been copied to B's, with the mistake that this would be."""
     order = list(a.gates)
     yield None, dict(a.gates)
     untransposed = Mistake(
@@ -76,36 +76,47 @@ def _arrangements(a: Cell, b: Cell) -> Iterator[tuple[Mistake | None, dict[str, 
         yield permuted, {new: a.gates[old] for old, new in zip(order, targets, strict=True)}
 
 
-def _bias_mistake(a: Cell, facing: Mapping[str, Gate], b: Cell) -> Mistake | None:
-    def total(gate: Gate) -> Array:
-        return np.asarray(gate.input_bias.astype(np.float64) + gate.recurrent_bias)
+def _total_bias(gate: Gate) -> Array:
+    return np.asarray(gate.input_bias.astype(np.float64) + gate.recurrent_bias)
 
-    gaps = {name: total(b.gates[name]) - total(gate) for name, gate in facing.items()}
-    gaps = {name: gap for name, gap in gaps.items() if not _close(total(b.gates[name]), total(facing[name]))}
-    if not gaps:
-        if a.reset_after and b.reset_after and not _close(*(g["candidate"].input_bias for g in (facing, b.gates))):
-            return Mistake(
-                "candidate-biases-merged",
-                "Candidate biases merged: the two have the same sum, but the reset gate scales only the recurrent one.",
-            )
-        return None
+
+def _bias_mistake(a: Cell, facing: Mapping[str, Gate], b: Cell) -> Mistake | None:
+    """`facing` holds A's gates, under the names of the gates of B that have the same kernels."""
+    totals = {name: (_total_bias(b.gates[name]), _total_bias(gate)) for name, gate in facing.items()}
+    gaps = {name: of_b - of_a for name, (of_b, of_a) in totals.items() if not _close(of_b, of_a)}
+    if gaps:
+        differ = Mistake("biases-differ", f"The kernels are the same, and the biases differ in: {', '.join(gaps)}.")
+        return _lost_forget_bias(a, facing, gaps) or _lost_half_of_bias(facing, b.gates) or differ
+    if a.reset_after and b.reset_after and not _close(*(g["candidate"].input_bias for g in (facing, b.gates))):
+        return Mistake(
+            "candidate-biases-merged",
+            "Candidate biases merged: the two have the same sum, but the reset gate scales only the recurrent one.",
+        )
+    return None
+
+
+def _lost_forget_bias(a: Cell, facing: Mapping[str, Gate], gaps: Mapping[str, Array]) -> Mistake | None:
     from_forget = {
         name for name, gate in facing.items() if "forget" in a.gates and gate.input_bias is a.gates["forget"].input_bias
     }
-    if set(gaps) <= {"forget", *from_forget} and all(np.ptp(gap) < 1e-3 for gap in gaps.values()):
-        gap = float(gaps.get("forget", next(iter(gaps.values()))).mean())
-        return Mistake(
-            "forget-bias-lost",
-            f"Forget bias lost or added twice: that of {'B' if gap > 0 else 'A'} is higher by {abs(gap):.3g}. "
-            "TensorFlow 1's cells add forget_bias at run time, so it is not in their weights.",
-        )
-    for side, (full, other) in {"B": (facing, b.gates), "A": (b.gates, facing)}.items():
+    if not (set(gaps) <= {"forget", *from_forget} and all(np.ptp(gap) < 1e-3 for gap in gaps.values())):
+        return None
+    gap = float(gaps.get("forget", next(iter(gaps.values()))).mean())
+    return Mistake(
+        "forget-bias-lost",
+        f"Forget bias lost or added twice: that of {'B' if gap > 0 else 'A'} is higher by {abs(gap):.3g}. "
+        "TensorFlow 1's cells add forget_bias at run time, so it is not in their weights.",
+    )
+
+
+def _lost_half_of_bias(a: Mapping[str, Gate], b: Mapping[str, Gate]) -> Mistake | None:
+    for side, (full, other) in {"B": (a, b), "A": (b, a)}.items():
         for half in ("input_bias", "recurrent_bias"):
-            if all(_close(total(other[name]), getattr(full[name], half)) for name in facing):
+            if all(_close(_total_bias(other[name]), getattr(full[name], half)) for name in a):
                 return Mistake(
                     "bias-half-lost", f"Half of the bias lost: {side} has only the other's {half.replace('_', ' ')}."
                 )
-    return Mistake("biases-differ", f"The kernels are the same, and the biases differ in: {', '.join(gaps)}.")
+    return None
 
 
 def _setting_mistakes(a: Cell, b: Cell) -> Iterator[Mistake]:

@@ -46,7 +46,7 @@ ALLOWED_OPS = frozenset(
     (f"{_ARITHMETIC} {_REDUCTIONS} {_MOVEMENT} {_LAYERS} {_SIGNALS} {_CONTROL_FLOW} {_RECURRENT}").split()
 )
 
-# By the start of an op's name: why it is refused, and as what.
+# The start of an op's name, why such an op is refused, and the class of the refusal. The first match wins.
 _REFUSALS = (
     (("PyFunc", "EagerPyFunc"), "calls Python code that is not in the file", RefusedError),
     (("RandomUniform", "StatelessRandomUniform"), "draws random numbers at inference", ActiveDropoutError),
@@ -91,7 +91,7 @@ def unsupported(graph: Graph, node: Node, reason: str, kind: type[RefusedError] 
             cuts.append(f"--outputs {plain_name(node.inputs[0])} to end before it")
     advice = f"Give {' or '.join(cuts)}" if cuts else "Export the model without it"
     if issubclass(kind, RandomnessError):
-        advice = f"If it is dropout, switch it off with --set or export the model for inference. Or: {advice}"
+        advice = f"If it is dropout, switch it off with --set or export the model for inference. Otherwise: {advice}"
     return kind(
         f"The op {node.op} (node '{node.name}') {reason}. {advice}.", remedy={"inputs": after} if after else None
     )

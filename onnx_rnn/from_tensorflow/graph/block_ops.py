@@ -1,10 +1,12 @@
-"""TensorFlow's block ops, written out in standard ops. They run on a CPU as they are, so no reference uses this."""
+"""Rewrite TensorFlow's block ops (`LSTMBlockCell`, `GRUBlockCell`, `BlockLSTM`) in standard ops.
+
+The reference never uses this, since TensorFlow can run these ops on a CPU as they are.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import partial
-from typing import Any
 
 import tensorflow as tf
 
@@ -29,19 +31,23 @@ def expand_blocks(graph: Graph, nodes: Iterable[Node]) -> None:
         node.become("NoOp", [])
 
 
-def _gru_step(x: Any, h: Any, gate_kernel: Any, kernel: Any, gate_bias: Any, bias: Any) -> list[Any]:
+def _gru_step(
+    x: tf.Tensor, h: tf.Tensor, gate_kernel: tf.Tensor, kernel: tf.Tensor, gate_bias: tf.Tensor, bias: tf.Tensor
+) -> list[tf.Tensor]:
     reset, update = tf.split(tf.sigmoid(tf.matmul(tf.concat([x, h], 1), gate_kernel) + gate_bias), 2, axis=1)
     candidate = tf.tanh(tf.matmul(tf.concat([x, reset * h], 1), kernel) + bias)
     return [reset, update, candidate, update * h + (1 - update) * candidate]
 
 
-def _lstm_step(node: Node, x: Any, c: Any, h: Any, kernel: Any, *vectors: Any) -> list[Any]:
+def _lstm_step(
+    node: Node, x: tf.Tensor, c: tf.Tensor, h: tf.Tensor, kernel: tf.Tensor, *vectors: tf.Tensor
+) -> list[tf.Tensor]:
     """The op's seven outputs: the input gate, c, the forget and output gates, the candidate, tanh(c) and h."""
     *peepholes, bias = vectors
     admit, second, third, output = tf.split(tf.matmul(tf.concat([x, h], 1), kernel) + bias, 4, axis=1)
     forget, candidate = (second, third) if node.op == "BlockLSTMV2" else (third, second)
 
-    def gate(total: Any, peephole: Any, seen: Any) -> Any:
+    def gate(total: tf.Tensor, peephole: tf.Tensor, seen: tf.Tensor) -> tf.Tensor:
         return tf.sigmoid(total + peephole * seen if node.attrs["use_peephole"] else total)
 
     admit, forget = gate(admit, peepholes[0], c), gate(forget + node.attrs.get("forget_bias", 0), peepholes[1], c)
@@ -53,7 +59,7 @@ def _lstm_step(node: Node, x: Any, c: Any, h: Any, kernel: Any, *vectors: Any) -
     return [admit, c, forget, output, candidate, squashed, output * squashed]
 
 
-def _lstm_sequence(node: Node, x: Any, c: Any, h: Any, *rest: Any) -> list[Any]:
+def _lstm_sequence(node: Node, x: tf.Tensor, c: tf.Tensor, h: tf.Tensor, *rest: tf.Tensor) -> list[tf.Tensor]:
     *weights, steps = rest
     results = tf.scan(lambda last, step: _lstm_step(node, step, last[1], last[6], *weights), x, [c] * 6 + [h])
     is_run = (tf.range(tf.shape(x)[0]) < tf.cast(steps, tf.int32))[:, None, None]

@@ -1,9 +1,8 @@
-"""Add common ops to a graph that has no frames, without spelling out their attributes."""
+"""Add common ops to a graph, without spelling out their attributes. Not for use inside a loop or a branch."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -15,8 +14,8 @@ class Ops:
     def __init__(self, graph: Graph, scope: str) -> None:
         self.graph, self.scope = graph, scope
 
-    def _add(self, op: str, inputs: Sequence[str], **attrs: Any) -> str:
-        return self.graph.add(f"{self.scope}/{op}", op, inputs, **attrs).output()
+    def _add(self, op: str, inputs: Sequence[str], **attrs: object) -> str:
+        return self.graph.add(f"{self.scope}/{op}", op, inputs, (), **attrs).output()
 
     def integers(self, value: int | Sequence[int]) -> str:
         return self.graph.add_constant(f"{self.scope}/Const", np.asarray(value, np.int32))
@@ -65,6 +64,9 @@ class Ops:
     def transpose(self, tensor: str, order: Sequence[int]) -> str:
         return self._add("Transpose", [tensor, self.integers(order)], T=self.graph.dtype(tensor), Tperm=tf.int32)
 
+    def move_to_front(self, tensor: str, axis: int, rank: int) -> str:
+        return self.transpose(tensor, [axis, *(other for other in range(rank) if other != axis)]) if axis else tensor
+
     def reverse(self, tensor: str, axis: int) -> str:
         return self._add("ReverseV2", [tensor, self.integers([axis])], T=self.graph.dtype(tensor), Tidx=tf.int32)
 
@@ -88,8 +90,7 @@ class Ops:
         return self._add("Pack", tensors, T=self.graph.dtype(tensors[0]), N=len(tensors), axis=0)
 
     def unstack(self, tensor: str, count: int) -> list[str]:
-        node = self.graph.add(f"{self.scope}/Unpack", "Unpack", [tensor], T=self.graph.dtype(tensor), num=count, axis=0)
-        return [node.output(index) for index in range(count)]
+        return self.graph.maker(self._add("Unpack", [tensor], T=self.graph.dtype(tensor), num=count, axis=0)).outputs()
 
     def fill(self, shape: str, value: str) -> str:
         return self._add("Fill", [shape, value], T=self.graph.dtype(value), index_type=tf.int32)

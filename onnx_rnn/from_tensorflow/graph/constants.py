@@ -1,28 +1,30 @@
-"""What can be known about a graph's tensors without any input: values, zeros and shapes."""
+"""Find out what is known about a graph's tensors before it runs: constant values, all-zero tensors and shapes."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from types import EllipsisType
 
 import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
-from onnx_rnn.core import limits
 from onnx_rnn.core.array import Array
 from onnx_rnn.core.errors import RefusedError, brief
 from onnx_rnn.from_tensorflow.graph.allowed import ALLOWED_OPS
-from onnx_rnn.from_tensorflow.graph.graph import Graph, Node, Shape, node_of
+from onnx_rnn.from_tensorflow.graph.graph import Graph, Node, Shape
 from onnx_rnn.from_tensorflow.graph.protos import import_graph, is_bulky, placeholder_name, write_graph
 from onnx_rnn.from_tensorflow.graph.session import Session
 
+IndexPart = int | slice | EllipsisType | None
+"""One entry of a NumPy index."""
+
 _NOT_A_FUNCTION_OF_INPUTS = ("Placeholder", "Switch", "Merge", "Exit", "NextIteration", "LoopCond", "NoOp")
-_FOLDED_BYTES = 1 << 16
 
 
 def is_pure(node: Node) -> bool:
+    """Whether the node's outputs depend on nothing but its inputs, so that it can be computed in advance."""
     if node.op not in ALLOWED_OPS or node.op in _NOT_A_FUNCTION_OF_INPUTS or node.op.startswith("TensorList"):
         return False
     return not op_def_registry.get(node.op).is_stateful
@@ -74,71 +76,12 @@ def static_shapes(graph: Graph, tensors: Iterable[str]) -> dict[str, Shape]:
     return shapes
 
 
-def fold_constants(graph: Graph, *, but: Collection[str] = ()) -> None:
-    """Replace all that depends on constants and static shapes alone by its value. The graph must have no frames.
-
-    The ops in `but` are left alone.
-    """
-    while True:
-        graph.prune()
-        shapes = static_shapes(graph, [node.output() for node in graph])
-        if not any([_fold_shapes(graph, shapes), _fold_values(graph, shapes, but)]):
-            return
-
-
-def _fold_shapes(graph: Graph, shapes: dict[str, Shape]) -> bool:
-    changed = False
-    for node in graph.with_op("Shape", "Size", "Rank", "StridedSlice"):
-        measured = node if node.op != "StridedSlice" else graph.maker(graph.origin(node.inputs[0]))
-        if measured.op not in ("Shape", "Size", "Rank") or (shape := shapes.get(measured.inputs[0])) is None:
-            continue
-        sizes = np.array([-1 if size is None else size for size in shape], np.int64)
-        if node.op == "StridedSlice":
-            index = slice_index(graph, node) if measured.op == "Shape" else None
-            if index is None:
-                continue
-            sizes = np.asarray(sizes[index])
-        if node.op == "Rank" or (sizes >= 0).all():
-            value = {"Rank": len(shape), "Size": sizes.prod()}.get(node.op, sizes)
-            node.become_constant(np.asarray(value, graph.dtype(node.output()).as_numpy_dtype))
-            changed = True
-    return changed
-
-
-def _fold_values(graph: Graph, shapes: dict[str, Shape], but: Collection[str]) -> bool:
-    held: dict[str, int] = {}  # for each constant node, the bytes that it is made from
-    for node in graph:
-        if node.op == "Const":
-            held[node.name] = node.value.nbytes
-        elif (
-            node.inputs
-            and node.op not in but
-            and is_pure(node)
-            and all(node_of(tensor) in held for tensor in node.inputs)
-        ):
-            made_from = min(sum(held[node_of(tensor)] for tensor in node.inputs), limits.EXPANSION_FREE_BYTES << 8)
-            size = tf.TensorShape(shapes.get(node.output())).num_elements() or 0
-            # A large block of zeros is smaller as the op that fills it.
-            if size * node.output_dtypes()[0].size <= max(_FOLDED_BYTES, 4 * made_from):
-                held[node.name] = made_from
-    read = [tensor for node in graph if node.name not in held for tensor in node.inputs]
-    wanted = [
-        tensor
-        for tensor in dict.fromkeys([*read, *graph.outputs.values(), *graph.marks.values()])
-        if node_of(tensor) in held and graph.maker(tensor).op != "Const"
-    ]
-    if wanted:
-        values = zip(wanted, evaluate_constants(graph, wanted), strict=True)
-        graph.redirect({tensor: graph.add_constant(f"{node_of(tensor)}/value", value) for tensor, value in values})
-    return bool(wanted)
-
-
-def slice_index(graph: Graph, node: Node) -> tuple[Any, ...] | None:
+def slice_index(graph: Graph, node: Node) -> tuple[IndexPart, ...] | None:
     """A `StridedSlice` as a NumPy index, if its bounds are constant."""
     begin, end, strides = (constant_value(graph, tensor) for tensor in node.inputs[1:])
     if begin is None or end is None or strides is None:
         return None
-    index: list[object] = []
+    index: list[IndexPart] = []
     for axis, (first, last, stride) in enumerate(zip(begin.tolist(), end.tolist(), strides.tolist(), strict=True)):
         flags = {name for name in ("begin", "end", "ellipsis", "new_axis", "shrink_axis") if _flag(node, name, axis)}
         if "ellipsis" in flags:
@@ -163,7 +106,7 @@ _REARRANGING_OPS = {
 
 
 def is_filled_with(graph: Graph, tensor: str, number: int) -> bool:
-    """Whether a tensor is all zeros or all ones whatever its shape, like a default state or an idle dropout mask."""
+    """Whether every element is known to equal `number` (0 or 1), as in a default state or an idle dropout mask."""
     node = graph.maker(graph.origin(tensor, _REARRANGING_OPS | (set() if number else {"Sum", "MatMul"})))
     if node.op == "Const":
         return bool((node.value == number).all())

@@ -1,4 +1,4 @@
-"""The sizes of a cuDNN op, which it does not state: they follow from the shapes of its state and its weights."""
+"""Work out the sizes of a cuDNN op. It does not state them, but they follow from its state and its weights."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 from onnx_rnn.from_tensorflow.graph.allowed import unsupported
 from onnx_rnn.from_tensorflow.graph.building import Ops
 from onnx_rnn.from_tensorflow.graph.constants import constant_value, static_shapes
-from onnx_rnn.from_tensorflow.graph.graph import Graph, Node
+from onnx_rnn.from_tensorflow.graph.graph import Graph, Node, Shape
 
 CUDNN_OPS = ("CudnnRNN", "CudnnRNNV2", "CudnnRNNV3")
 _GATES = {"lstm": 4, "gru": 3, "rnn_tanh": 1, "rnn_relu": 1}
@@ -31,7 +31,7 @@ class Geometry:
 
 
 def pack_buffers(graph: Graph) -> None:
-    """The op that packs cuDNN's weights has no CPU kernel. It lays its inputs end to end."""
+    """Replace each op that packs cuDNN's weights by its inputs laid end to end. That op has no CPU kernel."""
     for node in graph.with_op("CudnnRNNCanonicalToParams", "CudnnRNNCanonicalToParamsV2"):
         parts = [constant_value(graph, tensor) for tensor in node.inputs[3:]]
         if any(part is None for part in parts):
@@ -53,21 +53,28 @@ def geometry(graph: Graph, node: Node) -> Geometry:
         raise unsupported(graph, node, "has weights that are computed from an input")
     is_time_major, gates = node.attrs.get("time_major", True), _GATES[node.attrs["rnn_mode"]]
     directions = 2 if node.attrs["direction"] == "bidirectional" else 1
-    state, cell_state = (shape if shape and len(shape) == 3 else (None,) * 3 for shape in (shapes[h], shapes[c]))
-    stacked, size = state[0 if is_time_major else 1], state[2]
     projected = node.attrs.get("num_proj") or None
-    width = cell_state[2] if projected else size
+    stacked, size = _state_size(shapes[h], 0 if is_time_major else 1), _state_size(shapes[h], 2)
+    width = _state_size(shapes[c], 2) if projected else size
     if not stacked or not size or not width or stacked % directions:
         raise unsupported(graph, node, "takes its depth and width from a state whose shape is not known (see --shape)")
-    layers = stacked // directions
+    layers, stated = stacked // directions, (shapes[x] or (None,))[-1]
+    if _skips_input(node, stated, width):
+        raise unsupported(graph, node, "skips its input's matrices, and how cuDNN stores its weights then is not known")
+    # Count every weight but the first layer's input matrices. What is left gives the size of the input.
     known = stacked * (gates * width * (size + 2) + (projected or 0) * width)
     known += (layers - 1) * directions * gates * width * directions * size
     input_size, rest = divmod(buffer.size - known, directions * gates * width)
-    stated = (shapes[x] or (None,))[-1]
-    if node.attrs["input_mode"] == "skip_input" or (
-        node.attrs["input_mode"] == "auto_select" and stated in (None, width)
-    ):
-        raise unsupported(graph, node, "skips its input's matrices, and how cuDNN stores its weights then is not known")
     if rest or input_size < 1 or stated not in (None, input_size):
         raise unsupported(graph, node, f"has {buffer.size} weights, which do not fit {layers} layers of {width} units")
     return Geometry(gates, layers, directions, input_size, width, projected, is_time_major)
+
+
+def _state_size(shape: Shape, axis: int) -> int | None:
+    return shape[axis] if shape and len(shape) == 3 else None
+
+
+def _skips_input(node: Node, input_size: int | None, width: int) -> bool:
+    """Whether cuDNN may add the input to the gates as it is, without multiplying it by a matrix."""
+    mode = node.attrs["input_mode"]
+    return bool(mode == "skip_input" or (mode == "auto_select" and input_size in (None, width)))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -20,7 +19,7 @@ def is_function(candidate: object) -> bool:
     return isinstance(candidate, (tf.types.experimental.PolymorphicFunction, tf.types.experimental.ConcreteFunction))
 
 
-def from_function(function: Any, options: SourceOptions) -> RawGraph:
+def from_function(function: tf.types.experimental.Callable, options: SourceOptions) -> RawGraph:
     if not isinstance(function, tf.types.experimental.ConcreteFunction):
         shapes = () if function.input_signature is not None else options.shape.values()
         specs = [tf.TensorSpec([size if isinstance(size, int) else None for size in shape]) for shape in shapes]
@@ -41,7 +40,7 @@ def from_function(function: Any, options: SourceOptions) -> RawGraph:
     return raw
 
 
-def from_concrete(function: Any) -> RawGraph:
+def from_concrete(function: tf.types.experimental.ConcreteFunction) -> RawGraph:
     """The function's graph, with what it captured as variables and constants."""
     graph_def = function.graph.as_graph_def()
     graph = read_graph(graph_def)
@@ -68,6 +67,6 @@ def from_concrete(function: Any) -> RawGraph:
     return RawGraph(graph, graph_def.library, value_of)
 
 
-def current_value(variable: Any) -> Array:
-    """A read-only view, where `.numpy()` would copy. TensorFlow moves the variable if it is assigned afterwards."""
+def current_value(variable: tf.Variable) -> Array:
+    """The variable's value, as a read-only view and not a copy. Assigning the variable later does not change it."""
     return np.asarray(tf.convert_to_tensor(variable))

@@ -1,4 +1,4 @@
-"""A flat, editable TensorFlow graph. A tensor is always written "node:index"."""
+"""A flat, editable TensorFlow graph. A tensor is named by a string, always in the form "node:index"."""
 
 from __future__ import annotations
 
@@ -14,11 +14,12 @@ from tensorflow.python.framework import op_def_registry
 from onnx_rnn.core.array import Array
 
 Shape = tuple[int | None, ...] | None
-"""None for a size, or for the whole, means unknown."""
-
+"""None means unknown, for one size or for the whole shape."""
+Reader = tuple["Node", int]
+"""A node that reads some tensor, and which of its inputs that tensor is."""
 
 CHOICE = "onnx_rnn.Choice"
-"""Reads a boolean scalar and two tensors of type T. Gives the first if it is true, and otherwise the second."""
+"""An op of our own. It reads a boolean scalar and two tensors, and gives the first tensor if the scalar is true."""
 
 _FORWARDING = ("Identity", "Enter", "Switch", "Merge", "NextIteration", "Exit", CHOICE)
 
@@ -47,10 +48,10 @@ class TensorType:
 
 @dataclass(eq=False)
 class Node:
-    """An op. Attributes are Python values, except those that stay `AttrValue` protos because nothing reads them.
+    """One op. Its attributes are Python values, except for kinds that we never read, which stay `AttrValue` protos.
 
-    A `Const` holds its array in `value`. A stand-in holds what it stands for there, states its own
-    `output_types`, and may leave an input empty.
+    A `Const` holds its array in `value`. A stand-in is a node of our own for a recurrence or a loop: it holds that in
+    `value`, states its `output_types`, and may have "" as an input that is not given.
     """
 
     name: str
@@ -63,6 +64,9 @@ class Node:
 
     def output(self, index: int = 0) -> str:
         return f"{self.name}:{index}"
+
+    def outputs(self) -> list[str]:
+        return [self.output(index) for index in range(len(self.output_dtypes()))]
 
     def become(self, op: str, inputs: Iterable[str], **attrs: Any) -> None:
         self.op, self.inputs, self.attrs, self.value = op, list(inputs), attrs, None
@@ -94,7 +98,7 @@ class Graph:
     inputs: dict[str, str] = field(default_factory=dict)
     outputs: dict[str, str] = field(default_factory=dict)
     marks: dict[str, str] = field(default_factory=dict)
-    """Other tensors to keep track of through edits. A mark keeps its tensor alive."""
+    """Other tensors to keep track of, by name. Edits keep them up to date, and pruning keeps what they need."""
     producer: int = tf.version.GRAPH_DEF_VERSION
 
     def __iter__(self) -> Iterator[Node]:
@@ -129,7 +133,13 @@ class Graph:
         self.nodes[node.name] = node
         return node
 
-    def add_constant(self, name: str, value: Any) -> str:
+    def add_like(self, node: Node, inputs: Iterable[str], **attrs: object) -> str:
+        """Add a copy of a node, with other inputs and with `attrs` changed. Returns its first output."""
+        copy = replace(node, name=self.unused_name(node.name), inputs=list(inputs), attrs=node.attrs | attrs)
+        self.nodes[copy.name] = copy
+        return copy.output()
+
+    def add_constant(self, name: str, value: Array | np.generic) -> str:
         node = self.add(name, "Const")
         node.become_constant(np.asarray(value))
         return node.output()
@@ -144,7 +154,7 @@ class Graph:
         for table in (self.outputs, self.marks):
             table.update({name: replacements.get(tensor, tensor) for name, tensor in table.items()})
 
-    def consumers(self) -> dict[str, list[tuple[Node, int]]]:
+    def consumers(self) -> dict[str, list[Reader]]:
         """For each tensor, the nodes that read it and at which position."""
         found = defaultdict(list)
         for node in self.nodes.values():
@@ -152,10 +162,16 @@ class Graph:
                 found[tensor].append((node, position))
         return found
 
-    def retype_forwarding(
-        self, tensor: str, dtype: tf.DType, consumers: Mapping[str, list[tuple[Node, int]]]
-    ) -> list[tuple[Node, int]]:
-        """Give a new type to the ops that only hand `tensor` on. Returns the others that receive it."""
+    def loop_entry(self, merge: Node) -> Node:
+        """The Enter node that gives a loop variable its first value. `merge` is the variable's Merge node."""
+        return next(node for node in map(self.maker, merge.inputs) if node.op == "Enter")
+
+    def next_value(self, merge: Node) -> str:
+        """The tensor that a loop variable takes in the next iteration."""
+        return next(node.inputs[0] for node in map(self.maker, merge.inputs) if node.op == "NextIteration")
+
+    def retype_forwarding(self, tensor: str, dtype: tf.DType, consumers: Mapping[str, list[Reader]]) -> list[Reader]:
+        """Set `dtype` on the ops that merely pass `tensor` on, such as Identity. Returns the readers beyond them."""
         pending, seen, receivers = [tensor], set(), []
         while pending:
             for node, position in consumers[pending.pop()]:
@@ -168,7 +184,10 @@ class Graph:
         return receivers
 
     def copy_from(self, source: Graph, tensors: Iterable[str], bound: Mapping[str, str]) -> list[str]:
-        """Copy in the nodes that compute `tensors` in `source`, reading the keys of `bound` from its values."""
+        """Copy in the nodes of `source` that compute `tensors`, and return the copies of those tensors.
+
+        `bound` maps tensors of `source` to tensors of this graph that replace them. Copying stops there.
+        """
         tensors = list(tensors)
         nodes = source.ancestors(tensors, stop=bound.__contains__)
         names = {node.name: self.add(node.name, "NoOp").name for node in nodes}
@@ -216,7 +235,12 @@ class Graph:
         self.nodes = {node.name: node for node in self.ancestors(kept, controls=True)}
 
     def origin(self, tensor: str, through: Collection[str] = ("Identity",)) -> str:
-        """The tensor that reaches `tensor` by way of the first input of the given ops."""
+        """Follow `tensor` back through the first input of each op in `through`, and return where that ends."""
         while (node := self.maker(tensor)).op in through:
             tensor = node.inputs[0]
         return tensor
+
+
+def is_numeric(dtype: tf.DType) -> bool:
+    """Whether the type is floating, integer or boolean, and so can be that of a model's input or output."""
+    return bool(dtype.is_floating or dtype.is_integer or dtype.is_bool)

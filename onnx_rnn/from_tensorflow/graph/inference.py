@@ -10,7 +10,7 @@ from onnx_rnn.from_tensorflow.graph.graph import Graph, Node, node_of
 
 
 def bypass_markers(graph: Graph) -> None:
-    """Ops that only steer gradients, log or check are the identity at inference."""
+    """Drop the ops that only steer gradients, print or check numbers. At inference they change no value."""
     for node in graph.with_op("StopGradient", "PreventGradient", "Snapshot", "CheckNumerics", "Print"):
         node.become("Identity", node.inputs[:1], T=node.attrs["T"])
     for node in graph.with_op("PrintV2"):
@@ -37,7 +37,7 @@ def fold_branches(graph: Graph) -> None:
 
 
 def _settle_switches(graph: Graph) -> set[str]:
-    """Pass each settled switch's data straight on. Returns the outputs that are never produced."""
+    """Bypass each Switch whose condition is constant. Returns their outputs that are never produced."""
     conditions = {node.inputs[1] for node in graph.with_op("Switch")}
     values = {tensor: constant_value(graph, tensor) for tensor in conditions if graph.maker(tensor).op != "LoopCond"}
     live, dead = {}, set()
@@ -57,6 +57,7 @@ def _settle_switches(graph: Graph) -> set[str]:
 
 
 def _spread_death(graph: Graph, dead_outputs: set[str]) -> set[str]:
+    """Find the nodes that never run because they need `dead_outputs`, and unhook them from each Merge."""
     dead: set[str] = set()
 
     def is_dead(tensor: str) -> bool:

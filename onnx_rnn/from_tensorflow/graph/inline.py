@@ -1,16 +1,17 @@
 """Read a GraphDef as one flat graph: calls are inlined, and `While` and `If` become TensorFlow 1 control flow.
 
-TensorFlow lowers them in the same way before it runs them, and it leaves everything after this
-with a single form of loop and of branch.
+TensorFlow does the same before it runs them. Later steps then meet only one form of loop and one form of branch.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import tensorflow as tf
+from tensorflow.core.framework.function_pb2 import FunctionDef, FunctionDefLibrary
+from tensorflow.core.framework.graph_pb2 import GraphDef
+from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.python.framework import op_def_registry
 
 from onnx_rnn.core import limits
@@ -28,14 +29,14 @@ _BRANCHES = ("If", "StatelessIf")
 
 
 @refusing_malformed("The graph")
-def read_graph(graph_def: Any) -> Graph:
+def read_graph(graph_def: GraphDef) -> Graph:
     """The top-level nodes, with calls not yet inlined."""
     graph = Graph()
     graph.nodes = {proto.name: read_node(proto) for proto in graph_def.node}
     if len(graph.nodes) != len(graph_def.node):
         raise RefusedError("The graph is damaged: two of its nodes have one name. Copy or export the model again.")
     shapes = [node.attrs["shape"] for node in graph.with_op("Placeholder")]
-    # Freezing loses the version, so a shape that only newer versions can write is the better witness.
+    # Freezing resets the version. A partly known shape proves that the graph is newer, whatever its version says.
     if graph_def.versions.producer <= _LEGACY_PLACEHOLDERS and all(shape.is_fully_defined() for shape in shapes):
         for node in graph.with_op("Placeholder"):
             if node.attrs["shape"].rank == 0:  # how those versions wrote an unknown shape
@@ -45,7 +46,7 @@ def read_graph(graph_def: Any) -> Graph:
 
 
 @refusing_malformed("A function of the graph")
-def inline_calls(graph: Graph, library: Any) -> None:
+def inline_calls(graph: Graph, library: FunctionDefLibrary) -> None:
     """Expand every call in the graph, using the functions of a FunctionDefLibrary."""
     inliner = _Inliner(graph, {function.signature.name: function for function in library.function})
     for _ in range(limits.CALL_DEPTH):
@@ -56,7 +57,7 @@ def inline_calls(graph: Graph, library: Any) -> None:
 
 
 class _Inliner:
-    def __init__(self, graph: Graph, functions: dict[str, Any]) -> None:
+    def __init__(self, graph: Graph, functions: dict[str, FunctionDef]) -> None:
         self.graph = graph
         self.functions = functions
 
@@ -88,7 +89,7 @@ class _Inliner:
     def identity(self, name: str, tensor: str, dtype: tf.DType, controls: Sequence[str] = ()) -> str:
         return self.graph.add(name, "Identity", [tensor], controls, T=dtype).output()
 
-    def function(self, name: str) -> Any:
+    def function(self, name: str) -> FunctionDef:
         if name not in self.functions:
             raise RefusedError(f"The graph calls the function '{name}', which is not in the file. Export it again.")
         return self.functions[name]
@@ -96,7 +97,10 @@ class _Inliner:
     def call(
         self, name: str, scope: str, arguments: Sequence[str], guards: Sequence[str]
     ) -> tuple[list[str], list[str]]:
-        """Copy a function's body in. Returns its results, and the nodes whose side effects it promises."""
+        """Copy a function's body in. Returns its results, and the nodes that run for their side effects.
+
+        Its first nodes wait for `guards`, which keeps them inside the loop or branch of the call.
+        """
         function = self.function(name)
         if len(self.graph.nodes) + len(function.node_def) > limits.GRAPH_NODES:
             raise RefusedError(f"The graph expands past the limit of {limits.GRAPH_NODES:,} nodes. Export less of it.")
@@ -120,8 +124,8 @@ class _Inliner:
         ]
         return results, effects
 
-    def resolve(self, bound: dict[str, str], protos: dict[str, Any], names: dict[str, str], reference: str) -> str:
-        """Inside a function, a tensor is an argument's name or "node:output_name:index"."""
+    def resolve(self, bound: dict[str, str], protos: dict[str, NodeDef], names: dict[str, str], reference: str) -> str:
+        """The flat name for a function's tensor, which it calls by an argument's name or "node:output_name:index"."""
         if reference in bound:
             return bound[reference]
         local, output_name, index = reference.split(":")
@@ -138,6 +142,7 @@ class _Inliner:
         return f"{names[local]}:{offset + int(index)}"
 
     def loop(self, node: Node) -> tuple[list[str], list[str]]:
+        """Write a `While` as Enter, Merge, Switch, NextIteration and Exit nodes. Returns the same as `call`."""
         add, scope, dtypes = self.graph.add, node.name, node.attrs["T"]
         invariant = _passed_through(self.function(node.attrs["body"]))
         frame = {"frame_name": scope, "parallel_iterations": 1}
@@ -163,6 +168,7 @@ class _Inliner:
         return outputs, [node_of(outputs[carried[0]])]
 
     def branch(self, node: Node) -> tuple[list[str], list[str]]:
+        """Write an `If` as Switch and Merge nodes. Returns the same as `call`."""
         add, scope = self.graph.add, node.name
         condition, *arguments = node.inputs
         if node.attrs["Tcond"] != tf.bool:
@@ -184,7 +190,7 @@ class _Inliner:
         return outputs, [node_of(done)]
 
 
-def _passed_through(body: Any) -> set[int]:
+def _passed_through(body: FunctionDef) -> set[int]:
     """The positions at which a loop's body returns its argument unchanged."""
     identities = {f"{proto.name}:output:0": proto.input[0] for proto in body.node_def if proto.op == "Identity"}
     found = set()
@@ -201,17 +207,15 @@ def _passed_through(body: Any) -> set[int]:
     return found
 
 
-def splice(graph: Graph, scope: str, build: Any, inputs: Sequence[str], ranks: Sequence[int | None] = ()) -> list[str]:
-    """Add the ops that `build` makes from `inputs`, and return the tensors that it returns."""
-    shapes = [None if rank is None else [None] * rank for rank in ranks] or [None] * len(inputs)
-    with tf.Graph().as_default() as scratch:
-        arguments = [tf.compat.v1.placeholder(graph.dtype(t), shape) for t, shape in zip(inputs, shapes, strict=True)]
-        results = [tf.identity(result) for result in tf.nest.flatten(build(*arguments))]
-    graph_def = scratch.as_graph_def()
-    piece = read_graph(graph_def)
-    piece.outputs = {str(position): result.name for position, result in enumerate(results)}
-    inline_calls(piece, graph_def.library)
-    bound = {argument.name: tensor for argument, tensor in zip(arguments, inputs, strict=True)}
+def splice(
+    graph: Graph, scope: str, build: Callable[..., object], inputs: Sequence[str], ranks: Sequence[int | None] = ()
+) -> list[str]:
+    """Call `build`, a function of TensorFlow tensors, on `inputs`, and add the ops that it makes to the graph.
+
+    Returns the tensors that `build` returns. Give `ranks` if it needs to know how many axes each input has.
+    """
+    piece = _traced(build, [graph.dtype(tensor) for tensor in inputs], ranks)
+    bound = dict(zip(piece.inputs.values(), inputs, strict=True))
     nodes = [node for node in piece.ancestors(piece.outputs.values(), controls=True) if node.output() not in bound]
     names = {node.name: graph.add(f"{scope}/{node.name}", "NoOp").name for node in nodes}
 
@@ -227,3 +231,16 @@ def splice(graph: Graph, scope: str, build: Any, inputs: Sequence[str], ranks: S
             node.attrs["frame_name"] = f"{anchors[0]}/{node.attrs['frame_name']}"
         graph.nodes[node.name] = node
     return [moved(tensor) for tensor in piece.outputs.values()]
+
+
+def _traced(build: Callable[..., object], dtypes: Sequence[tf.DType], ranks: Sequence[int | None]) -> Graph:
+    shapes = [None if rank is None else [None] * rank for rank in ranks] or [None] * len(dtypes)
+    with tf.Graph().as_default() as scratch:
+        arguments = [tf.compat.v1.placeholder(dtype, shape) for dtype, shape in zip(dtypes, shapes, strict=True)]
+        results = [tf.identity(result) for result in tf.nest.flatten(build(*arguments))]
+    graph_def = scratch.as_graph_def()
+    piece = read_graph(graph_def)
+    piece.inputs = {argument.name: argument.name for argument in arguments}
+    piece.outputs = {str(position): result.name for position, result in enumerate(results)}
+    inline_calls(piece, graph_def.library)
+    return piece

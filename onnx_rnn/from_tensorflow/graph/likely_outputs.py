@@ -21,27 +21,14 @@ _RECURRENT_OP = re.compile(r"Exit|While|Cudnn|LSTM|GRU|Tanh|Sigmoid|PartitionedC
 
 
 def likely_outputs(graph: Graph) -> list[str]:
-    """The last nodes that follow from an input and are not part of training, the likeliest first."""
+    """The names of the last nodes that depend on an input and are not part of training, the likeliest first."""
     # A loss may assert something of the logits, and then they are no longer an end of the graph.
     return _ends(graph, graph.with_op("Assert")) or _ends(graph, [])
 
 
 def _ends(graph: Graph, assertions: list[Node]) -> list[str]:
-    order = graph.ancestors([node.output() for node in graph])
-    training: set[str] = set()
-    fed: set[str] = set()
-    recurrent: set[str] = set()
-    trains = any(map(_is_training, graph))  # otherwise "error" in a name means nothing
-    for node in order * 2:  # twice, to get round loops
-        before = [node_of(tensor) for tensor in node.inputs]
-        # Taking a gradient gives a loop further inputs, and does not make it part of training.
-        follows_training = node.op not in _CONTROL_FLOW and not training.isdisjoint(before)
-        if _is_training(node) or (trains and _LOSS_NAME.search(node.name)) or follows_training:
-            training.add(node.name)
-        if node.op.startswith(("Placeholder", "IteratorGetNext", "QueueDequeue")) or not fed.isdisjoint(before):
-            fed.add(node.name)
-        if _RECURRENT_OP.search(node.op) or not recurrent.isdisjoint(before):
-            recurrent.add(node.name)
+    """The useful nodes that come after something recurrent, and that no useful node or one of `assertions` needs."""
+    training, fed, recurrent = _classify(graph)
     useful = [node for node in graph if node.name in fed - training and node.op not in _BOOKKEEPING]
     read_by = [*useful, *assertions]
     before_them = [tensor for node in read_by for tensor in (*node.inputs, *(f"{name}:0" for name in node.controls))]
@@ -52,12 +39,29 @@ def _ends(graph: Graph, assertions: list[Node]) -> list[str]:
     return [node.name for node in sorted(ends, key=lambda node: node.op == "Exit")]
 
 
+def _classify(graph: Graph) -> tuple[set[str], set[str], set[str]]:
+    """The nodes that are part of training, those that depend on an input, and those that may follow a recurrence."""
+    training, fed, recurrent = set[str](), set[str](), set[str]()
+    trains = any(map(_is_training, graph))  # otherwise "error" in a name means nothing
+    for node in graph.ancestors([node.output() for node in graph]) * 2:  # twice, to get round loops
+        before = [node_of(tensor) for tensor in node.inputs]
+        # Taking a gradient gives a loop further inputs, and does not make it part of training.
+        follows_training = node.op not in _CONTROL_FLOW and not training.isdisjoint(before)
+        if _is_training(node) or (trains and _LOSS_NAME.search(node.name)) or follows_training:
+            training.add(node.name)
+        if node.op.startswith(("Placeholder", "IteratorGetNext", "QueueDequeue")) or not fed.isdisjoint(before):
+            fed.add(node.name)
+        if _RECURRENT_OP.search(node.op) or not recurrent.isdisjoint(before):
+            recurrent.add(node.name)
+    return training, fed, recurrent
+
+
 def _is_training(node: Node) -> bool:
     return bool(_TRAINING_SCOPE.search(node.name) or _TRAINING_OP.search(node.op))
 
 
 def _is_leftover(graph: Graph, node: Node) -> bool:
-    """A loop's counter or array, or the unused side of a branch."""
+    """Whether the node is an unread by-product: a loop's counter or array, or the unused side of a branch."""
     if node.op == "Exit":
         start = graph.maker(graph.origin(node.inputs[0], ("Switch", "Merge", "Enter")))
         return not node.attrs["T"].is_floating or start.op.startswith("TensorArray")
@@ -68,6 +72,7 @@ def _is_leftover(graph: Graph, node: Node) -> bool:
 
 
 def find_outputs(graph: Graph, notes: Notes) -> dict[str, str]:
+    """Choose the graph's outputs if there is no doubt about them. Otherwise refuse, and suggest some."""
     likely = likely_outputs(graph)
     # Freezing keeps only what the outputs need, so there every end is one of them.
     is_frozen = not graph.with_op(*VARIABLE_OPS) or not graph.with_op("SaveV2", "SaveSlices", "Save")
@@ -82,5 +87,7 @@ def find_outputs(graph: Graph, notes: Notes) -> dict[str, str]:
             else f"Its last nodes are {', '.join(list(graph.nodes)[-5:])}"
         )
         raise RefusedError(f"The graph does not say which tensors are its outputs. Name them with --outputs. {advice}.")
-    notes.add("info", f"The outputs were found unaided: {', '.join(chosen)} (--outputs chooses others).")
+    notes.add(
+        "info", f"The graph names no outputs, so these were chosen: {', '.join(chosen)} (--outputs changes that)."
+    )
     return {name: f"{name}:0" for name in chosen}

@@ -1,9 +1,8 @@
-"""Evaluate a half-precision graph in float32, which is what the ONNX file computes and is judged against."""
+"""Make a half-precision graph compute in float32. The ONNX file does so too, and is judged against that."""
 
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -13,7 +12,7 @@ from onnx_rnn.from_tensorflow.graph.graph import Graph
 _HALVES = (tf.float16, tf.bfloat16)
 
 
-def _is_half(value: Any) -> bool:
+def _is_half(value: object) -> bool:
     return isinstance(value, tf.DType) and value in _HALVES
 
 
@@ -22,7 +21,7 @@ def has_half_precision(graph: Graph) -> bool:
 
 
 def widen(graph: Graph) -> dict[str, str]:
-    """Compute in float32 throughout. Float16 inputs keep their type; returns the outputs that were float16."""
+    """Make every op compute in float32. Float16 inputs keep their type. Returns the outputs that were float16."""
     half_inputs = [name for name, tensor in graph.inputs.items() if graph.dtype(tensor) == tf.float16]
     half_outputs = {name: "float16" for name, tensor in graph.outputs.items() if graph.dtype(tensor) == tf.float16}
     for node in graph:

@@ -1,4 +1,4 @@
-"""From a raw graph to one that is flat, frozen, free of training, and safe to run."""
+"""Turn a graph as read from its file into one that is flat, frozen, free of training ops, and safe to run."""
 
 from __future__ import annotations
 
@@ -10,10 +10,11 @@ from onnx_rnn.core.notes import Notes
 from onnx_rnn.core.options import SourceOptions
 from onnx_rnn.core.refusals import RandomnessError
 from onnx_rnn.from_tensorflow.graph.allowed import ALLOWED_OPS, check_ops
-from onnx_rnn.from_tensorflow.graph.graph import Graph, Node, node_of, plain_name
+from onnx_rnn.from_tensorflow.graph.graph import Graph, Node, is_numeric, node_of, plain_name
 from onnx_rnn.from_tensorflow.graph.inference import bypass_markers, fold_branches, fold_dropout
-from onnx_rnn.from_tensorflow.graph.raw import RawGraph
-from onnx_rnn.from_tensorflow.graph.selection import select, settle_inputs
+from onnx_rnn.from_tensorflow.graph.inputs import settle_inputs
+from onnx_rnn.from_tensorflow.graph.raw import RawGraph, States
+from onnx_rnn.from_tensorflow.graph.selection import select
 from onnx_rnn.from_tensorflow.graph.variables import expose_state, freeze
 
 
@@ -36,21 +37,13 @@ def prepare(raw: RawGraph, options: SourceOptions, notes: Notes) -> Prepared:
     assigned = freeze(graph, raw.value_of)
     fold_branches(graph)
     fold_dropout(graph)
-    states = {name: (graph.marks.pop(f"in {name}"), graph.marks.pop(f"out {name}")) for name in raw.states}
-    needed = {node.output() for node in graph.ancestors(graph.outputs.values())}
-    states = {name: pair for name, pair in states.items() if pair[0] in needed}
-    states |= expose_state(graph, assigned, raw.value_of)
+    states = _explicit_states(raw) | expose_state(graph, assigned, raw.value_of)
     _warn_of_stored_state(raw, assigned, states, notes)
     _refuse_fed_dropout(graph)
     own_outputs = Graph({node.name: node for node in graph.ancestors(graph.outputs.values(), controls=True)})
     check_ops(own_outputs)
     settle_inputs(graph, options, {first for first, _ in states.values()}, order, notes)
-    for name, (first, last) in states.items():
-        if f"{name}_in" in graph.inputs or f"{name}_out" in graph.outputs:
-            raise RefusedError(
-                f"The state '{name}' needs the names {name}_in and {name}_out, and one is taken. Rename it."
-            )
-        graph.inputs[f"{name}_in"], graph.outputs[f"{name}_out"] = first, last
+    _add_state_names(graph, states)
     graph.marks = {
         name: graph.marks[name] for name in taps if name in graph.marks and _can_compute(graph, graph.marks[name])
     }
@@ -61,16 +54,32 @@ def prepare(raw: RawGraph, options: SourceOptions, notes: Notes) -> Prepared:
     return Prepared(graph, list(states))
 
 
-def _warn_of_stored_state(
-    raw: RawGraph, assigned: dict[str, Node], states: dict[str, tuple[str, str]], notes: Notes
-) -> None:
+def _explicit_states(raw: RawGraph) -> States:
+    """Those of `raw.states` that the outputs need. Marks have kept track of their tensors through the edits."""
+    graph = raw.graph
+    states = {name: (graph.marks.pop(f"in {name}"), graph.marks.pop(f"out {name}")) for name in raw.states}
+    needed = {node.output() for node in graph.ancestors(graph.outputs.values())}
+    return {name: pair for name, pair in states.items() if pair[0] in needed}
+
+
+def _add_state_names(graph: Graph, states: States) -> None:
+    for name, (first, last) in states.items():
+        if f"{name}_in" in graph.inputs or f"{name}_out" in graph.outputs:
+            raise RefusedError(
+                f"The state '{name}' needs the names {name}_in and {name}_out, but the model already has an input or "
+                "an output with one of them. Rename that, or the state."
+            )
+        graph.inputs[f"{name}_in"], graph.outputs[f"{name}_out"] = first, last
+
+
+def _warn_of_stored_state(raw: RawGraph, assigned: dict[str, Node], states: States, notes: Notes) -> None:
     for name, (first, _) in states.items():
         with suppress(RefusedError):  # a frozen graph stores no value for its state
             if (variable := assigned.get(node_of(first))) and raw.value_of(variable).any():
                 notes.add(
                     "warning",
-                    f"The source holds a state '{name}' that is not zeros. The ONNX file does not: "
-                    f"feed it as {name}_in.",
+                    f"The source stores a value other than zeros for its state '{name}'. The ONNX file stores none: "
+                    f"to go on from that value, feed it as {name}_in.",
                 )
 
 
@@ -83,6 +92,7 @@ def _can_compute(graph: Graph, tensor: str) -> bool:
 
 
 def _refuse_fed_dropout(graph: Graph) -> None:
+    """Refuse dropout whose rate is an input, and name the --set that switches it off."""
     consumers = graph.consumers()
     for draw in graph.with_op("RandomUniform"):
         reached = [draw]
@@ -93,7 +103,7 @@ def _refuse_fed_dropout(graph: Graph) -> None:
             if node.op == "Placeholder" and node.attrs["dtype"].is_floating and not node.attrs["shape"].rank:
                 name = next((k for k, v in graph.inputs.items() if v == node.output()), plain_name(node.output()))
                 raise RandomnessError(
-                    f"Dropout draws random numbers at a rate that '{name}' feeds. Switch it off with "
+                    f"Dropout draws random numbers, and the input '{name}' sets its rate. Switch it off with "
                     f"--set {name}=1.0 if that is the share to keep, or --set {name}=0.0 if it is the share to drop."
                 )
 
@@ -101,7 +111,7 @@ def _refuse_fed_dropout(graph: Graph) -> None:
 def _check_outputs(graph: Graph) -> None:
     for name, tensor in graph.outputs.items():
         dtype = graph.dtype(tensor)
-        if not (dtype.is_floating or dtype.is_integer or dtype.is_bool):
+        if not is_numeric(dtype):
             raise RefusedError(f"The output '{name}' is of type {dtype.name}. Choose numeric ones with --outputs.")
         if name in graph.inputs:
             raise RefusedError(

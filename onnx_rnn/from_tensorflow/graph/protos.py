@@ -8,7 +8,10 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.core.framework import attr_value_pb2
+from tensorflow.core.framework.attr_value_pb2 import AttrValue
+from tensorflow.core.framework.graph_pb2 import GraphDef
+from tensorflow.core.framework.node_def_pb2 import NodeDef
+from tensorflow.core.framework.tensor_pb2 import TensorProto
 from tensorflow.python.framework import op_def_registry
 
 from onnx_rnn.core import limits
@@ -19,8 +22,8 @@ from onnx_rnn.from_tensorflow.graph.graph import CHOICE, Node, as_tensor, index_
 _BULKY_BYTES = 1 << 20
 
 
-def read_node(proto: Any, tensor_name: Callable[[str], str] = as_tensor) -> Node:
-    """A node with every attribute of today's op, defaults filled in, and no device or private attribute."""
+def read_node(proto: NodeDef, tensor_name: Callable[[str], str] = as_tensor) -> Node:
+    """Read a node, with defaults for the attributes that it leaves out. Its device and private attributes go."""
     node = Node(proto.name, proto.op)
     for name in proto.input:
         if name.startswith("^"):
@@ -42,7 +45,7 @@ def read_node(proto: Any, tensor_name: Callable[[str], str] = as_tensor) -> Node
     return node
 
 
-def _read_array(name: str, tensor: Any) -> Array:
+def _read_array(name: str, tensor: TensorProto) -> Array:
     # A proto can repeat one value over any shape, so look at the shape before filling it.
     shape = [dimension.size for dimension in tensor.tensor_shape.dim]
     limits.check_array(f"The constant '{name}'", math.prod(shape) * tf.as_dtype(tensor.dtype).size, tensor.ByteSize())
@@ -70,7 +73,7 @@ _READERS: dict[str, tuple[str, Callable[[Any], Any]]] = {
 }
 
 
-def _read_attribute(kind: str, value: Any) -> Any:
+def _read_attribute(kind: str, value: AttrValue) -> object:
     element = kind.removeprefix("list(").removesuffix(")")
     if element not in _READERS:
         return value
@@ -78,7 +81,7 @@ def _read_attribute(kind: str, value: Any) -> Any:
     return read(getattr(value, field)) if element == kind else [read(item) for item in getattr(value.list, field)]
 
 
-def _write_attribute(kind: str, value: Any) -> Any:
+def _write_attribute(kind: str, value: Any) -> AttrValue:
     element = kind.removeprefix("list(").removesuffix(")")
     if element not in _READERS:
         return value
@@ -92,8 +95,8 @@ def _write_attribute(kind: str, value: Any) -> Any:
 
     field = _READERS[element][0]
     if element == kind:
-        return attr_value_pb2.AttrValue(**{field: write(value)})
-    return attr_value_pb2.AttrValue(list={field: [write(item) for item in value]})
+        return AttrValue(**{field: write(value)})
+    return AttrValue(list={field: [write(item) for item in value]})
 
 
 def is_bulky(node: Node, limit: int = _BULKY_BYTES) -> bool:
@@ -106,13 +109,13 @@ def placeholder_name(tensor: str) -> str:
     return f"{node_of(tensor)}/__output_{index_of(tensor)}"
 
 
-def write_graph(nodes: Iterable[Node], producer: int, fed: Collection[str] = ()) -> Any:
+def write_graph(nodes: Iterable[Node], producer: int, fed: Collection[str] = ()) -> GraphDef:
     """A GraphDef in which the constants named in `fed`, and the outputs of stand-ins, are placeholders."""
     graph_def = tf.compat.v1.GraphDef(versions={"producer": producer})
     nodes = list(nodes)
     stand_ins = {node.name for node in nodes if node.output_types is not None}
 
-    def add(name: str, op: str, attrs: dict[str, Any]) -> Any:
+    def add(name: str, op: str, attrs: dict[str, object]) -> NodeDef:
         proto = graph_def.node.add(name=name, op=op)
         for attribute in op_def_registry.get(op).attr:
             if attribute.name in attrs:
@@ -137,7 +140,7 @@ def write_graph(nodes: Iterable[Node], producer: int, fed: Collection[str] = ())
     return graph_def
 
 
-def import_graph(graph_def: Any) -> Any:
+def import_graph(graph_def: GraphDef) -> tf.Graph:
     """A tf.Graph of the nodes, with TensorFlow's static shapes."""
     with tf.Graph().as_default() as graph:
         tf.graph_util.import_graph_def(graph_def, name="")

@@ -5,26 +5,30 @@ from __future__ import annotations
 import difflib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+
+from tensorflow.core.framework.function_pb2 import FunctionDefLibrary
 
 from onnx_rnn.core.array import Array
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.from_tensorflow.graph.graph import Graph, Node
+
+States = dict[str, tuple[str, str]]
+"""For each state, by name: the placeholder that holds it before a call, and the tensor that holds it afterwards."""
 
 
 @dataclass
 class RawGraph:
     graph: Graph
     """Its inputs and outputs are empty where the file does not say."""
-    library: Any
+    library: FunctionDefLibrary
     value_of: Callable[[Node], Array]
     """The value of a variable."""
     names: dict[str, str] = field(default_factory=dict)
-    """Tensors that the user may name in other ways than by their nodes."""
+    """Further names by which the user may refer to tensors, such as those of Keras layers."""
     known_names: list[str] = field(default_factory=list)
     """What to suggest for a misspelt name, where node names would mean nothing to the user."""
-    states: dict[str, tuple[str, str]] = field(default_factory=dict)
-    """State that is already explicit: its placeholder and its final value."""
+    states: States = field(default_factory=dict)
+    """The states that the graph already takes and gives as tensors, instead of keeping them in variables."""
 
 
 def unknown_name(flag: str, name: str, known: Iterable[str]) -> RefusedError:

@@ -1,4 +1,4 @@
-"""Work out from a graph what its inputs mean, so that probes can be valid and ONNX dimensions readable."""
+"""Work out what each input of a graph means, so that probes hold valid values and ONNX dimensions get names."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from onnx_rnn.core.inputs import InputSpec, Role
 from onnx_rnn.core.options import Dimension, SourceOptions
 from onnx_rnn.from_tensorflow.graph.constants import constant_value, slice_index
-from onnx_rnn.from_tensorflow.graph.graph import Graph, Node, plain_name
+from onnx_rnn.from_tensorflow.graph.graph import Graph, Node, Reader, plain_name
 from onnx_rnn.from_tensorflow.graph.prepare import Prepared
 
-Consumers = dict[str, list[tuple[Node, int]]]
+Consumers = dict[str, list[Reader]]
 
 # For each op, the inputs whose values reach its outputs unchanged. None means all.
 _KEEPS_VALUES: dict[str, tuple[int, ...] | None] = {
@@ -23,18 +23,10 @@ _KEEPS_VALUES: dict[str, tuple[int, ...] | None] = {
     "Split": (1,),
 }
 _KEEPS_AXES = {
-    "Identity",
-    "Cast",
-    "Mul",
-    "Add",
-    "AddV2",
-    "Sub",
-    "RealDiv",
-    "BiasAdd",
-    "ReverseV2",
-    "EnsureShape",
-    "OneHot",
+    *("Identity", "Cast", "Mul", "Add", "AddV2", "Sub", "RealDiv"),
+    *("BiasAdd", "ReverseV2", "EnsureShape", "OneHot"),
 }
+_STEPPED_INPUTS = {("TensorArrayScatterV3", 2), ("TensorListFromTensor", 0), ("BlockLSTM", 1), ("BlockLSTMV2", 1)}
 _COMPARISONS = ("Less", "LessEqual", "Greater", "GreaterEqual")
 _LENGTH_INPUTS = {("ReverseSequence", 1), ("CudnnRNNV3", 4), ("Max", 0)}
 
@@ -83,12 +75,7 @@ def _is_time_major(graph: Graph, consumers: Consumers, tensor: str) -> bool:
         for node, position in consumers[pending.pop()]:
             if node.op.startswith("CudnnRNN") and position == 0:
                 return bool(node.attrs.get("time_major", True))
-            if (node.op, position) in {
-                ("TensorArrayScatterV3", 2),
-                ("TensorListFromTensor", 0),
-                ("BlockLSTM", 1),
-                ("BlockLSTMV2", 1),
-            }:
+            if (node.op, position) in _STEPPED_INPUTS:
                 return True
             is_lookup = node.op in ("Gather", "GatherV2") and position == 1
             if (node.op in _KEEPS_AXES or is_lookup or _is_whole_slice(graph, node)) and node.name not in seen:
@@ -102,7 +89,7 @@ def _is_whole_slice(graph: Graph, node: Node) -> bool:
     return index is not None and all(isinstance(part, slice) for part in index)
 
 
-def _uses(consumers: Consumers, tensor: str) -> Iterator[tuple[Node, int]]:
+def _uses(consumers: Consumers, tensor: str) -> Iterator[Reader]:
     """The ops that receive the tensor's own values, however they were moved about."""
     pending, seen = [tensor], set()
     while pending:
@@ -111,28 +98,39 @@ def _uses(consumers: Consumers, tensor: str) -> Iterator[tuple[Node, int]]:
             kept = _KEEPS_VALUES.get(node.op, ())
             if (kept is None or position in kept) and node.name not in seen:
                 seen.add(node.name)
-                pending += [node.output(index) for index in range(len(node.output_dtypes()))]
+                pending += node.outputs()
 
 
-def _role(graph: Graph, tensor: str, rank: int, uses: list[tuple[Node, int]]) -> tuple[Role, int | None]:
+def _role(graph: Graph, tensor: str, rank: int, uses: list[Reader]) -> tuple[Role, int | None]:
+    """What an input holds and, for ids, the size of the smallest table that they index."""
     dtype = graph.dtype(tensor)
-    consumers = graph.consumers()
-    counts = (after for node, _ in uses if node.op == "Sum" for after, _ in consumers[node.output()])
-    if dtype.is_bool or (rank == 2 and any(node.op == "Cast" and node.attrs["DstT"].is_integer for node in counts)):
+    if dtype.is_bool or (rank == 2 and _is_summed_to_a_count(graph, uses)):
         return "mask", None
     if tables := [size for node, position in uses if (size := _table_size(graph, node, position))]:
         return "ids", min(tables)
-    is_length = any(
-        (node.op, position) in _LENGTH_INPUTS
-        or (node.op in _COMPARISONS and graph.maker(graph.origin(node.inputs[1 - position])).op != "Const")
-        for node, position in uses
-    )
-    is_whole = dtype.is_integer or any(node.op == "Cast" and node.attrs["DstT"].is_integer for node, _ in uses)
-    if rank == 0 and dtype.is_integer:
-        return "size", None
-    if (is_whole and is_length and rank <= 2) or (dtype.is_integer and rank == 1):
+    if dtype.is_integer and rank < 2:
+        return "lengths" if rank else "size", None
+    is_whole = dtype.is_integer or any(_casts_to_integer(node) for node, _ in uses)
+    if is_whole and rank <= 2 and any(_reads_as_length(graph, *use) for use in uses):
         return "lengths", None
     return ("ids", 8) if dtype.is_integer else ("values", None)
+
+
+def _casts_to_integer(node: Node) -> bool:
+    return node.op == "Cast" and bool(node.attrs["DstT"].is_integer)
+
+
+def _is_summed_to_a_count(graph: Graph, uses: list[Reader]) -> bool:
+    consumers = graph.consumers()
+    return any(
+        _casts_to_integer(after) for node, _ in uses if node.op == "Sum" for after, _ in consumers[node.output()]
+    )
+
+
+def _reads_as_length(graph: Graph, node: Node, position: int) -> bool:
+    if node.op in _COMPARISONS:
+        return graph.maker(graph.origin(node.inputs[1 - position])).op != "Const"
+    return (node.op, position) in _LENGTH_INPUTS
 
 
 def _table_size(graph: Graph, node: Node, position: int) -> int | None:
@@ -146,8 +144,8 @@ def _table_size(graph: Graph, node: Node, position: int) -> int | None:
     return None
 
 
-def _pad_value(graph: Graph, uses: list[tuple[Node, int]]) -> float | None:
-    """The value that the graph tells from all others, as masking does."""
+def _pad_value(graph: Graph, uses: list[Reader]) -> float | None:
+    """The value that marks padding in this input, if the graph tests for one, as a masking layer does."""
     for node, position in uses:
         if node.op in ("Equal", "NotEqual"):
             value = constant_value(graph, node.inputs[1 - position])

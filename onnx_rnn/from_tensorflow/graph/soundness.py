@@ -1,10 +1,11 @@
-"""Check what every later step takes for granted about a graph, so that a damaged one is refused here."""
+"""Refuse a damaged graph, so that later steps can rely on its structure."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from graphlib import CycleError, TopologicalSorter
-from typing import Any
 
+from tensorflow.core.framework.op_def_pb2 import OpDef
 from tensorflow.python.framework import op_def_registry
 
 from onnx_rnn.core import limits
@@ -14,7 +15,7 @@ from onnx_rnn.from_tensorflow.graph.graph import Graph, Node, index_of, node_of
 
 
 def check_soundness(graph: Graph) -> None:
-    """Ops that we would never run are held only to having their inputs in the graph."""
+    """Check that all inputs exist, that there is no cycle, and that each allowed op fits its definition."""
     for node in graph:
         for name in (*map(node_of, filter(None, node.inputs)), *node.controls):
             if name not in graph.nodes:
@@ -50,12 +51,12 @@ def _check_for_cycles(graph: Graph) -> None:
         raise _damaged(error.args[1][0], "depends on its own result") from None
 
 
-def _checked_output_count(node: Node, definition: Any) -> int:
+def _checked_output_count(node: Node, definition: OpDef) -> int:
     for attribute in definition.attr:
         if attribute.name not in node.attrs and not attribute.HasField("default_value") and node.op != "Const":
             raise _damaged(node.name, f"lacks its attribute '{attribute.name}'")
 
-    def count(arguments: Any) -> int:
+    def count(arguments: Iterable[OpDef.ArgDef]) -> int:
         total = 0
         for argument in arguments:
             number = node.attrs[argument.number_attr] if argument.number_attr else 1

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.notes import Notes
-from onnx_rnn.from_tensorflow.graph.graph import Graph, Node
+from onnx_rnn.from_tensorflow.graph.graph import Graph, Node, node_of
 
 _TRUE_IN_TRAINING = re.compile(r"train|phase|dropout", re.IGNORECASE)
 _TRUE_AT_INFERENCE = re.compile(r"test|infer|eval|predict|determin|(not?|non)_?train|no_?dropout", re.IGNORECASE)
@@ -17,7 +17,11 @@ _PASSING = ("Identity", "Squeeze", "Enter")
 
 
 def pin_training_switches(graph: Graph, wanted: set[str], notes: Notes) -> None:
-    """A switch is known by its name, or by what it turns on. Any other flag stays an input, or keeps its default."""
+    """Pin each training switch to false, unless it is in `wanted`.
+
+    A training switch is recognised by its name, or by turning on dropout or batch statistics. Any other boolean stays
+    an input, or keeps its default.
+    """
     names = {tensor: name for name, tensor in graph.inputs.items()}
     for node in graph.with_op("Placeholder", "PlaceholderWithDefault"):
         name = names.get(node.output(), node.name)
@@ -29,7 +33,9 @@ def pin_training_switches(graph: Graph, wanted: set[str], notes: Notes) -> None:
         last_part = name.rpartition("/")[2]
         trains_if_false, trains_if_true = (_turns_on_training(graph, switches, side) for side in (0, 1))
         if _TRUE_AT_INFERENCE.search(last_part) or (trains_if_false and not trains_if_true):
-            raise RefusedError(f"The graph has a switch '{name}'. Say which way it goes, as in --set {name}=true.")
+            raise RefusedError(
+                f"The graph has a switch '{name}'. Give its value at inference, as in --set {name}=true."
+            )
         if trains_if_true or _TRUE_IN_TRAINING.search(last_part):
             node.become_constant(np.asarray(False))
             graph.inputs.pop(name, None)
@@ -45,7 +51,7 @@ def _turns_on_training(graph: Graph, switches: list[Node], side: int) -> bool:
     starts = {switch.output(side) for switch in switches}
     inside: set[str] = set()
     for node in graph if starts else ():
-        reads = [*(tensor.rpartition(":")[0] for tensor in node.inputs), *node.controls]
+        reads = [*map(node_of, node.inputs), *node.controls]
         if node.op != "Merge" and not (starts.isdisjoint(node.inputs) and inside.isdisjoint(reads)):
             inside.add(node.name)
             if "Random" in node.op or (node.op.startswith("FusedBatchNorm") and node.attrs["is_training"]):

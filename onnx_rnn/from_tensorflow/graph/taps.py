@@ -1,13 +1,12 @@
-"""Make a graph show the output of each of its recurrences, so that layers can be compared as well as outputs.
+"""Expose the output of each recurrence in the original graph, so that layers can be compared as well as outputs.
 
-A tap says only where to look. The values come from the original's own ops.
+A tap says where such an output is. Lifting finds the taps, but the values come from the original's own ops.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -16,9 +15,9 @@ from onnx_rnn.from_tensorflow.graph.graph import Graph, node_of
 from onnx_rnn.from_tensorflow.graph.inline import splice
 
 HIDDEN = "hidden:"
-"""Followed by a recurrence's name, marks its output [time, batch, size], in the order in which the steps ran."""
+"""The mark `hidden:NAME` is a recurrence's output [time, batch, size], in the order in which its steps ran."""
 REAL = "real:"
-"""Likewise marks which of those steps [time, batch] were not padding. It is absent where all are real."""
+"""The mark `real:NAME` says which of those steps [time, batch] are not padding. It is absent if none is padding."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +40,8 @@ class LoopTap:
 
 @dataclass(frozen=True)
 class StepsTap:
+    """The outputs of an unrolled cell, one tensor for each step."""
+
     name: str
     steps: Sequence[str]
     selections: Sequence[Selection]
@@ -48,6 +49,8 @@ class StepsTap:
 
 @dataclass(frozen=True)
 class SequenceTap:
+    """The output of an op that runs a whole sequence."""
+
     name: str
     sequence: str
     lengths: str | None
@@ -66,18 +69,12 @@ Tap = LoopTap | StepsTap | SequenceTap | CudnnTap
 
 
 def add_taps(graph: Graph, taps: Sequence[Tap]) -> None:
+    """Add the marks for each tap, unless the graph lacks its nodes."""
     for tap in taps:
         if isinstance(tap, LoopTap):
             hidden, real = _tap_loop(graph, tap)
         elif isinstance(tap, StepsTap) and all(node_of(tensor) in graph.nodes for tensor in tap.steps):
-            (hidden,) = splice(graph, "tap", lambda *steps: tf.stack(steps), tap.steps)
-            tests = [graph.nodes[selection.node].inputs[0] for selection in tap.selections]
-            stacked = (
-                splice(graph, "tap", lambda *steps: tf.stack([_first_column(step) for step in steps]), tests)
-                if tests
-                else []
-            )
-            real = _equal_to(graph, stacked[0], tap.selections[0].when) if stacked else None
+            hidden, real = _tap_steps(graph, tap)
         elif isinstance(tap, SequenceTap) and node_of(tap.lengths or tap.sequence) in graph.nodes:
             hidden = tap.sequence
             real = tap.lengths and splice(graph, "tap", _within_lengths, [hidden, tap.lengths])[0]
@@ -86,7 +83,16 @@ def add_taps(graph: Graph, taps: Sequence[Tap]) -> None:
         graph.marks |= {HIDDEN + tap.name: hidden} | ({REAL + tap.name: real} if real else {})
 
 
-def _first_column(condition: Any) -> Any:
+def _tap_steps(graph: Graph, tap: StepsTap) -> tuple[str, str | None]:
+    (hidden,) = splice(graph, "tap", lambda *steps: tf.stack(steps), tap.steps)
+    if not tap.selections:
+        return hidden, None
+    tests = [graph.nodes[selection.node].inputs[0] for selection in tap.selections]
+    (real,) = splice(graph, "tap", lambda *steps: tf.stack([_first_column(step) for step in steps]), tests)
+    return hidden, _equal_to(graph, real, tap.selections[0].when)
+
+
+def _first_column(condition: tf.Tensor) -> tf.Tensor:
     return tf.reshape(condition, [tf.shape(condition)[0], -1])[:, 0]
 
 
@@ -94,22 +100,20 @@ def _equal_to(graph: Graph, tensor: str, when: bool) -> str:
     return tensor if when else graph.add("tap/LogicalNot", "LogicalNot", [tensor]).output()
 
 
-def _within_lengths(sequence: Any, lengths: Any) -> Any:
+def _within_lengths(sequence: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:
     return tf.broadcast_to(
         tf.range(tf.shape(sequence)[0])[:, None] < tf.cast(lengths, tf.int32), tf.shape(sequence)[:2]
     )
 
 
 def _tap_loop(graph: Graph, tap: LoopTap) -> tuple[str, str | None]:
-    def columns(states: Any) -> Any:
+    def columns(states: tf.Tensor) -> tf.Tensor:
         """From [time, batch, size], or from [time, parts, batch, size] with the parts side by side."""
         shape = tf.shape(states)
         parts = tf.reshape(states, [shape[0], -1, shape[-2], shape[-1]])
         return tf.reshape(tf.transpose(parts, [0, 2, 1, 3]), [shape[0], shape[-2], -1])[:, :, tap.columns]
 
-    following = next(
-        graph.maker(t).inputs[0] for t in graph.nodes[tap.merge].inputs if graph.maker(t).op == "NextIteration"
-    )
+    following = graph.next_value(graph.nodes[tap.merge])
     (hidden,) = splice(graph, "tap", columns, [_collect(graph, tap.merge, following)])
     if tap.selection is None:
         return hidden, None
@@ -120,7 +124,7 @@ def _tap_loop(graph: Graph, tap: LoopTap) -> tuple[str, str | None]:
 
 def _collect(graph: Graph, merge: str, tensor: str) -> str:
     """Carry a list through the loop of `merge`, and stack the value that `tensor` has in each iteration."""
-    enter = next(node for node in map(graph.maker, graph.nodes[merge].inputs) if node.op == "Enter")
+    enter = graph.loop_entry(graph.nodes[merge])
     condition = next(node.inputs[1] for node in graph.with_op("Switch") if node.inputs[0] == f"{merge}:0")
     add, dtype, unknown = graph.add, graph.dtype(tensor), graph.add_constant("tap/unknown", np.int32(-1))
     empty = add("tap/list", "EmptyTensorList", [unknown, unknown], element_dtype=dtype, shape_type=tf.int32)

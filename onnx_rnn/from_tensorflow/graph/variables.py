@@ -1,4 +1,4 @@
-"""Turn variables into constants, and those that the graph assigns into inputs and outputs."""
+"""Turn variables into constants. A variable that the graph assigns is a state, and becomes an input and an output."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import tensorflow as tf
 from onnx_rnn.core.array import Array
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.from_tensorflow.graph.graph import Graph, Node, node_of
+from onnx_rnn.from_tensorflow.graph.raw import States
 
 VARIABLE_OPS = ("Variable", "VariableV2", "VarHandleOp")
 _UPDATES = {
@@ -23,7 +24,7 @@ _UPDATES = {
 def freeze(graph: Graph, value_of: Callable[[Node], Array]) -> dict[str, Node]:
     """Make each variable a constant, or a placeholder if something assigns it.
 
-    Returns the latter, as they were, for `expose_state` to settle once the dead branches are gone.
+    Returns the original nodes of the assigned ones. Pass them to `expose_state` once the training branches are gone.
     """
     for node in graph.with_op("RefEnter", "RefSwitch", "RefIdentity", "RefMerge", "RefExit", "RefNextIteration"):
         node.op = node.op.removeprefix("Ref")
@@ -46,7 +47,7 @@ def freeze(graph: Graph, value_of: Callable[[Node], Array]) -> dict[str, Node]:
 
 
 def _bypass_aliases(graph: Graph, variable: str) -> None:
-    """An Identity of an old-style variable shares its memory, so the read happens only when the value is used."""
+    """Read an old-style variable directly. An Identity of it shares its memory, and so sees later assignments."""
     for node in graph:
         aliases = [
             tensor for tensor in node.inputs if tensor and tensor != variable and graph.origin(tensor) == variable
@@ -88,10 +89,8 @@ def detached_state_updates(graph: Graph, outputs: Iterable[str]) -> list[Node]:
     return found
 
 
-def expose_state(
-    graph: Graph, assigned: dict[str, Node], value_of: Callable[[Node], Array]
-) -> dict[str, tuple[str, str]]:
-    """For each variable that is still assigned, by name: its placeholder and its value after the call."""
+def expose_state(graph: Graph, assigned: dict[str, Node], value_of: Callable[[Node], Array]) -> States:
+    """Turn assignments into data flow, and return the states. A variable that is no longer assigned is frozen."""
     updates: dict[str, list[Node]] = {name: [] for name in assigned if name in graph.nodes}
     for node in graph.with_op(*_UPDATES):
         target = node_of(graph.origin(node.inputs[0], ("Identity", *_UPDATES)))
@@ -132,7 +131,7 @@ def _influential(graph: Graph, updates: dict[str, list[Node]]) -> set[str]:
 
 
 def _thread_assignments(graph: Graph, variable: str, assignments: list[Node]) -> str:
-    """Let each read see the last assignment that it waits for. Returns the final value."""
+    """Make each read see the last assignment that it waits for. Returns the variable's final value."""
     dtype = graph.dtype(variable)
 
     def latest_before(node: Node) -> str:

@@ -1,6 +1,7 @@
 """Lift `BlockLSTM`, together with the masking and gathering that `LSTMBlockFusedCell` puts round it.
 
-The op gives the cell state of every step, and an ONNX node only the last. So each reader of that is looked at.
+The op gives the cell state and the gates of every step, but an ONNX node gives only the last cell state. So the op is
+lifted only if the graph reads no more than that.
 """
 
 from __future__ import annotations
@@ -22,13 +23,13 @@ _REARRANGING = ("Cast", "Tile", "ExpandDims", "Transpose")
 
 
 def lift_block_lstm(graph: Graph, node: Node, findings: Findings) -> None:
-    """Raises NoMatch if something reads what only the op itself gives."""
+    """Replace the op by a stand-in. Raises NoMatch if the graph reads something that an ONNX node lacks."""
     steps, x, c, h = node.inputs[:4]
     cell, ops, readers = _cell(graph, node), Ops(graph, node.name), _Readers(graph)
     if any(readers.of(node.output(index)) or readers.is_output(node.output(index)) for index in (0, 2, 3, 4, 5)):
         raise NoMatch
     sizes = Sizes(graph, static_shapes(graph, [steps, x]))
-    longest = graph.maker(graph.origin(steps, ("Cast",)))
+    longest = graph.maker(graph.origin(steps, ("Cast",)))  # the cell passes max(lengths) as the number of steps
     lengths = graph.origin(longest.inputs[0], ("Cast",)) if longest.op == "Max" else ""
     masked = readers.masked_outputs(node.output(_H), lengths) if lengths else []
     if masked:
@@ -90,7 +91,7 @@ class _Readers:
         return value is not None and value.tolist() == list(range(value.size))
 
     def masked_outputs(self, h: str, lengths: str) -> list[str]:
-        """The products of h with the mask of `lengths`, if h is not read unmasked."""
+        """The products of h with the mask made from `lengths`. Empty if h is also read without that mask."""
         masked = []
         for node in self.of(h):
             others = [tensor for tensor in node.inputs if tensor != h]
@@ -107,33 +108,27 @@ class _Readers:
         return [] if self.is_output(h) else masked
 
     def gathers(self, sequence: str, initial: str, lengths: str) -> list[str]:
-        """The tensors that hold, for each row, step `length` of the sequence with the initial state in front."""
+        """The tensors that hold each row's final state, as `concat([initial], sequence)[length of the row]`."""
         graph, found = self.graph, []
         for joined in self.of(sequence, "ConcatV2"):
             front = graph.origin(joined.inputs[0], ("ExpandDims",))
             if joined.inputs[1:-1] != [sequence] or front != initial or constant_value(graph, joined.inputs[-1]) != 0:
                 continue
-            for node in self.of(joined.output(), "GatherNd"):
-                pairs = graph.maker(node.inputs[1])
-                if pairs.op == "Pack" and len(pairs.inputs) == 2 and pairs.attrs["axis"] in (1, -1):
-                    found += (
-                        [node.output()]
-                        if self.is_lengths(pairs.inputs[0], lengths) and self.counts_up(pairs.inputs[1])
-                        else []
-                    )
-            for node in (
-                node
-                for flat in self.of(joined.output(), "Reshape")
-                for node in self.of(flat.output(), "Gather", "GatherV2")
-            ):
-                total = graph.maker(node.inputs[1])  # lengths * batch + range(batch)
-                if total.op in ("Add", "AddV2") and (scaled := graph.maker(total.inputs[0])).op == "Mul":
-                    found += (
-                        [node.output()]
-                        if self.is_lengths(scaled.inputs[0], lengths) and self.counts_up(total.inputs[1])
-                        else []
-                    )
+            readers = self.of(joined.output(), "GatherNd")
+            for flat in self.of(joined.output(), "Reshape"):
+                readers += self.of(flat.output(), "Gather", "GatherV2")
+            found += [node.output() for node in readers if self.picks_by_length(node, lengths)]
         return found
+
+    def picks_by_length(self, gather: Node, lengths: str) -> bool:
+        """Whether the indices are the pairs `(length, row)` or, in a flattened sequence, `length * batch + row`."""
+        indices = self.graph.maker(gather.inputs[1])
+        if gather.op == "GatherNd":
+            is_pair = indices.op == "Pack" and len(indices.inputs) == 2 and indices.attrs["axis"] in (1, -1)
+            return is_pair and self.is_lengths(indices.inputs[0], lengths) and self.counts_up(indices.inputs[1])
+        if indices.op not in ("Add", "AddV2") or (scaled := self.graph.maker(indices.inputs[0])).op != "Mul":
+            return False
+        return self.is_lengths(scaled.inputs[0], lengths) and self.counts_up(indices.inputs[1])
 
     def last_steps(self, sequence: str, length: object) -> list[str]:
         last = (-1, length - 1) if isinstance(length, int) else (-1,)

@@ -1,4 +1,4 @@
-"""What lifting a graph learns, beside the stand-ins that it leaves in the graph."""
+"""What lifting learns about a graph, apart from the stand-ins that it leaves in it."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from onnx_rnn.core.notes import Notes
 from onnx_rnn.from_tensorflow.graph.taps import Tap
+from onnx_rnn.recurrence.layers import unique_name
 
 _NOISE = re.compile(r"(Stateful)?PartitionedCall(_\d+)?|then|else")
 
@@ -16,7 +17,7 @@ _NOISE = re.compile(r"(Stateful)?PartitionedCall(_\d+)?|then|else")
 class Findings:
     notes: Notes
     kept: Mapping[str, tuple[str, str]] | None = None
-    """For a Keras model, whose layers are lifted already: for the scope of each loop left, its layer and the reason."""
+    """For a Keras model: the name of each layer that stays a loop and the reason, by name scope. Otherwise None."""
     conditional: Collection[str] = ()
     """The nodes that the original runs only in a branch, and that therefore cannot be tapped."""
     expanded: dict[str, str] = field(default_factory=dict)
@@ -25,15 +26,13 @@ class Findings:
     names: set[str] = field(default_factory=set)
 
     def new_name(self, scope: str) -> str:
-        """A name for a recurrence: its scope without the calls that it was nested in."""
-        base = name = "/".join(part for part in scope.split("/") if not _NOISE.fullmatch(part)) or "rnn"
-        count = 1
-        while name in self.names:
-            count += 1
-            name = f"{base}#{count}"
+        """A unique name for a recurrence: its scope, without the calls and branches that it was nested in."""
+        name = unique_name(
+            "/".join(part for part in scope.split("/") if not _NOISE.fullmatch(part)) or "rnn", self.names
+        )
         self.names.add(name)
         return name
 
     def inner(self) -> Findings:
-        """For the body of a loop, which cannot be tapped."""
+        """Findings for the body of a loop. They share names and notes with these, but their taps are dropped."""
         return Findings(self.notes, self.kept, names=self.names)

@@ -1,4 +1,4 @@
-"""Take a loop out of a flat graph, as a step that maps the carried values to their next ones."""
+"""Extract a loop from a flat graph, as a graph of one step that maps the carried values to their next values."""
 
 from __future__ import annotations
 
@@ -14,13 +14,16 @@ from onnx_rnn.from_tensorflow.lift.arrays import ARRAY_WRITE, EMPTY_ARRAY
 
 @dataclass(frozen=True)
 class Carried:
+    """A value that the loop passes from each iteration to the next."""
+
     initial: str
-    """In the outer graph, like `final`, which is None if nothing reads it."""
+    """Its first value, in the outer graph."""
     final: str | None
+    """Its last value, in the outer graph. None if nothing reads that."""
     current: str
-    """A placeholder of the step."""
+    """The step's placeholder for it."""
     next: str
-    """The name of an output of the step."""
+    """The name of the step's output for it."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class Written:
     size: str
     final: str
     index: str
-    """The name of an output of the step, like `value`."""
+    """`index` and `value` name outputs of the step. `size` and `final` are tensors of the outer graph."""
     value: str
 
 
@@ -47,73 +50,79 @@ class Loop:
 
 
 def first_loop(graph: Graph) -> Loop | None:
-    """A loop that needs no other, if any is left. The graph must have no control edges."""
+    """A loop that depends on no other loop, if any is left. The graph must have no control edges."""
     consumers = graph.consumers()
     for condition in graph.with_op("LoopCond"):
         switches = {switch.inputs[0]: switch for switch, _ in consumers[condition.output()]}
-        frame = _enter(graph, graph.maker(next(iter(switches)))).attrs["frame_name"]
+        frame = graph.loop_entry(graph.maker(next(iter(switches)))).attrs["frame_name"]
         enters = [node for node in graph.with_op("Enter") if node.attrs["frame_name"] == frame]
         if not any(node.op == "Enter" for node in graph.ancestors(enter.inputs[0] for enter in enters)):
-            return _extract(graph, condition, enters, switches)
+            return _Extractor(graph, condition, enters, switches).loop()
     return None
 
 
-def _enter(graph: Graph, merge: Node) -> Node:
-    return next(graph.maker(tensor) for tensor in merge.inputs if graph.maker(tensor).op == "Enter")
+class _Extractor:
+    """Builds the step of one loop. `switches` holds the loop's Switch nodes by the tensor that each reads."""
 
+    def __init__(self, graph: Graph, condition: Node, enters: list[Node], switches: dict[str, Node]) -> None:
+        self.graph, self.condition, self.enters, self.switches = graph, condition, enters, switches
+        self.consumers = graph.consumers()
+        self.shapes = static_shapes(graph, [enter.inputs[0] for enter in enters])
+        self.step = Graph(producer=graph.producer)
+        self.bound: dict[str, str] = {}  # tensors of the loop, and the step's placeholder or constant for each
+        self.wanted = {"condition": condition.inputs[0]}  # the step's outputs, as tensors of the loop
+        self.carried: list[Carried] = []
+        self.written: list[Written] = []
+        self.captured: dict[str, str] = {}
 
-def _extract(graph: Graph, condition: Node, enters: list[Node], switches: dict[str, Node]) -> Loop:
-    consumers = graph.consumers()
-    shapes = static_shapes(graph, [enter.inputs[0] for enter in enters])
-    step, bound, captured = Graph(producer=graph.producer), {}, {}
-    carried, written, wanted = [], [], {"condition": condition.inputs[0]}
-
-    def placeholder(name: str, outer: str) -> str:
-        step.inputs[name] = step.add_placeholder(name, graph.dtype(outer), shapes[outer])
-        return step.inputs[name]
-
-    for enter in enters:
-        outer = enter.inputs[0]
-        merge = next((node for node, _ in consumers[enter.output()] if node.op == "Merge"), None)
-        if merge is None:
-            if (value := _weights(graph, outer)) is not None:
-                bound[enter.output()] = step.add_constant(enter.name, value)
+    def loop(self) -> Loop:
+        graph, step = self.graph, self.step
+        for enter in self.enters:
+            if merge := next((node for node, _ in self.consumers[enter.output()] if node.op == "Merge"), None):
+                self._add_variable(merge, enter.inputs[0])
             else:
-                bound[enter.output()] = placeholder(enter.name, outer)
-                captured[bound[enter.output()]] = outer
-            continue
-        following = next(graph.maker(t).inputs[0] for t in merge.inputs if graph.maker(t).op == "NextIteration")
-        switch = switches.get(merge.output())
-        final = next((node.output() for node, _ in consumers[switch.output(0)]), None) if switch else None
-        if (empty := graph.maker(graph.origin(outer))).op == EMPTY_ARRAY:
+                self._add_invariant(enter)
+        for node in graph.ancestors(self.wanted.values(), stop=self.bound.__contains__):
+            if node in self.enters:
+                raise unsupported(graph, node, "brings in an array that its loop both writes and reads")
+        step.outputs = dict(zip(self.wanted, step.copy_from(graph, self.wanted.values(), self.bound), strict=True))
+        name = self.condition.name.removesuffix("/LoopCond").removesuffix("/while")
+        loop = Loop(name, self.condition.name, step, self.carried, self.written, self.captured)
+        _settle_shapes(loop)
+        return loop
+
+    def _add_input(self, name: str, outer: str) -> str:
+        self.step.inputs[name] = self.step.add_placeholder(name, self.graph.dtype(outer), self.shapes[outer])
+        return self.step.inputs[name]
+
+    def _add_invariant(self, enter: Node) -> None:
+        outer = enter.inputs[0]
+        if self.graph.dtype(outer) != tf.string and (value := constant_value(self.graph, outer)) is not None:
+            self.bound[enter.output()] = self.step.add_constant(enter.name, value)
+        else:
+            self.bound[enter.output()] = inner = self._add_input(enter.name, outer)
+            self.captured[inner] = outer
+
+    def _add_variable(self, merge: Node, initial: str) -> None:
+        graph, following, switch = self.graph, self.graph.next_value(merge), self.switches.get(merge.output())
+        final = next((node.output() for node, _ in self.consumers[switch.output(0)]), None) if switch else None
+        if (empty := graph.maker(graph.origin(initial))).op == EMPTY_ARRAY:
             write = graph.maker(graph.origin(following))
             if not switch or not final or write.op != ARRAY_WRITE or graph.origin(write.inputs[0]) != switch.output(1):
                 raise unsupported(
-                    graph, merge, "holds an array that its loop does not simply write once in each iteration"
+                    graph, merge, "holds an array that its loop does not write exactly once in each iteration"
                 )
-            wanted |= {f"{merge.name} index": write.inputs[1], f"{merge.name} value": write.inputs[2]}
-            written.append(Written(empty.inputs[0], final, f"{merge.name} index", f"{merge.name} value"))
+            self.wanted |= {f"{merge.name} index": write.inputs[1], f"{merge.name} value": write.inputs[2]}
+            self.written.append(Written(empty.inputs[0], final, f"{merge.name} index", f"{merge.name} value"))
         else:
-            bound[merge.output()] = current = placeholder(merge.name, outer)
-            bound |= {switch.output(1): current} if switch else {}
-            wanted[merge.name] = following
-            carried.append(Carried(outer, final, current, merge.name))
-    for node in graph.ancestors(wanted.values(), stop=bound.__contains__):
-        if node in enters:
-            raise unsupported(graph, node, "brings in an array that its loop both writes and reads")
-    step.outputs = dict(zip(wanted, step.copy_from(graph, wanted.values(), bound), strict=True))
-    name = condition.name.removesuffix("/LoopCond").removesuffix("/while")
-    loop = Loop(name, condition.name, step, carried, written, captured)
-    _settle_shapes(loop)
-    return loop
-
-
-def _weights(graph: Graph, tensor: str) -> object:
-    return None if graph.dtype(tensor) == tf.string else constant_value(graph, tensor)
+            self.bound[merge.output()] = current = self._add_input(merge.name, initial)
+            self.bound |= {switch.output(1): current} if switch else {}
+            self.wanted[merge.name] = following
+            self.carried.append(Carried(initial, final, current, merge.name))
 
 
 def _settle_shapes(loop: Loop) -> None:
-    """A carried value has its initial shape only as far as the step keeps it."""
+    """Make unknown each size of a carried value that the step changes."""
     step, changed = loop.step, True
     while changed:
         changed, shapes = False, static_shapes(step, [step.outputs[one.next] for one in loop.carried])
@@ -125,7 +134,7 @@ def _settle_shapes(loop: Loop) -> None:
 
 
 def _common(before: tf.TensorShape, after: Shape) -> tf.TensorShape:
-    """A size that TensorFlow cannot infer after a step is taken to be kept, as its loops demand by default."""
+    """The sizes that a step keeps. One that is unknown afterwards counts as kept, which TensorFlow requires by default."""
     if before.rank is None or after is None:
         return before
     if before.rank != len(after):

@@ -7,8 +7,9 @@ from functools import partial
 from onnx_rnn.from_tensorflow.graph.allowed import unsupported
 from onnx_rnn.from_tensorflow.graph.block_ops import BLOCK_CELLS, BLOCK_SEQUENCES, expand_blocks
 from onnx_rnn.from_tensorflow.graph.building import Ops
-from onnx_rnn.from_tensorflow.graph.constants import fold_constants, is_zeros, static_shapes
+from onnx_rnn.from_tensorflow.graph.constants import is_zeros, static_shapes
 from onnx_rnn.from_tensorflow.graph.cudnn import CUDNN_OPS, pack_buffers
+from onnx_rnn.from_tensorflow.graph.folding import fold_constants
 from onnx_rnn.from_tensorflow.graph.graph import CHOICE, Graph, Node, TensorType
 from onnx_rnn.from_tensorflow.lift.arrays import make_arrays_dense
 from onnx_rnn.from_tensorflow.lift.block_lstm import lift_block_lstm
@@ -36,7 +37,7 @@ def lift_graph(graph: Graph, findings: Findings) -> None:
 
 
 def _flatten(graph: Graph) -> None:
-    """Leave only the flow of data. Assertions go here, with the control edges that kept them."""
+    """Leave only the flow of data. This drops assertions, which only control edges keep in the graph."""
     for node in graph:
         node.controls = []
     graph.prune()
@@ -47,7 +48,7 @@ def _flatten(graph: Graph) -> None:
 
 
 def _lift_all(findings: Findings, graph: Graph) -> None:
-    """Lift from the inputs on, so that the shapes of all that a loop or an op reads are known by its turn."""
+    """Lift in order from the inputs, so that the shapes of a loop's or an op's inputs are known when its turn comes."""
     while True:
         if node := next(
             (node for node in graph.with_op(*CUDNN_OPS, *BLOCK_SEQUENCES) if _needs_no_loop(graph, node)), None
@@ -115,7 +116,7 @@ def _lift_or_keep(graph: Graph, loop: Loop, findings: Findings) -> None:
 
 
 def _reverse_whole_rows(graph: Graph) -> None:
-    """Keras reverses by lengths even where every row is full."""
+    """Replace a reversal by lengths with a plain one where every row is known to be full."""
     nodes = graph.with_op("ReverseSequence")
     sizes = Sizes(graph, static_shapes(graph, [node.output() for node in nodes]))
     for node in nodes:

@@ -1,9 +1,8 @@
-"""Compute a tensor of a loop's step for all iterations at once, outside the loop."""
+"""Hoist a tensor out of a loop: compute it for all iterations at once, as for a Dense layer before a cell."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 
 import tensorflow as tf
 
@@ -20,7 +19,7 @@ _ELEMENTWISE = """
 
 
 class Hoister:
-    """A hoisted tensor has a leading axis of iterations if it varies, and is as in the step if it does not."""
+    """Hoists tensors of one loop. A result has a new first axis of iterations, unless it is the same in all of them."""
 
     def __init__(
         self, graph: Graph, iterations: Iterations, shapes: Mapping[str, Shape], special: Callable[[str], str | None]
@@ -35,7 +34,7 @@ class Hoister:
         return any(placeholder not in self.iterations.invariants for placeholder in placeholders)
 
     def sequence(self, tensor: str) -> str:
-        """With an axis of iterations even if it does not vary."""
+        """Hoist the tensor, and give it an axis of iterations even if it does not vary."""
         if self.varies(tensor):
             return self.hoist(tensor)
         ops, value = self.ops, self.hoist(tensor)
@@ -58,50 +57,52 @@ class Hoister:
         return len(shape)
 
     def _varying(self, tensor: str, node: Node) -> str:
-        ops = self.ops
         if tensor in self.iterations.counters:
             return self.iterations.values_of(tensor)
+        if node.op == "Placeholder":
+            raise NoMatch("it feeds back, or stores, more of its state than a cell's output")
+        if hoisted := self._lookup(node) or self._along_features(tensor, node):
+            return hoisted
+        raise NoMatch(f"{node.op} is applied in each step, outside the cell")
+
+    def _lookup(self, node: Node) -> str | None:
+        """Hoist an op that picks from a tensor which does not vary, such as `x[t]` or an embedding."""
+        ops = self.ops
         if read := self._read(node):
             source, axis, index = read
-            sequence = self.hoist(source)
-            if axis:
-                sequence = ops.transpose(
-                    sequence, [axis, *(other for other in range(self.rank(source)) if other != axis)]
-                )
+            sequence = ops.move_to_front(self.hoist(source), axis, self.rank(source)) if axis else self.hoist(source)
             if self.iterations.is_step_number(index):
                 return self.iterations.first_steps(sequence, self.hoist(source), axis)
             return ops.gather(sequence, self.hoist(index))
         is_pick = node.op == "StridedSlice" and node.attrs["shrink_axis_mask"] == 1 and not self.varies(node.inputs[0])
         if is_pick and self.shapes.get(node.inputs[1]) == (1,):  # the index comes in a vector of its own
             return ops.gather(self.hoist(node.inputs[0]), ops.squeeze(self.sequence(node.inputs[1]), 1))
+        return None
+
+    def _along_features(self, tensor: str, node: Node) -> str | None:
+        """Hoist an op that is elementwise or works on the last axis, and so is not disturbed by a new first axis."""
+        graph, ops = self.graph, self.ops
         if node.op in _ELEMENTWISE.split():
-            return self._like(node, [self._aligned(operand, self.rank(tensor)) for operand in node.inputs])
+            return graph.add_like(node, [self._aligned(operand, self.rank(tensor)) for operand in node.inputs])
         if node.op == "MatMul" and not self.varies(node.inputs[1]) and not node.attrs["transpose_a"]:
             attrs = {"T": node.attrs["T"], "adj_x": False, "adj_y": node.attrs["transpose_b"]}
-            return self.graph.add(node.name, "BatchMatMulV2", map(self.hoist, node.inputs), **attrs).output()
+            return graph.add(node.name, "BatchMatMulV2", map(self.hoist, node.inputs), **attrs).output()
         if node.op == "ConcatV2" and self._is_last_axis(node.inputs[-1], tensor):
             return ops.concat([self.sequence(part) for part in node.inputs[:-1]], -1)
         if node.op in ("Mean", "Sum", "Any", "All", "Max") and self._is_last_axis(node.inputs[1], node.inputs[0]):
-            return self._like(node, [self.hoist(node.inputs[0]), ops.integers(-1)], Tidx=tf.int32)
+            return graph.add_like(node, [self.hoist(node.inputs[0]), ops.integers(-1)], Tidx=tf.int32)
         if node.op == "ExpandDims" and self._is_last_axis(node.inputs[1], tensor):
             return ops.expand(self.hoist(node.inputs[0]), -1)
         if node.op == "EnsureShape" or (node.op == "Reshape" and self._keeps_matrix(node)):
             return self.hoist(node.inputs[0])
-        if node.op == "Placeholder":
-            raise NoMatch("it feeds back, or stores, more of its state than a cell's output")
-        raise NoMatch(f"{node.op} is applied in each step, outside the cell")
+        return None
 
     def _keeps_matrix(self, node: Node) -> bool:
         before, after = self.shapes.get(node.inputs[0]), self.shapes.get(node.output())
         return bool(before and after and len(before) == len(after) == 2 and before[1] and before[1] == after[1])
 
-    def _like(self, node: Node, inputs: list[str], **attrs: object) -> str:
-        copy = replace(node, name=self.graph.unused_name(node.name), inputs=inputs, attrs=node.attrs | attrs)
-        self.graph.nodes[copy.name] = copy
-        return copy.output()
-
     def _aligned(self, tensor: str, rank: int) -> str:
-        """Broadcasting lines axes up from the right, so an operand of lower rank needs its time axis moved left."""
+        """Hoist an operand and pad it to `rank`, so that broadcasting lines up its axis of iterations."""
         value = self.hoist(tensor)
         for _ in range(rank - self.rank(tensor) if self.varies(tensor) else 0):
             value = self.ops.expand(value, 1)

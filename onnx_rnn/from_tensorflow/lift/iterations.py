@@ -1,4 +1,4 @@
-"""How often a loop runs, and which of its values only count."""
+"""Work out how many times a loop runs, and which of its values are counters or never change."""
 
 from __future__ import annotations
 
@@ -32,14 +32,14 @@ class Iterations:
                     self.counters[one.current] = one.initial
         self.stops_at_longest = False
         self.lengths: str | None = None
-        """Set this to the rows' lengths, if no step past the longest has any effect."""
+        """The rows' lengths. The caller sets them if steps past the longest row change nothing."""
 
     def is_step_number(self, tensor: str) -> bool:
         return tensor in self.counters and bool(constant_value(self.graph, self.counters[tensor]) == 0)
 
     @cached_property
     def bounds(self) -> list[str]:
-        """The loop runs as often as the least of these says."""
+        """Tensors of the outer graph whose minimum is the number of iterations. Raises NoMatch if there are none."""
         step, pending, bounds = self.loop.step, [self.loop.step.outputs["condition"]], []
         while pending:
             node = step.maker(pending.pop())
@@ -60,7 +60,7 @@ class Iterations:
         return list(dict.fromkeys(bounds))
 
     def _limits(self, bound: str) -> list[str]:
-        """`dynamic_rnn` stops at min(time, max(1, longest)). Running on over padding gives the same."""
+        """Split up `min(time, max(1, longest))`, the bound of `dynamic_rnn`. Stopping at `longest` only saves time."""
         node = self.graph.maker(bound)
         if node.op == "Minimum":
             return [limit for tensor in node.inputs for limit in self._limits(tensor)]
@@ -101,7 +101,7 @@ class Iterations:
         return self.ops.plain("AddV2", self.count(), self.counters[counter])
 
     def first_steps(self, sequence: str, source: str, axis: int) -> str:
-        """As many steps of `sequence`, which is `source` with `axis` first, as the loop reads."""
+        """Cut `sequence` to the steps that the loop reads. It is `source` with `axis` moved to the front."""
         sizes = self._sizes(source)
         length, limits = sizes.of_axis(source, axis), {sizes.of_scalar(bound) for bound in self.bounds}
         # A mask that is made from the sequence's own input has the sequence's length.

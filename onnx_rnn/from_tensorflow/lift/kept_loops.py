@@ -1,34 +1,26 @@
-"""Keep a loop as an exact loop."""
+"""Keep a loop that is not a standard recurrence, to be written as an ONNX `Loop` with the same results."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import tensorflow as tf
 
 from onnx_rnn.from_tensorflow.graph.building import Ops
 from onnx_rnn.from_tensorflow.graph.constants import constant_value, static_shapes
-from onnx_rnn.from_tensorflow.graph.graph import Graph, TensorType
+from onnx_rnn.from_tensorflow.graph.graph import Graph, Shape, TensorType
 from onnx_rnn.from_tensorflow.graph.inline import splice
 from onnx_rnn.from_tensorflow.lift.frames import Loop
 from onnx_rnn.from_tensorflow.lift.stand_ins import LOOP, KeptLoop
 
 
 def keep_loop(graph: Graph, loop: Loop, name: str, reason: str, lift_body: Callable[[Graph], None]) -> None:
-    body = loop.step.copy()
-    outputs, currents = body.outputs, [one.current for one in loop.carried]
+    """Replace the loop by a stand-in. `lift_body` lifts whatever is nested in its body."""
     # TensorFlow tests before each iteration. ONNX tests once before the first, and then at the end of each.
     at_start = loop.captured | {one.current: one.initial for one in loop.carried}
-    (starts,) = graph.copy_from(body, [outputs["condition"]], at_start)
-    at_end = {tensor: tensor for tensor in loop.captured} | {one.current: outputs[one.next] for one in loop.carried}
-    (goes_on,) = body.copy_from(body, [outputs["condition"]], at_end)
-    results = [goes_on, *(outputs[one.next] for one in loop.carried)]
-    results += [outputs[key] for array in loop.written for key in (array.index, array.value)]
-    overwrites = [constant_value(body, outputs[array.index]) is not None for array in loop.written]
-    body.inputs = {tensor: tensor for tensor in (*currents, *loop.captured)}
-    body.outputs = {str(position): tensor for position, tensor in enumerate(results)}
+    (starts,) = graph.copy_from(loop.step, [loop.step.outputs["condition"]], at_start)
+    body, currents = _body(loop), [one.current for one in loop.carried]
     lift_body(body)
     shapes = static_shapes(body, [*body.inputs.values(), *body.outputs.values()])
     scanned = list(body.outputs.values())[1 + len(currents) :]
@@ -39,18 +31,30 @@ def keep_loop(graph: Graph, loop: Loop, name: str, reason: str, lift_body: Calla
         *(TensorType(body.dtype(t), None if (shape := shapes[t]) is None else (None, *shape)) for t in scanned),
     )
     finals = {one.final: node.output(position) for position, one in enumerate(loop.carried) if one.final}
-    for position, (array, overwrite) in enumerate(zip(loop.written, overwrites, strict=True)):
-        indices, values = (node.output(len(currents) + 2 * position + offset) for offset in (0, 1))
-        if overwrite:  # how Keras keeps only the last output
+    stacked = node.outputs()[len(currents) :]
+    for array, indices, values, element in zip(loop.written, stacked[::2], stacked[1::2], scanned[1::2], strict=True):
+        if constant_value(loop.step, loop.step.outputs[array.index]) is not None:  # how Keras keeps the last output
             finals[array.final] = Ops(graph, loop.name).index(values, slice(-1, None))
         else:
-            place = partial(_place, shapes[scanned[2 * position + 1]])
+            place = partial(_place, shapes[element])
             (finals[array.final],) = splice(graph, loop.name, place, [array.size, indices, values], [0, 1, None])
     graph.redirect(finals)
 
 
-def _place(element_shape: Any, size: Any, indices: Any, values: Any) -> Any:
-    """An element that was never written is zeros. An array may have grown past its first size."""
+def _body(loop: Loop) -> Graph:
+    """The step with the inputs and outputs that `KeptLoop` describes."""
+    body = loop.step.copy()
+    outputs = body.outputs
+    following = {one.current: outputs[one.next] for one in loop.carried}
+    (goes_on,) = body.copy_from(body, [outputs["condition"]], {tensor: tensor for tensor in loop.captured} | following)
+    scanned = [outputs[key] for array in loop.written for key in (array.index, array.value)]
+    body.inputs = {tensor: tensor for tensor in (*following, *loop.captured)}
+    body.outputs = {str(position): tensor for position, tensor in enumerate([goes_on, *following.values(), *scanned])}
+    return body
+
+
+def _place(element_shape: Shape, size: tf.Tensor, indices: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+    """The array after `values` were written at `indices`. Unwritten elements are zeros, and it grows if needed."""
     length = tf.maximum(size, tf.reduce_max(indices) + 1)
     zeros = tf.zeros(tf.concat([[length], tf.shape(values)[1:]], 0), values.dtype)
     placed = tf.tensor_scatter_nd_update(zeros, indices[:, None], values)

@@ -7,17 +7,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnx_rnn.from_tensorflow.graph.constants import fold_constants, is_filled_with, static_shapes
+from onnx_rnn.from_tensorflow.graph.constants import is_filled_with, static_shapes
+from onnx_rnn.from_tensorflow.graph.folding import fold_constants
 from onnx_rnn.from_tensorflow.graph.graph import Graph
 from onnx_rnn.from_tensorflow.lift.cells.algebra import Algebra
 from onnx_rnn.from_tensorflow.lift.cells.columns import Columns, NoMatch, Span
-from onnx_rnn.from_tensorflow.lift.cells.matching import build_cell, confirm, find_matches
+from onnx_rnn.from_tensorflow.lift.cells.confirming import confirm
+from onnx_rnn.from_tensorflow.lift.cells.matching import find_matches
 from onnx_rnn.from_tensorflow.lift.cells.padding import Guarded, guarded_readings
+from onnx_rnn.from_tensorflow.lift.cells.weights import build_cell
 from onnx_rnn.from_tensorflow.lift.frames import Loop
 from onnx_rnn.from_tensorflow.lift.tidy import tidy
 from onnx_rnn.recurrence.value import Cell
 
 _NORMALISING_OPS = ("Rsqrt", "SquaredDifference", "FusedBatchNorm", "FusedBatchNormV3")
+
+
+_Updates = dict[Span, tuple[Span, Guarded | None]]
+"""For each span of carried columns: its value after a real step, and the Select that keeps it at a padded step."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,35 +65,39 @@ def state_columns(loop: Loop) -> Columns:
 
 
 def find_cells(loop: Loop, columns: Columns) -> list[LoopCell]:
-    updates = _updates(loop, columns)
-    algebra, cells = Algebra(columns), []
-    reason = None
-    for state, (new, guard) in updates.items():
-        dtype = np.dtype(loop.step.dtype(state.tensor).as_numpy_dtype)
-        for match in find_matches(algebra, new):
-            new_c, c_guard = updates.get(match.c or state, (None, None))
-            if state not in match.candidates_for_h() or new_c != (match.new_c or new):
-                continue
-            try:
-                if (guard and guard.condition) != (c_guard and c_guard.condition):
-                    raise NoMatch("its two states do not skip the same steps")
-                cell, inputs = build_cell(match, state, dtype)
-                confirm(columns, match, cell, inputs, state)
-            except NoMatch as failure:
-                reason = str(failure)
-            else:
-                cells.append(LoopCell(cell, inputs, [state, *filter(None, [match.c])], new, guard))
-                break
+    """Raises NoMatch, with the reason, if the step reads a carried float that is not the state of a cell."""
+    updates, reasons = _updates(loop, columns), list[str]()
+    cells = [cell for state in updates if (cell := _cell_with_state(columns, updates, state, reasons))]
     found = {span for cell in cells for span in cell.states}
+    unexplained = {state: new for state, (new, _) in updates.items() if state not in found}
     read = {tensor for node in loop.step if not node.op.startswith("Select") for tensor in node.inputs}
-    if (updates and not cells) or any(state not in found and state.tensor in read for state in updates):
-        raise NoMatch(reason or _why_no_cell(loop, [new for state, (new, _) in updates.items() if state not in found]))
+    if (updates and not cells) or any(state.tensor in read for state in unexplained):
+        raise NoMatch((reasons and reasons[-1]) or _why_no_cell(loop, list(unexplained.values())))
     return cells
 
 
-def _updates(loop: Loop, columns: Columns) -> dict[Span, tuple[Span, Guarded | None]]:
-    """For each stretch of carried columns: its value after a real step, and how a padded step keeps it."""
-    updates: dict[Span, tuple[Span, Guarded | None]] = {}
+def _cell_with_state(columns: Columns, updates: _Updates, h: Span, reasons: list[str]) -> LoopCell | None:
+    """The cell whose h these carried columns are. Why any near miss failed is appended to `reasons`."""
+    new, guard = updates[h]
+    dtype = np.dtype(columns.graph.dtype(h.tensor).as_numpy_dtype)
+    for match in find_matches(Algebra(columns), new):
+        new_c, c_guard = updates.get(match.c or h, (None, None))
+        if h not in match.candidates_for_h() or new_c != (match.new_c or new):
+            continue
+        try:
+            if (guard and guard.condition) != (c_guard and c_guard.condition):
+                raise NoMatch("its two states do not skip the same steps")
+            cell, inputs = build_cell(match, h, dtype)
+            confirm(columns, match, cell, inputs, h)
+        except NoMatch as failure:
+            reasons.append(str(failure))
+        else:
+            return LoopCell(cell, inputs, [h, *filter(None, [match.c])], new, guard)
+    return None
+
+
+def _updates(loop: Loop, columns: Columns) -> _Updates:
+    updates: _Updates = {}
     for one in loop.carried:
         following = loop.step.outputs[one.next]
         if not loop.step.dtype(one.current).is_floating or following == one.current:
@@ -105,6 +116,7 @@ def _updates(loop: Loop, columns: Columns) -> dict[Span, tuple[Span, Guarded | N
 
 
 def _tiles(whole: Span, parts: list[Span]) -> bool:
+    """Whether the parts follow one another from the start of `whole`, without gaps."""
     edges = [whole.start, *(part.stop for part in parts)]
     return all(part == Span(whole.tensor, start, start + part.width) for part, start in zip(parts, edges, strict=False))
 

@@ -26,14 +26,14 @@ from onnx_rnn.recurrence.value import Fill, Padding, Recurrence
 
 @dataclass
 class _Placed:
-    """A cell's stand-in. Its fill stays open until an output needs a certain one."""
+    """A cell's stand-in. `fill` is None until one of the loop's outputs requires a particular one."""
 
     node: Node
     fill: Fill | None = None
 
 
 def lift_loop(graph: Graph, loop: Loop, findings: Findings) -> None:
-    """Raises NoMatch with the reason, and then leaves nothing behind that pruning does not remove."""
+    """Replace the loop by stand-ins. If it raises NoMatch instead, pruning removes whatever it has added."""
     simplify_step(graph, loop)
     lifter = _LoopLifter(graph, loop)
     graph.redirect(lifter.results())
@@ -87,7 +87,7 @@ class _LoopLifter:
         return as_mask(self.ops, mask, self.hoister.rank(self.condition.tensor) == 2, self.condition.when)
 
     def place(self, found: LoopCell) -> _Placed:
-        """Cells are placed on demand, so that each comes after those that feed it."""
+        """The cell's stand-in. It is added on first use, so that it comes after the cells that feed it."""
         if found not in self.placed:
             if found in self.pending:
                 raise NoMatch("a cell's input depends on its own output")
@@ -107,7 +107,7 @@ class _LoopLifter:
         return next((found for found in self.cells if found.new_h == span), None)
 
     def from_cells(self, tensor: str) -> str | None:
-        """The sequence of a tensor that a cell makes. It is right only at real steps."""
+        """Hoist a tensor that is a cell's output, or give None. The result is valid only at real steps."""
         shape = self.columns.shapes.get(tensor)
         if not shape or len(shape) != 2 or shape[1] is None:
             return None
@@ -183,6 +183,7 @@ class _LoopLifter:
         return results | {one.final: self.final(one) for one in self.loop.carried if one.final}
 
     def parts_of(self, array: Written) -> dict[str, str]:
+        """Replace each tensor that is cut from an array which holds the whole state of every step."""
         value, results = self.step.outputs[array.value], {}
         state = next((one for one in self.loop.carried if self.step.outputs[one.next] == value), None)
         for tensor, span in parts_read(self.graph, array.final, self.columns, value):

@@ -19,8 +19,8 @@ def _picked(graph: Graph, tensor: str) -> tuple[str, int, int] | None:
         return node.inputs[0], node.attrs["axis"], index_of(tensor)
     if node.op == "StridedSlice" and (parts := slice_index(graph, node)) and parts[0] is not ...:
         picks = [axis for axis, part in enumerate(parts) if not is_whole_axis(part)]
-        if len(picks) == 1 and isinstance(parts[picks[0]], int):
-            return node.inputs[0], picks[0], parts[picks[0]]
+        if len(picks) == 1 and isinstance(index := parts[picks[0]], int):
+            return node.inputs[0], picks[0], index
     if node.op == "Squeeze" and (split := graph.maker(node.inputs[0])).op == "Split":
         axis = constant_value(graph, split.inputs[0])
         if axis is not None and node.attrs["squeeze_dims"] == [axis]:
@@ -35,20 +35,13 @@ def _as_whole(ops: Ops, steps: Sequence[str]) -> str | None:
         return None
     source, axis, _ = picks[0]
     shape, indices = static_shapes(ops.graph, [source])[source], [pick[2] for pick in picks]
-    is_all = shape is not None and (
-        shape[axis] == len(steps)
-        or (
-            shape[axis] is None
-            and ops.graph.maker(steps[0]).op == "Unpack"
-            and ops.graph.maker(steps[0]).attrs["num"] == len(steps)
-        )
-    )
-    if shape is None or not is_all or list(range(len(steps))) not in (indices, indices[::-1]):
+    if shape is None or list(range(len(steps))) not in (indices, indices[::-1]):
         return None
-    axis %= len(shape)
-    sequence = (
-        ops.transpose(source, [axis, *(other for other in range(len(shape)) if other != axis)]) if axis else source
-    )
+    first = ops.graph.maker(steps[0])
+    length = first.attrs["num"] if shape[axis] is None and first.op == "Unpack" else shape[axis]
+    if length != len(steps):
+        return None
+    sequence = ops.move_to_front(source, axis % len(shape), len(shape))
     return sequence if indices[0] == 0 else ops.reverse(sequence, 0)
 
 
@@ -89,7 +82,10 @@ def rejoin_steps(graph: Graph) -> None:
 
 
 def as_mask(ops: Ops, tests: str, has_last_axis: bool, when: bool) -> str:
-    """The mask [time, batch] of the steps at which `tests` equals `when`. A reversal stays last, where it is seen."""
+    """The mask [time, batch] of the steps at which `tests` equals `when`.
+
+    A reversal in time stays the last op, so that `absorb_reversal` finds it.
+    """
     node = ops.graph.maker(tests)
     if node.op == "ReverseV2" and np.all(constant_value(ops.graph, node.inputs[1]) == 0):
         return ops.reverse(as_mask(ops, node.inputs[0], has_last_axis, when), 0)

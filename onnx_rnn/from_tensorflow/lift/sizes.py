@@ -12,7 +12,7 @@ _SAME_SHAPE = ("Identity", "Cast", "ReverseV2", "ReverseSequence", "EnsureShape"
 
 
 class Sizes:
-    """Each method gives a key. Equal keys are equal sizes; unequal ones prove nothing."""
+    """Gives each size a key. Sizes with equal keys are equal; sizes with different keys may or may not be."""
 
     def __init__(self, graph: Graph, shapes: Mapping[str, Shape]) -> None:
         self.graph, self.shapes = graph, shapes

@@ -1,4 +1,4 @@
-"""Nodes that stand for what tf2onnx must not see. `export` writes each as ONNX itself."""
+"""Stand-ins: nodes of our own that take the place of a recurrence or a loop, which tf2onnx must not see."""
 
 from __future__ import annotations
 
@@ -13,13 +13,20 @@ from onnx_rnn.onnx_graph.sites import RECURRENCE
 from onnx_rnn.recurrence.value import Recurrence
 
 LOOP = "onnx_rnn.Loop"
-"""Holds a KeptLoop. Reads whether to start, the carried values and the captured ones. Gives the carried values'
-last state, then each scanned value stacked over the iterations."""
+"""The op of a stand-in that holds a `KeptLoop`.
+
+Inputs: whether to start, the carried values, and the captured ones.
+Outputs: the last carried values, then each scanned value stacked over the iterations.
+"""
 
 
 @dataclass(frozen=True)
 class KeptLoop:
-    """The body takes the carried and the captured values, and gives whether to go on, the carried and the scanned."""
+    """A loop that is exported as an ONNX `Loop`, and the reason why it is no recurrent node.
+
+    The body reads the carried values, then those captured from outside. It gives whether to go on, the next carried
+    values, and the scanned values: an index and an element for each array that the loop writes.
+    """
 
     name: str
     reason: str

@@ -1,51 +1,49 @@
-"""`tf.scan` stores the whole state of every step. Usually only h, or only the last step, is read from that."""
+"""Find which parts of a stored state are read. `tf.scan` stores all of it, but often only h or the last step is used."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-from onnx_rnn.from_tensorflow.graph.constants import slice_index
+from onnx_rnn.from_tensorflow.graph.constants import IndexPart, slice_index
 from onnx_rnn.from_tensorflow.graph.graph import Graph
 from onnx_rnn.from_tensorflow.lift.cells.columns import Columns, NoMatch, Span, is_whole_axis
 
 
 def parts_read(graph: Graph, array: str, columns: Columns, value: str) -> Iterator[tuple[str, Span | None]]:
-    """Each tensor taken from the array of `value`: the columns that it holds for all steps, or None for the last step.
+    """Each tensor cut from the array that stores `value`, with its columns, or with None if it is the last step.
 
     Raises NoMatch if the array is read in any other way.
     """
-    consumers, whole = graph.consumers(), columns.whole(value)
+    consumers, whole, is_stacked = graph.consumers(), columns.whole(value), value in columns.stacked
     size = (columns.shapes[value] or [0])[-1] or 0
     if array in graph.outputs.values():
         raise NoMatch
     for node, _ in consumers[array]:
-        parts = (slice_index(graph, node) if node.op == "StridedSlice" else None) or (None,)
-        is_stacked, is_last = value in columns.stacked, parts[0] == -1
         if node.op == "Unpack" and node.attrs["axis"] == 1 and is_stacked:
-            used = [
-                i
-                for i in range(node.attrs["num"])
-                if consumers[node.output(i)] or node.output(i) in graph.outputs.values()
-            ]
-            yield from ((node.output(i), whole.part(i * size, (i + 1) * size)) for i in used)
-        elif is_last:
-            yield node.output(), None
-        elif (
-            is_stacked
-            and len(parts) > 1
-            and parts[0] is not ...
-            and isinstance(parts[1], int)
-            and all(map(is_whole_axis, (parts[0], *parts[2:])))
-        ):
-            start = parts[1] * size % whole.width
-            yield node.output(), whole.part(start, start + size)
-        elif (
-            not is_stacked
-            and (len(parts) == 3 or parts[0] is ...)
-            and all(map(is_whole_axis, parts[:-1]))
-            and isinstance(parts[-1], slice)
-            and parts[-1].step == 1
-        ):
-            yield node.output(), whole.part(*parts[-1].indices(size)[:2])
-        else:
+            for part, tensor in enumerate(node.outputs()):
+                if consumers[tensor] or tensor in graph.outputs.values():
+                    yield tensor, whole.part(part * size, (part + 1) * size)
+        elif node.op != "StridedSlice" or not (index := slice_index(graph, node)):
             raise NoMatch
+        elif index[0] == -1:
+            yield node.output(), None
+        else:
+            yield node.output(), _stacked_part(index, whole, size) if is_stacked else _column_range(index, whole)
+
+
+def _stacked_part(index: tuple[IndexPart, ...], whole: Span, size: int) -> Span:
+    """The columns for `states[:, k]`, of states [time, parts, batch, size]."""
+    match index:
+        case (slice() as time, int(part), *rest) if all(map(is_whole_axis, (time, *rest))):
+            start = part * size % whole.width
+            return whole.part(start, start + size)
+    raise NoMatch
+
+
+def _column_range(index: tuple[IndexPart, ...], whole: Span) -> Span:
+    """The columns for `states[:, :, a:b]`, of states [time, batch, size]."""
+    *leading, last = index
+    is_last_axis = (len(index) == 3 or index[0] is ...) and all(map(is_whole_axis, leading))
+    if not is_last_axis or not isinstance(last, slice) or last.step != 1:
+        raise NoMatch
+    return whole.part(*last.indices(whole.width)[:2])

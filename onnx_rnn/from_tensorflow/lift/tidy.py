@@ -1,4 +1,4 @@
-"""Bring a graph to a plain form in which equal things are the same tensor. It must have no control edges."""
+"""Simplify a graph so that equal values are the same tensor. The graph must have no control edges."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def tidy(graph: Graph) -> None:
         if passed := _passes_on(graph, node):
             same |= {node.output(index): tensor for index, tensor in enumerate(passed)}
         elif (key := _key(node)) and (twin := first.setdefault(key, node)) is not node:
-            same |= {node.output(index): twin.output(index) for index in range(len(node.output_dtypes()))}
+            same |= dict(zip(node.outputs(), twin.outputs(), strict=True))
     # A NextIteration comes before its input, so that edge is only now up to date.
     graph.redirect(same)
     graph.prune()
@@ -38,6 +38,7 @@ def _scalar(graph: Graph, tensor: str) -> object:
 
 
 def _passes_on(graph: Graph, node: Node) -> list[str]:
+    """The tensors that the node's outputs equal, if it changes nothing. Otherwise an empty list."""
     if node.op == "Identity" or (node.op == "Cast" and node.attrs["SrcT"] == node.attrs["DstT"]):
         return node.inputs
     if node.op in _NEUTRAL and node.attrs["T"].is_floating:
@@ -54,6 +55,7 @@ def _passes_on(graph: Graph, node: Node) -> list[str]:
 
 
 def _key(node: Node) -> Hashable | None:
+    """A key that nodes share if they compute the same. None for a node that must not be merged."""
     if node.op == "Const":
         value = np.asarray(node.value)
         return (

@@ -1,10 +1,12 @@
-"""Expand cuDNN ops into loops of standard ops. This reads the buffer on its own, apart from `recurrence`."""
+"""Expand cuDNN ops into loops of standard ops, so that the original runs on a CPU.
+
+This reads cuDNN's buffer without the help of `recurrence/`, so that a mistake there shows up in verification.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import tensorflow as tf
 
@@ -18,7 +20,7 @@ from onnx_rnn.from_tensorflow.graph.taps import HIDDEN, REAL, CudnnTap, Tap
 
 
 def expand_cudnn(graph: Graph, notes: Notes | None = None, taps: Sequence[Tap] = ()) -> bool:
-    """Returns whether there was anything to expand."""
+    """Expand every cuDNN op, and add the marks for its taps. Returns whether there was any."""
     pack_buffers(graph)
     nodes = graph.with_op(*CUDNN_OPS)
     for node in nodes:
@@ -66,23 +68,20 @@ def _note_assumptions(graph: Graph, node: Node, sizes: Geometry, notes: Notes) -
         )
 
 
-def _stack(sizes: Geometry, mode: str, x: Any, h: Any, c: Any, buffer: Any, lengths: Any = None) -> list[Any]:
-    count, rows, size = sizes.layers * sizes.directions, sizes.gates * sizes.width, sizes.output_size
+def _stack(
+    sizes: Geometry, mode: str, x: tf.Tensor, h: tf.Tensor, c: tf.Tensor, buffer: tf.Tensor, lengths: tf.Tensor = None
+) -> list[tf.Tensor]:
+    """Run all layers. Returns y, the final h and c, the mask of real steps, and each direction's own outputs."""
+    count, size = sizes.layers * sizes.directions, sizes.output_size
     x = x if sizes.is_time_major else tf.transpose(x, [1, 0, 2])
     h, c = tf.reshape(h, [count, -1, size]), tf.reshape(c, [count, -1, sizes.width if mode == "lstm" else size])
     lengths = tf.fill(tf.shape(x)[1:2], tf.shape(x)[0]) if lengths is None else lengths
     real = tf.transpose(tf.sequence_mask(lengths, tf.shape(x)[0]))
-    fan_ins = [sizes.input_size if index < sizes.directions else sizes.directions * size for index in range(count)]
-    shapes = [
-        shape for fan_in in fan_ins for shape in ([rows, fan_in], [rows, size], [sizes.projected or 0, sizes.width])
-    ]
-    *flat, biases = tf.split(tf.reshape(buffer, [-1]), [*(a * b for a, b in shapes), -1])
-    matrices = [tf.reshape(part, shape) for part, shape in zip(flat, shapes, strict=True)]
-    biases = tf.reshape(biases, [count, 2, rows])
+    matrices, biases = _split_buffer(sizes, buffer)
     runs, finals, outputs = [], [], []
     for index in range(count):
         is_backward = index % sizes.directions == 1
-        turn: Callable[[Any], Any] = (
+        turn = (
             partial(tf.reverse_sequence, seq_lengths=lengths, seq_axis=0, batch_axis=1) if is_backward else tf.identity
         )
         kernel, recurrent, projection = matrices[3 * index : 3 * index + 3]
@@ -100,7 +99,26 @@ def _stack(sizes: Geometry, mode: str, x: Any, h: Any, c: Any, buffer: Any, leng
     return [x, *last, real, *runs]
 
 
-def _step(mode: str, recurrent: Any, bias: Any, projection: Any, state: Any, inputs: Any) -> tuple[Any, Any]:
+def _split_buffer(sizes: Geometry, buffer: tf.Tensor) -> tuple[list[tf.Tensor], tf.Tensor]:
+    """For each direction of each layer: its kernel, recurrent kernel and projection, and its two rows of biases."""
+    count, rows, size = sizes.layers * sizes.directions, sizes.gates * sizes.width, sizes.output_size
+    fan_ins = [sizes.input_size if index < sizes.directions else sizes.directions * size for index in range(count)]
+    shapes = [
+        shape for fan_in in fan_ins for shape in ([rows, fan_in], [rows, size], [sizes.projected or 0, sizes.width])
+    ]
+    *flat, biases = tf.split(tf.reshape(buffer, [-1]), [*(a * b for a, b in shapes), -1])
+    matrices = [tf.reshape(part, shape) for part, shape in zip(flat, shapes, strict=True)]
+    return matrices, tf.reshape(biases, [count, 2, rows])
+
+
+def _step(
+    mode: str,
+    recurrent: tf.Tensor,
+    bias: tf.Tensor,
+    projection: tf.Tensor | None,
+    state: Sequence[tf.Tensor],
+    inputs: Sequence[tf.Tensor],
+) -> tuple[tf.Tensor, tf.Tensor]:
     (h, c), (from_input, real) = state, inputs
     from_state, new_c = tf.matmul(h, recurrent, transpose_b=True) + bias, c
     if mode == "lstm":

@@ -1,9 +1,8 @@
-"""Make a graph run on any CPU."""
+"""Rewrite the ops of the original graph that some builds of TensorFlow cannot run on a CPU."""
 
 from __future__ import annotations
 
 from functools import partial
-from typing import Any
 
 import tensorflow as tf
 
@@ -20,7 +19,7 @@ def expand_block_ops(graph: Graph) -> None:
 
 
 def move_channels_last(graph: Graph) -> None:
-    """Not every build of TensorFlow has CPU kernels for channels-first images. The same op runs between transposes."""
+    """Run each channels-first convolution or pooling as a channels-last one, between two transposes."""
     for node in graph.with_op(*_LAYOUT_OPS):
         if node.attrs["data_format"].startswith("NC"):
             _transpose_around(graph, node)
@@ -29,7 +28,7 @@ def move_channels_last(graph: Graph) -> None:
 def _transpose_around(graph: Graph, node: Node) -> None:
     rank = len(node.attrs["data_format"])
     to_last, to_first = [0, *range(2, rank), 1], [0, rank - 1, *range(1, rank - 1)]
-    attrs: dict[str, Any] = node.attrs | {"data_format": "NHWC" if rank == 4 else "NDHWC"}
+    attrs = node.attrs | {"data_format": "NHWC" if rank == 4 else "NDHWC"}
     attrs |= {key: [attrs[key][axis] for axis in to_last] for key in ("strides", "ksize", "dilations") if key in attrs}
     if pads := attrs.get("explicit_paddings"):
         attrs["explicit_paddings"] = [pad for axis in to_last for pad in pads[2 * axis : 2 * axis + 2]]

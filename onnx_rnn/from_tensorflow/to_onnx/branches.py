@@ -1,4 +1,4 @@
-"""Write the choices that hang on one condition as one `If`."""
+"""Write branches as `If` nodes. All choices that have the same condition become one `If`."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from onnx_rnn.onnx_graph.builder import Builder, remove_unused, replace, subgrap
 
 
 def own_outputs(graph: ir.Graph, values: list[ir.Value]) -> None:
-    """A subgraph may not return an outer value, an input, or one value twice."""
+    """Make the subgraph return a copy of each value. It may not return an outer value, an input, or one twice."""
     graph.outputs.clear()
     for value in values:
         copy = Builder(graph).op("Identity", value)
@@ -18,7 +18,7 @@ def own_outputs(graph: ir.Graph, values: list[ir.Value]) -> None:
 
 
 def write_branches(graph: ir.Graph) -> None:
-    """Inner branches come first in the graph's order, so each is whole by the time an outer one takes it in."""
+    """Replace every choice. Inner ones come first, so each is complete before an outer one takes it in."""
     while any(node.op_type == CHOICE for node in graph):
         remove_unused(graph)
         choices = [node for node in graph if node.op_type == CHOICE]
@@ -48,7 +48,7 @@ def _write_if(graph: ir.Graph, choices: list[ir.Node]) -> None:
 
 
 def _sink(graph: ir.Graph, branch: ir.Graph) -> None:
-    """Move in what only this side needs, since it may fail where the other side is taken."""
+    """Move into the branch the nodes that only it needs, since they may fail when the other side is taken."""
     inside = {branch}
     for node in reversed(graph):
         readers = [use.node for output in node.outputs for use in output.uses()]

@@ -5,9 +5,7 @@ A Fourier transform becomes a product with its matrix, which every runtime can c
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -29,7 +27,7 @@ def fourier_matrices(samples: int, length: int, bins: int) -> tuple[Array, Array
     return np.cos(angles) * is_used, np.sin(angles) * is_used
 
 
-def times_matrix(x: Any, matrix: Array) -> Any:
+def times_matrix(x: tf.Tensor, matrix: Array) -> tf.Tensor:
     return tf.matmul(x, matrix.astype(x.dtype.as_numpy_dtype))
 
 
@@ -51,6 +49,7 @@ def lower_complex_numbers(graph: Graph) -> None:
 
 
 def _split(graph: Graph, node: Node, parts: dict[str, list[str]]) -> list[str]:
+    """The real and the imaginary part of the node's output. `parts` has those of the tensors before it."""
     operands = [part for tensor in node.inputs for part in parts.get(tensor, ())]
     dtype, build = node.output_dtypes()[0].real_dtype, partial(splice, graph, node.name)
     if node.op == "Const":
@@ -72,14 +71,7 @@ def _split(graph: Graph, node: Node, parts: dict[str, list[str]]) -> list[str]:
         return build(lambda a, b, c, d: [a - c, b - d] if node.op == "Sub" else [a + c, b + d], operands)
     if node.op not in _MOVING:
         raise unsupported(graph, node, "works on complex numbers")
-    results = []
-    for part in operands:
-        copy = replace(
-            node, name=graph.unused_name(node.name), inputs=[part, *node.inputs[1:]], attrs=node.attrs | {"T": dtype}
-        )
-        graph.nodes[copy.name] = copy
-        results.append(copy.output())
-    return results
+    return [graph.add_like(node, [part, *node.inputs[1:]], T=dtype) for part in operands]
 
 
 def _transform(graph: Graph, node: Node, operands: list[str]) -> list[str]:
@@ -92,8 +84,8 @@ def _transform(graph: Graph, node: Node, operands: list[str]) -> list[str]:
         min(shape[-1] or length, length), length, length if node.op == "FFT" else length // 2 + 1
     )
 
-    def transform(real: Any, imaginary: Any = None) -> list[Any]:
-        def times(x: Any, matrix: Array) -> Any:
+    def transform(real: tf.Tensor, imaginary: tf.Tensor = None) -> list[tf.Tensor]:
+        def times(x: tf.Tensor, matrix: Array) -> tf.Tensor:
             x = x if shape[-1] == len(cos) else x[..., :length]
             return times_matrix(x, matrix) if len(shape) > 1 else times_matrix(x[None], matrix)[0]
 

@@ -1,7 +1,8 @@
-"""Give a dilated convolution its dilation back.
+"""Write a dilated convolution as one convolution with `dilations`.
 
-TensorFlow moves every d-th step into the batch, convolves, and moves them back. Over a free time axis that would be
-some 70 ONNX nodes. The same thing is one Pad and one dilated convolution, if the padding less the cropping is constant.
+TensorFlow moves every d-th step into the batch (SpaceToBatchND), convolves, and moves the steps back. Over a free time
+axis that takes some 70 ONNX nodes. One Pad and one dilated convolution compute the same, provided that the padding
+minus the cropping is constant.
 """
 
 from __future__ import annotations
@@ -33,6 +34,7 @@ def with_dilations(graph: Graph) -> Graph:
 
 
 def _restore(graph: Graph, chain: list[Node], last: Node) -> None:
+    """Rewrite one match, if it is exact. `chain` runs backwards from the input of `last` to the SpaceToBatchND."""
     first, is_1d = chain[-1], len(chain) == 4
     convolution, block = chain[is_1d], constant_value(graph, first.inputs[1])
     settings = [convolution.attrs[name] for name in ("padding", "data_format", "strides", "dilations")]
@@ -42,24 +44,30 @@ def _restore(graph: Graph, chain: list[Node], last: Node) -> None:
     other_block = constant_value(graph, last.inputs[1])
     if axis is None or axis.item() not in (1, -3) or other_block is None or not np.array_equal(block, other_block):
         return
-    # Both are linear in a remainder that rounds the length up to whole blocks. It must cancel in every position.
-    remainders: set[str] = set()
-    try:
-        found = [
-            _linear(graph, first.inputs[2], trial, remainders) - _linear(graph, last.inputs[2], trial, remainders)
-            for trial in np.eye(len(block) + 1, len(block), dtype=np.int64)
-        ]
-    except _NotLinear:
-        return
-    if len(remainders) > 1 or (np.stack(found) != found[0]).any() or (found[0] < 0).any():
+    if (padding := _net_padding(graph, first.inputs[2], last.inputs[2], len(block))) is None:
         return
     convolution.attrs["dilations"] = [1, *[1] * is_1d, *block.tolist(), 1]
-    if found[0].any():
-        amounts = graph.add_constant(f"{first.name}/paddings", np.pad(found[0], [(1, 1), (0, 0)]).astype(np.int32))
+    if padding.any():
+        amounts = graph.add_constant(f"{first.name}/paddings", np.pad(padding, [(1, 1), (0, 0)]).astype(np.int32))
         first.become("Pad", [first.inputs[0], amounts], T=first.attrs["T"], Tpaddings=graph.dtype(amounts))
     else:
         first.become("Identity", first.inputs[:1], T=first.attrs["T"])
     last.become("Identity", last.inputs[:1], T=last.attrs["T"])
+
+
+def _net_padding(graph: Graph, paddings: str, crops: str, axes: int) -> Array | None:
+    """The padding minus the cropping, if that is constant and not negative."""
+    # Both are linear in a remainder that rounds the length up to whole blocks. It must cancel in every position.
+    remainders: set[str] = set()
+    try:
+        found = [
+            _linear(graph, paddings, trial, remainders) - _linear(graph, crops, trial, remainders)
+            for trial in np.eye(axes + 1, axes, dtype=np.int64)
+        ]
+    except _NotLinear:
+        return None
+    is_constant = len(remainders) <= 1 and (np.stack(found) == found[0]).all()
+    return np.asarray(found[0]) if is_constant and (found[0] >= 0).all() else None
 
 
 class _NotLinear(Exception):

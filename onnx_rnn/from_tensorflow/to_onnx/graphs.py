@@ -1,4 +1,4 @@
-"""Convert a lifted graph, and within it the body of each loop."""
+"""Convert a lifted graph to ONNX: plain ops first, then its recurrences, loops and branches."""
 
 from __future__ import annotations
 
@@ -19,21 +19,7 @@ from onnx_rnn.onnx_graph.views import simplify_views
 def convert_graph(graph: Graph, opset: int) -> ir.Graph:
     result = convert_plain_ops(graph, opset)
     builder = Builder(result)
-    for site in sites(result):  # in order, so that each layer of a stack sees the reversal that the last one left
-        while absorb_reversal(builder, site):
-            pass
-    simplify_views(result)
-    remove_unused(result)
-    waiting = sites(result)
-    while waiting:
-        site = waiting.pop(0)
-        if site.recurrence.cell.obstacle:
-            write_scan(result, site)
-        elif other := partner(site, waiting):
-            waiting.remove(other)
-            write_node(result, [other, site] if site.recurrence.reverse else [site, other])
-        else:
-            write_node(result, [site])
+    _write_recurrences(builder)
     for node in [node for node in result if node.op_type == LOOP]:
         for old, new in zip(node.outputs, _write_loop(builder, node, opset).outputs, strict=True):
             replace(old, new)
@@ -41,6 +27,25 @@ def convert_graph(graph: Graph, opset: int) -> ir.Graph:
     write_branches(result)
     remove_unused(result)
     return result
+
+
+def _write_recurrences(builder: Builder) -> None:
+    graph = builder.graph
+    for site in sites(graph):  # in order, so that each layer of a stack sees the reversal that the last one left
+        while absorb_reversal(builder, site):
+            pass
+    simplify_views(graph)
+    remove_unused(graph)
+    waiting = sites(graph)
+    while waiting:
+        site = waiting.pop(0)
+        if site.recurrence.cell.obstacle:
+            write_scan(graph, site)
+        elif other := partner(site, waiting):
+            waiting.remove(other)
+            write_node(graph, [other, site] if site.recurrence.reverse else [site, other])
+        else:
+            write_node(graph, [site])
 
 
 def _scalar(name: str, dtype: ir.DataType) -> ir.Value:

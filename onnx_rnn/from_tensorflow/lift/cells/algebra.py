@@ -1,6 +1,6 @@
-"""What some columns compute, as a sum of matrix products, elementwise products and constants.
+"""Read what a span of columns computes, as a sum of matrix products, elementwise products and constants.
 
-Weights are only ever cut, never combined, unless the graph itself combines them. So they stay bit-exact.
+Weights are sliced but never added or scaled, unless the graph itself does that. So they stay bit for bit the same.
 """
 
 from __future__ import annotations
@@ -81,6 +81,7 @@ class Algebra:
         return self.columns.source(Span(tensor, span.start, span.stop))
 
     def read(self, span: Span, keep: Span | None = None, depth: int = _DEPTH) -> Sum:
+        """Expand `span` into a sum, through at most `depth` ops. `keep` and what cannot be expanded stay as terms."""
         node = self.graph.maker(span.tensor)
         if span in self.opaque or span == keep or not depth:
             return _atom(span)
@@ -107,7 +108,7 @@ class Algebra:
         return _atom(operand) if is_factor and value.matrices and not is_scaled else value
 
     def _vector(self, tensor: str) -> Array | None:
-        """A constant that is the same for every row. One row of zeros is a state, for a batch of 1."""
+        """The tensor's value, if it is a constant for all rows. One row of zeros is not: it is a state of batch 1."""
         node = self.graph.maker(tensor)
         if node.op != "Const" or node.value.ndim > 2 or (node.value.ndim == 2 and not node.value.any()):
             return None
@@ -137,7 +138,7 @@ class Algebra:
         return self._hard_sigmoid(span) or (LINEAR, span)
 
     def _hard_sigmoid(self, span: Span) -> tuple[Activation, Span] | None:
-        """`scale * clip(slope * x + offset, low, high)`, where the result runs from 0 to 1."""
+        """Recognise `scale * clip(slope * x + offset, low, high)`, where the result runs from 0 to 1."""
         clipped, scale, shift = self._peel(span)
         low, high = -np.inf, np.inf
         while (bounds := self._bounds(clipped)) is not None:
@@ -170,16 +171,14 @@ class Algebra:
     def _peel(self, span: Span) -> tuple[Span, float, float]:
         """x, a and b such that the span is `a * x + b`. An addition inside a multiplication is left in x, as a bias."""
         slope, offset = 1.0, 0.0
-        for ops in (("Add", "AddV2"), ("Mul", "RealDiv")):
-            node = self.graph.maker(span.tensor)
-            if (
-                node.op in ops
-                and (side := self._scalar_side(node))
-                and (node.op != "RealDiv" or (side[0] == 0 and side[1]))
-            ):
-                offset = side[1] if "Add" in ops else offset
-                slope = slope if "Add" in ops else side[1] if node.op == "Mul" else 1 / side[1]
-                span = self.operand(span, side[0])
+        node = self.graph.maker(span.tensor)
+        if node.op in ("Add", "AddV2") and (side := self._scalar_side(node)):
+            span, offset = self.operand(span, side[0]), side[1]
+        node = self.graph.maker(span.tensor)
+        if node.op == "Mul" and (side := self._scalar_side(node)):
+            span, slope = self.operand(span, side[0]), side[1]
+        elif node.op == "RealDiv" and (side := self._scalar_side(node)) and side[0] == 0 and side[1]:
+            span, slope = self.operand(span, 0), 1 / side[1]
         return span, slope, offset
 
 

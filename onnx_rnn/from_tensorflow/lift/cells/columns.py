@@ -19,7 +19,7 @@ class NoMatch(Exception):
 
 @dataclass(frozen=True, order=True)
 class Span:
-    """Columns of a tensor. A stacked state [parts, batch, size] counts as its parts side by side."""
+    """A range of columns of a tensor. A stacked state [parts, batch, size] counts as its parts side by side."""
 
     tensor: str
     start: int
@@ -43,7 +43,7 @@ class Columns:
                 self._learn_width(node.inputs[0], weights.shape[node.attrs["transpose_b"]])
 
     def _learn_width(self, tensor: str, width: int) -> None:
-        """The weights show the width of an input that the graph leaves open."""
+        """Record the width of a tensor that has none in the graph, as known from the weights that multiply it."""
         node = self.graph.maker(tensor)
         if self._width(tensor) is None:
             self.shapes[tensor] = ((self.shapes.get(tensor) or (None,))[0], width)
@@ -59,7 +59,7 @@ class Columns:
         return Span(tensor, 0, shape[-1] * ((shape[0] or 0) if tensor in self.stacked else 1))
 
     def sources(self, span: Span) -> list[Span]:
-        """Where the columns were computed, from left to right."""
+        """The spans in which these columns were first computed, before any cutting and joining, left to right."""
         node = self.graph.maker(span.tensor)
         if parts := self._joined(node):
             found, offset = [], 0
@@ -96,33 +96,43 @@ class Columns:
         return shape[1] if shape and len(shape) == 2 else None
 
     def _cut(self, node: Node, index: int) -> tuple[str, int] | None:
-        """The tensor that this output is cut from, and the column at which it starts."""
+        """The tensor that this output of the node is cut from, and the column at which it starts."""
         if node.op not in ("Split", "SplitV", "Slice", "StridedSlice", "Unpack"):
             return None
-        source, width = node.inputs[node.op == "Split"], self._width(node.output(index))
+        source = node.inputs[node.op == "Split"]
+        if not (width := self._width(node.output(index))):
+            return None
+        if source in self.stacked:
+            part = self._part_taken(node, index)
+            start = None if part is None else part * width % self.whole(source).width
+        else:
+            start = self._first_column(node, index, source)
+        return None if start is None else (source, start)
+
+    def _part_taken(self, node: Node, index: int) -> int | None:
+        """Which part of a stacked state the output is."""
+        if node.op == "Unpack" and node.attrs["axis"] == 0:
+            return index
         parts = slice_index(self.graph, node) if node.op == "StridedSlice" else None
-        if width and source in self.stacked:
-            if node.op == "Unpack" and node.attrs["axis"] == 0:
-                return source, index * width
-            if parts and isinstance(parts[0], int) and all(map(is_whole_axis, parts[1:])):
-                return source, parts[0] * width % self.whole(source).width
-        if not width or not (total := self._width(source)):
+        return parts[0] if parts and isinstance(parts[0], int) and all(map(is_whole_axis, parts[1:])) else None
+
+    def _first_column(self, node: Node, index: int, source: str) -> int | None:
+        """Where the output starts, if it is every row of adjacent columns of `source`."""
+        if not (total := self._width(source)):
             return None
         if node.op in ("Split", "SplitV") and self._constant(node.inputs[0 if node.op == "Split" else 2]) in (1, -1):
-            return source, sum(self._width(node.output(earlier)) or 0 for earlier in range(index))
-        if (
-            node.op == "Slice"
-            and (begin := self._constant(node.inputs[1]))
-            and (size := self._constant(node.inputs[2]))
-        ):
-            keeps_rows = begin[0] == 0 and size[0] in (-1, (self.shapes[source] or [None])[0])
-            return (source, begin[1]) if keeps_rows else None
-        if parts and len(parts) == 2 and is_whole_axis(parts[0]) and isinstance(parts[1], slice) and parts[1].step == 1:
-            return source, parts[1].indices(total)[0]
+            return sum(self._width(node.output(earlier)) or 0 for earlier in range(index))
+        if node.op == "Slice":
+            begin, size = map(self._constant, node.inputs[1:])
+            keeps_rows = begin and size and begin[0] == 0 and size[0] in (-1, (self.shapes[source] or [None])[0])
+            return int(begin[1]) if keeps_rows else None
+        match slice_index(self.graph, node) if node.op == "StridedSlice" else None:
+            case (rows, slice(step=1) as columns) if is_whole_axis(rows):
+                return columns.indices(total)[0]
         return None
 
     def extract(self, ops: Ops, span: Span, value: str, leading_axes: int = 0) -> str:
-        """The span's columns of `value`, which stands for the span's tensor behind some further axes."""
+        """Add ops that take the span's columns from `value`, which is like its tensor but with `leading_axes` more."""
         before = [slice(None)] * leading_axes
         if span.tensor in self.stacked:
             size = (self.shapes[span.tensor] or [None])[-1] or 1

@@ -31,7 +31,7 @@ class Guarded:
 
 
 def row_condition(columns: Columns, select: Node, real_side: int) -> Condition | None:
-    """`real_side` is the position of the input that a real step takes."""
+    """Which rows take input `real_side` (1 or 2) of a Select. None if it does not choose whole rows."""
     graph, tensor, when = columns.graph, select.inputs[0], real_side == 1
     while (node := graph.maker(tensor)).op == "LogicalNot" or _spreads(graph, node):
         tensor, when = node.inputs[0], when != (node.op == "LogicalNot")
@@ -51,7 +51,10 @@ def _spreads(graph: Graph, node: Node) -> bool:
 
 
 def guarded_readings(columns: Columns, span: Span) -> list[list[Guarded]]:
-    """The two ways to read a selection as a guard, each in as many pieces as its new side has."""
+    """The ways to read a Select as "new at a real step, else old": one with each of its sides as the new value.
+
+    Each reading has a piece for every span that its new side is joined from.
+    """
     select = columns.graph.maker(span.tensor)
     readings = []
     for side in (1, 2) if select.op in ("Select", "SelectV2") else ():
@@ -67,14 +70,14 @@ def guarded_readings(columns: Columns, span: Span) -> list[list[Guarded]]:
 
 
 def length_test(graph: Graph, condition: Condition) -> tuple[str, str] | None:
-    """The time and the lengths, if a step is real while the one is below the other."""
+    """The tensors `time` and `lengths`, if the condition for a real step is `time < lengths`."""
     node = graph.maker(condition.tensor)
     is_test = node.op == ("Less" if condition.when else "GreaterEqual") and node.attrs["T"].is_integer
     return (node.inputs[0], node.inputs[1]) if is_test else None
 
 
 def drop_shortcuts(graph: Graph) -> None:
-    """`static_rnn` branches past the selection when every row has ended, or none has. It would give the same."""
+    """Drop the branches by which `static_rnn` skips its Select when all rows or none have ended."""
     for choice in graph.with_op(CHOICE):
         test, _, select = (graph.maker(graph.origin(tensor)) for tensor in choice.inputs)
         if select.op not in ("Select", "SelectV2") or test.op not in ("GreaterEqual", "Less"):

@@ -5,9 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from onnx_rnn.from_tensorflow.lift import keras_cells
 from onnx_rnn.onnx_graph import nodes
-from onnx_rnn.recurrence import layouts
+from onnx_rnn.recurrence import layouts, names
 from tests.helpers.commands import cli
 from tests.helpers.paths import CLASSIFIER, KERAS1_GRU
 
@@ -37,7 +36,7 @@ def write_recurrent_kernels_untransposed(monkeypatch):
 
 
 def read_the_slope_of_keras_3(monkeypatch):
-    monkeypatch.setitem(keras_cells.HARD_SIGMOID_SLOPE, 1, 1 / 6)
+    monkeypatch.setitem(names.HARD_SIGMOIDS, 2, names.HARD_SIGMOIDS[3])
 
 
 def write_the_slope_of_keras_3(monkeypatch):

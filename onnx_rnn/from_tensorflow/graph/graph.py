@@ -139,7 +139,7 @@ class Graph:
         self.nodes[copy.name] = copy
         return copy.output()
 
-    def add_constant(self, name: str, value: Array | np.generic) -> str:
+    def add_constant(self, name: str, value: object) -> str:
         node = self.add(name, "Const")
         node.become_constant(np.asarray(value))
         return node.output()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from onnx_rnn.from_tensorflow.graph.allowed import unsupported
 from onnx_rnn.from_tensorflow.graph.graph import CHOICE, Graph, Node, index_of, node_of
 
-Guards = frozenset[tuple[str, int]]
+Conditions = frozenset[tuple[str, int]]
 """The conditions under which a tensor is produced, each with the value that it must have."""
 
 
@@ -23,11 +23,13 @@ def lift_choices(graph: Graph) -> set[str]:
     return {name for name, own in guards.items() if own}
 
 
-def _follow_branches(graph: Graph, conditions: dict[str, str]) -> tuple[dict[str, Guards], dict[Node, list[Guards]]]:
+def _follow_branches(
+    graph: Graph, conditions: dict[str, str]
+) -> tuple[dict[str, Conditions], dict[Node, list[Conditions]]]:
     """The guards of each node and, for each Merge that ends a branch, the further guards of each of its inputs."""
-    guards: dict[str, Guards] = {}
+    guards: dict[str, Conditions] = {}
 
-    def guards_of(tensor: str) -> Guards:
+    def guards_of(tensor: str) -> Conditions:
         name = node_of(tensor)
         own = {(conditions[name], index_of(tensor))} if name in conditions else set()
         return guards.get(name, frozenset()) | own
@@ -43,7 +45,7 @@ def _follow_branches(graph: Graph, conditions: dict[str, str]) -> tuple[dict[str
     return guards, merges
 
 
-def _become_choice(graph: Graph, merge: Node, sides: list[Guards]) -> None:
+def _become_choice(graph: Graph, merge: Node, sides: list[Conditions]) -> None:
     opposed = [(test, taken) for test, taken in sorted(sides[0]) if len(sides) == 2 and (test, 1 - taken) in sides[1]]
     if not opposed:
         raise unsupported(graph, merge, "joins branches that are not the two sides of one condition")

@@ -134,7 +134,7 @@ def _settle_shapes(loop: Loop) -> None:
 
 
 def _common(before: tf.TensorShape, after: Shape) -> tf.TensorShape:
-    """The sizes that a step keeps. One that is unknown afterwards counts as kept, which TensorFlow requires by default."""
+    """The sizes that a step keeps. An unknown new size counts as kept, since TensorFlow's loops require that."""
     if before.rank is None or after is None:
         return before
     if before.rank != len(after):

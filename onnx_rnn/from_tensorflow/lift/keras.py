@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -16,6 +16,7 @@ from onnx_rnn.core.options import SourceOptions
 from onnx_rnn.from_tensorflow.graph.graph import Graph, node_of
 from onnx_rnn.from_tensorflow.graph.prepare import Prepared, prepare
 from onnx_rnn.from_tensorflow.keras.behaviour import states_by_cell, zeroes_the_wrong_steps
+from onnx_rnn.from_tensorflow.keras.internals import Layer, LayerCall, Tensors
 from onnx_rnn.from_tensorflow.keras.model import KerasModel, Visit, call_name, split_initial_state
 from onnx_rnn.from_tensorflow.keras.tracing import trace
 from onnx_rnn.from_tensorflow.lift.keras_cells import NotLiftable, read_cells
@@ -55,10 +56,10 @@ class _Lifter:
         self.traced: dict[str, _Traced] = {}
         self.kept: dict[str, tuple[str, str]] = {}
         self.calls: Counter[str] = Counter()
-        self.graph: Any = None
+        self.graph: tf.Graph | None = None
 
     @contextmanager
-    def changes(self, marks: dict[str, Any]) -> Iterator[None]:
+    def changes(self, marks: dict[str, tf.Tensor]) -> Iterator[None]:
         self.traced, self.kept, self.calls = {}, {}, Counter()
         self.graph = tf.compat.v1.get_default_graph()
         with ExitStack() as stack:
@@ -72,7 +73,8 @@ class _Lifter:
                     stack.enter_context(wrapped_call(visit.layer, partial(_distribute_by_reshaping, visit.layer.layer)))
             yield
 
-    def call(self, visit: Visit, call: Callable[..., Any], inputs: Any, **arguments: Any) -> Any:
+    def call(self, visit: Visit, call: LayerCall, inputs: Tensors, **arguments: Any) -> Tensors:
+        """Takes the place of a recurrent layer's own `call`."""
         layer, earlier_calls = visit.layer, self.calls[visit.path]
         self.calls[visit.path] += 1
         mask = tf.nest.flatten(arguments.get("mask"))[0]
@@ -81,47 +83,47 @@ class _Lifter:
                 self.kept[scope] = (call_name(visit.path, earlier_calls), reason)
                 return call(inputs, **arguments)
         x, initial = split_initial_state(layer, inputs, arguments.get("initial_state"))
-        time_major = getattr(layer, "time_major", False)
-
-        def swap_axes(tensor: Any) -> Any:
-            return tensor if time_major else tf.transpose(tensor, [1, 0, 2][: tensor.shape.rank])
-
         if mask is not None:
             mask = tf.cast(mask, tf.bool)
-            mask = swap_axes(mask if mask.shape.rank == 2 else tf.squeeze(mask, 2))
-        cells, stack = self.cells[visit.path], self.source.stacked_cells(layer)
-        starts = [initial] * len(cells) if initial is None or stack is None else states_by_cell(layer.cell, initial)
-        owners = stack or [layer.cell if type(layer).__name__ == "RNN" else layer]
-        y, finals, fill = swap_axes(x), [], self.fill(layer)
-        zeroes_afterwards = mask is not None and layer.return_sequences and zeroes_the_wrong_steps(layer)
-        if zeroes_afterwards:
-            fill = "repeat"
-        for depth, (cell, start) in enumerate(zip(cells, starts, strict=True)):
-            recurrence = Recurrence(
-                name=call_name(visit.path if stack is None else f"{visit.path}/cell_{depth}", earlier_calls),
-                cell=cell,
-                origin=type(owners[depth]).__name__,
-                reverse=layer.go_backwards,
-                padding="none" if mask is None else "mask",
-                fill=fill if cell is cells[-1] else "zeros",  # the cell above skips the same steps
-                layer=self.pair_name(visit, None if stack is None else depth, earlier_calls),
-            )
+            mask = _swap_axes(layer, mask if mask.shape.rank == 2 else tf.squeeze(mask, 2))
+        recurrences = self.recurrences(visit, earlier_calls, is_masked=mask is not None)
+        is_stack = self.source.stacked_cells(layer) is not None
+        starts = (
+            states_by_cell(layer.cell, initial) if is_stack and initial is not None else [initial] * len(recurrences)
+        )
+        y, finals = _swap_axes(layer, x), []
+        for recurrence, start in zip(recurrences, starts, strict=True):
             y, *final = self.stand_in(recurrence, y, mask, start)
             finals.append(final)
-        if zeroes_afterwards:
-            output = swap_axes(tf.where(mask[..., None], tf.reverse(y, [0]), tf.zeros((), y.dtype)))
-        elif layer.return_sequences:
-            output = swap_axes(tf.reverse(y, [0]) if layer.go_backwards else y)
-        elif mask is None or fill == "repeat_initial" or (fill == "repeat" and initial is None):
-            output = finals[-1][0]
+        if layer.return_sequences:
+            output = _output_sequence(layer, y, mask)
         else:
-            output = y[0 if layer.go_backwards else -1]
+            output = _last_output(recurrences[-1], y, finals[-1][0], has_initial_state=initial is not None)
         if not layer.return_state:
             return output
         result = [output, *self.returned_states(layer, finals)]
         return tuple(result) if self.source.version.generation == 3 else result
 
-    def obstacle(self, visit: Visit, mask: Any) -> str | None:
+    def recurrences(self, visit: Visit, earlier_calls: int, is_masked: bool) -> list[Recurrence]:
+        """One for each of the layer's cells, bottom first."""
+        layer, cells, stack = visit.layer, self.cells[visit.path], self.source.stacked_cells(visit.layer)
+        owners = stack or [layer.cell if type(layer).__name__ == "RNN" else layer]
+        fill = "repeat" if is_masked and layer.return_sequences and zeroes_the_wrong_steps(layer) else self.fill(layer)
+        return [
+            Recurrence(
+                name=call_name(visit.path if stack is None else f"{visit.path}/cell_{depth}", earlier_calls),
+                cell=cell,
+                origin=type(owners[depth]).__name__,
+                reverse=layer.go_backwards,
+                padding="mask" if is_masked else "none",
+                fill=fill if cell is cells[-1] else "zeros",  # the cell above skips the same steps
+                layer=self.pair_name(visit, None if stack is None else depth, earlier_calls),
+            )
+            for depth, cell in enumerate(cells)
+        ]
+
+    def obstacle(self, visit: Visit, mask: tf.Tensor | None) -> str | None:
+        """Why this call of the layer must stay a loop, or None if it need not."""
         layer, version = visit.layer, self.source.version
         if visit.path not in self.cells:
             return self.reasons.get(visit.path, "the layer is not built")
@@ -132,7 +134,7 @@ class _Lifter:
             return f"at a masked step, Keras {version.text} outputs the state of the bottom cell of a stack"
         return None
 
-    def fill(self, layer: Any) -> Fill:
+    def fill(self, layer: Layer) -> Fill:
         if getattr(layer, "zero_output_for_mask", False):
             return "zeros"
         return (
@@ -146,7 +148,7 @@ class _Lifter:
         path = visit.path.rpartition("/")[0] if is_half else visit.path
         return call_name(path if depth is None else f"{path}/cell_{depth}", earlier_calls)
 
-    def returned_states(self, layer: Any, finals: list[list[Any]]) -> list[Any]:
+    def returned_states(self, layer: Layer, finals: list[list[tf.Tensor]]) -> list[Tensors]:
         if self.source.stacked_cells(layer) is None:
             return finals[0]
         if hasattr(layer.cell, "listed"):
@@ -156,8 +158,10 @@ class _Lifter:
         is_unwrapped = self.source.version.generation == 3 and len(finals) == 1
         return finals[0] if is_unwrapped else nested
 
-    def stand_in(self, recurrence: Recurrence, x: Any, mask: Any, start: list[Any] | None) -> list[Any]:
-        """A PyFunc that is never run: the one op that traces with any inputs and outputs."""
+    def stand_in(
+        self, recurrence: Recurrence, x: tf.Tensor, mask: tf.Tensor | None, start: list[tf.Tensor] | None
+    ) -> list[tf.Tensor]:
+        """Trace a PyFunc, which is never run, for `place_stand_ins` to replace. It takes any inputs and outputs."""
         sizes = recurrence.cell.state_sizes
         inputs = [x, mask, *(tf.cast(state, x.dtype) for state in start or ())]
         present = [tensor for tensor in inputs if tensor is not None]
@@ -178,18 +182,37 @@ class _Lifter:
             become_recurrence(node, traced.recurrence, inputs, node.attrs["Tout"][0], traced.time, traced.batch)
 
 
-def _distribute_by_reshaping(
-    inner: Any, call: Callable[..., Any], inputs: Any, mask: Any = None, training: Any = None
-) -> Any:
-    """Keras 3 calls the inner layer once for each step. Folding time into the batch makes that one call."""
+def _swap_axes(layer: Layer, tensor: tf.Tensor) -> tf.Tensor:
+    """Go from the layer's own order of batch and time to time-major, or back."""
+    return tensor if getattr(layer, "time_major", False) else tf.transpose(tensor, [1, 0, 2][: tensor.shape.rank])
 
-    def sizes(tensor: Any) -> list[Any]:
+
+def _output_sequence(layer: Layer, y: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
+    """A recurrence's outputs as Keras returns them, which for a backward layer is in reversed time."""
+    y = tf.reverse(y, [0]) if layer.go_backwards else y
+    if mask is not None and zeroes_the_wrong_steps(layer):
+        y = tf.where(mask[..., None], y, tf.zeros((), y.dtype))
+    return _swap_axes(layer, y)
+
+
+def _last_output(recurrence: Recurrence, y: tf.Tensor, final_h: tf.Tensor, has_initial_state: bool) -> tf.Tensor:
+    """The output of the step that ran last. That is the final state, unless padding can make the two differ."""
+    repeats_state = recurrence.outputs_initial_state or (recurrence.repeats_output and not has_initial_state)
+    return final_h if recurrence.padding == "none" or repeats_state else y[0 if recurrence.reverse else -1]
+
+
+def _distribute_by_reshaping(
+    inner: Layer, call: LayerCall, inputs: tf.Tensor, mask: tf.Tensor | None = None, training: bool | None = None
+) -> tf.Tensor:
+    """Run TimeDistributed as one call, with time folded into the batch. Keras 3 makes a call for each step."""
+
+    def sizes(tensor: tf.Tensor) -> list[tf.Tensor]:
         return [tf.shape(tensor)[axis] if size is None else size for axis, size in enumerate(tensor.shape)]
 
-    def fold(tensor: Any) -> Any:
+    def fold(tensor: tf.Tensor) -> tf.Tensor:
         return tf.reshape(tensor, [-1, *sizes(tensor)[2:]])
 
-    arguments = {"training": training} if inner._call_has_training_arg else {}
+    arguments: dict[str, object] = {"training": training} if inner._call_has_training_arg else {}
     if mask is not None and inner._call_has_mask_arg:
         arguments["mask"] = fold(mask)
     outputs = inner.call(fold(inputs), **arguments)

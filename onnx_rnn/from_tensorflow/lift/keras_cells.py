@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,20 @@ import tensorflow as tf
 
 from onnx_rnn.core.array import Array
 from onnx_rnn.from_tensorflow.graph.functions import current_value
+from onnx_rnn.from_tensorflow.keras.internals import Layer
 from onnx_rnn.from_tensorflow.keras.model import KerasModel
 from onnx_rnn.recurrence import layouts
-from onnx_rnn.recurrence.names import BY_NAME
-from onnx_rnn.recurrence.value import RELU, SIGMOID, TANH, Activation, Cell, Gate, Kind
+from onnx_rnn.recurrence.names import BY_NAME, HARD_SIGMOIDS
+from onnx_rnn.recurrence.value import (
+    DEFAULT_ACTIVATIONS,
+    RELU,
+    Activation,
+    Cell,
+    Gate,
+    Kind,
+    activations_for,
+)
 
-HARD_SIGMOID_SLOPE = {1: 0.2, 2: 0.2, 3: 1 / 6}
-"""By generation of Keras."""
 _CELL_CLASSES: dict[str, Kind] = {"LSTMCell": "LSTM", "GRUCell": "GRU", "SimpleRNNCell": "RNN"}
 _COMPUTING_METHODS = (
     *("call", "__call__", "inner_loop", "get_initial_state", "_process_inputs", "_process_batch"),
@@ -24,10 +32,10 @@ _COMPUTING_METHODS = (
 
 
 class NotLiftable(Exception):
-    """Why a layer stays a loop."""
+    """Raised with the reason why a layer is exported as a `Loop`, and not as a recurrent node."""
 
 
-def read_cells(source: KerasModel, layer: Any) -> list[Cell]:
+def read_cells(source: KerasModel, layer: Layer) -> list[Cell]:
     """The layer's cells, bottom first. Raises NotLiftable if any of them has no ONNX node."""
     if "ConvLSTM" in "".join(base.__name__ for base in type(layer).__mro__):
         raise NotLiftable("ONNX has no convolutional LSTM")
@@ -36,13 +44,14 @@ def read_cells(source: KerasModel, layer: Any) -> list[Cell]:
     if source.is_cudnn(layer):
         kind: Kind = "LSTM" if len(layer.states) == 2 else "GRU"
         gates = _gates(kind, stored or _arrays(layer))
-        return [Cell(kind, gates, (SIGMOID, TANH, TANH)[: len(layer.states) + 1], reset_after=kind == "GRU")]
+        return [Cell(kind, gates, DEFAULT_ACTIVATIONS[kind], reset_after=kind == "GRU")]
     if (stack := source.stacked_cells(layer)) is not None:
         _require_stock(layer.cell)
     return [_read_cell(source, cell, stored) for cell in stack or [layer.cell]]
 
 
-def _require_stock(layer: Any) -> None:
+def _require_stock(layer: Layer) -> None:
+    """Raise NotLiftable if user code has replaced one of the methods by which the layer computes."""
     if replaced := [name for name in _COMPUTING_METHODS if name in vars(layer)]:
         raise NotLiftable(f"{replaced[0]}() of {layer.name} was replaced")
     for base in type(layer).__mro__:
@@ -51,7 +60,7 @@ def _require_stock(layer: Any) -> None:
             raise NotLiftable(f"{base.__name__} has its own {changed[0]}()")
 
 
-def _read_cell(source: KerasModel, cell: Any, stored: list[Array] | None) -> Cell:
+def _read_cell(source: KerasModel, cell: Layer, stored: list[Array] | None) -> Cell:
     kind = next(
         (kind for name, kind in _CELL_CLASSES.items() if isinstance(cell, getattr(source.keras.layers, name))), None
     )
@@ -59,34 +68,30 @@ def _read_cell(source: KerasModel, cell: Any, stored: list[Array] | None) -> Cel
         raise NotLiftable(f"{type(cell).__name__} is a custom cell")
     _require_stock(cell)
     main = _activation(source, cell, cell.activation)
-    activations = (main,) if kind == "RNN" else (_activation(source, cell, cell.recurrent_activation), main, main)
+    of_gates = main if kind == "RNN" else _activation(source, cell, cell.recurrent_activation)
     gates = _gates(kind, stored or _arrays(cell))
-    return Cell(kind, gates, activations[: 2 if kind == "GRU" else 3], reset_after=kind == "GRU" and cell.reset_after)
+    return Cell(kind, gates, activations_for(kind, of_gates, main), reset_after=kind == "GRU" and cell.reset_after)
 
 
-def _arrays(owner: Any) -> list[Array]:
+def _arrays(owner: Layer) -> list[Array]:
     variables = (owner.kernel, owner.recurrent_kernel, owner.bias)
     return [current_value(variable) for variable in variables if variable is not None]
 
 
 def _gates(kind: Kind, arrays: list[Array]) -> dict[str, Gate]:
-    if len(arrays) > 3:
+    layout = layouts.keras_layout(arrays)
+    if layout == "keras 1":
         return layouts.from_keras_1(kind, arrays)
-    if len(arrays) == 3 and arrays[2].shape == (2 * arrays[0].shape[1],):  # only the bias shows cuDNN's layout
-        return layouts.from_keras_cudnn(kind, *arrays)
-    return layouts.from_keras(kind, *arrays)
+    return layouts.from_keras_cudnn(kind, *arrays) if layout == "keras-cudnn" else layouts.from_keras(kind, *arrays)
 
 
-def _activation(source: KerasModel, cell: Any, function: Any) -> Activation:
+def _activation(source: KerasModel, cell: Layer, function: Any) -> Activation:
     activations, layers, generation = source.keras.activations, source.keras.layers, source.version.generation
 
-    def as_computed(constant: Any) -> float:
-        """A half-precision layer rounds its constants too."""
-        return float(np.float16(constant) if cell.compute_dtype == "float16" else constant)
-
     if function is activations.hard_sigmoid:
-        slope = HARD_SIGMOID_SLOPE[generation]
-        return Activation("HardSigmoid", slope if generation == 3 else as_computed(slope), 0.5)
+        hard = HARD_SIGMOIDS[max(generation, 2)]
+        rounds_slope = generation < 3 and cell.compute_dtype == "float16"  # Keras 3 divides by 6, which is exact
+        return replace(hard, alpha=float(np.float16(hard.alpha))) if rounds_slope else hard
     for name, activation in BY_NAME.items():
         if any(function is getattr(module, name, None) for module in (activations, tf.nn)):
             return activation

@@ -1,4 +1,4 @@
-"""Find which parts of a stored state are read. `tf.scan` stores all of it, but often only h or the last step is used."""
+"""Find which parts of a stored state are read. `tf.scan` stores all of it, though often only h is used."""
 
 from __future__ import annotations
 

@@ -11,7 +11,7 @@ from onnx_rnn.from_tensorflow.graph.taps import StepsTap
 from onnx_rnn.from_tensorflow.lift.cells.columns import Columns, NoMatch, Span, merge_adjacent
 from onnx_rnn.from_tensorflow.lift.cells.confirming import confirm
 from onnx_rnn.from_tensorflow.lift.cells.padding import Condition, Guarded, length_test, row_condition
-from onnx_rnn.from_tensorflow.lift.chains import Step, find_chains, find_guards
+from onnx_rnn.from_tensorflow.lift.chains import Guards, Step, find_chains, find_guards
 from onnx_rnn.from_tensorflow.lift.findings import Findings
 from onnx_rnn.from_tensorflow.lift.sequences import as_mask, join_steps, rejoin_steps
 from onnx_rnn.from_tensorflow.lift.stand_ins import add_recurrence

@@ -1,12 +1,15 @@
-"""Trace a Keras model as it stands, with standard layers computing for the cuDNN ones, and tap its recurrences."""
+"""Trace a Keras model as it is, and mark the output of each recurrent layer.
+
+Standard layers compute in place of the cuDNN ones, which need a GPU.
+"""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
-from typing import Any
+from types import ModuleType
 
 import tensorflow as tf
 
@@ -16,13 +19,14 @@ from onnx_rnn.core.options import SourceOptions
 from onnx_rnn.from_tensorflow.graph.prepare import Prepared, prepare
 from onnx_rnn.from_tensorflow.graph.taps import HIDDEN, REAL
 from onnx_rnn.from_tensorflow.keras.behaviour import loop_module, zeroes_the_wrong_steps
+from onnx_rnn.from_tensorflow.keras.internals import Layer, LayerCall, Tensors
 from onnx_rnn.from_tensorflow.keras.model import KerasModel, Visit, call_name
 from onnx_rnn.from_tensorflow.keras.tracing import trace
 from onnx_rnn.from_tensorflow.keras.weights import from_cudnn
 from onnx_rnn.from_tensorflow.patching import patched, wrapped_call
 
 
-def standard_twin(source: KerasModel, layer: Any, **settings: Any) -> Any:
+def standard_twin(source: KerasModel, layer: Layer, **settings: object) -> Layer:
     """A built standard layer that computes what a `CuDNNLSTM` or `CuDNNGRU` does."""
     kind, weights = "LSTM" if len(layer.states) == 2 else "GRU", layer.get_weights()
     own = {"reset_after": True} if kind == "GRU" else {}
@@ -71,7 +75,7 @@ class _Tracer:
                 )
 
     @contextmanager
-    def changes(self, marks: dict[str, Any]) -> Iterator[None]:
+    def changes(self, marks: dict[str, tf.Tensor]) -> Iterator[None]:
         calls: Counter[str] = Counter()
         with ExitStack() as stack:
             for visit in self.source.recurrent_layers():
@@ -85,19 +89,18 @@ class _Tracer:
     def tapped_call(
         self,
         visit: Visit,
-        marks: dict[str, Any],
+        marks: dict[str, tf.Tensor],
         calls: Counter[str],
-        top: Any,
-        call: Callable[..., Any],
-        inputs: Any,
-        **arguments: Any,
-    ) -> Any:
+        top: tf.Graph,
+        call: LayerCall,
+        inputs: Tensors,
+        **arguments: object,
+    ) -> Tensors:
         """Call the layer, and mark the output of each step in the order in which the steps ran."""
         source, layer = self.source, visit.layer
         mask = tf.nest.flatten(arguments.get("mask"))[0]
         self.saw_mask |= mask is not None
-        zeroes_real_steps = mask is not None and zeroes_the_wrong_steps(layer)
-        if zeroes_real_steps and layer.return_sequences:
+        if mask is not None and zeroes_the_wrong_steps(layer) and layer.return_sequences:
             self.notes.add(
                 "warning",
                 f"'{visit.path}' is unrolled and goes backwards, so Keras zeroes its outputs by the mask in the wrong "
@@ -111,32 +114,38 @@ class _Tracer:
         )
         if is_called_per_step or tf.compat.v1.get_default_graph() is not top:
             return call(inputs, **arguments)
-        module = loop_module(source)
-        run_loop = module.rnn
-
-        def time_major(tensor: Any) -> Any:
-            return (
-                tensor if getattr(layer, "time_major", False) else tf.transpose(tensor, [1, 0, 2][: tensor.shape.rank])
-            )
-
-        def tapped_loop(*args: Any, **options: Any) -> Any:
-            with patched(module, rnn=run_loop):  # a custom cell may run loops of its own
-                options["return_all_outputs"] = True
-                last, outputs, states = run_loop(*args, **options)
-                hidden = (
-                    run_loop(*args, **options | {"zero_output_for_mask": False})[1] if zeroes_real_steps else outputs
-                )
-            if tf.is_tensor(hidden) and hidden.shape.rank == 3:
-                marks[HIDDEN + name] = time_major(hidden)
-                if mask is not None:
-                    real = time_major(tf.cast(mask if mask.shape.rank == 2 else mask[..., 0], tf.bool))
-                    marks[REAL + name] = tf.reverse(real, [0]) if layer.go_backwards else real
-            return last, outputs, states
-
-        with patched(module, rnn=tapped_loop):
+        with _tapping_loop(loop_module(source), layer, mask, marks, name):
             return call(inputs, **arguments)
 
 
-def _process_batch(twin: Any, inputs: Any, initial_state: Any) -> tuple[Any, list[Any]]:
+def _tapping_loop(
+    module: ModuleType, layer: Layer, mask: tf.Tensor | None, marks: dict[str, tf.Tensor], name: str
+) -> AbstractContextManager[None]:
+    """Wrap `module.rnn`, the function in which Keras loops over time, so that it marks what each step outputs."""
+    run_loop = module.rnn
+
+    def time_major(tensor: tf.Tensor) -> tf.Tensor:
+        return tensor if getattr(layer, "time_major", False) else tf.transpose(tensor, [1, 0, 2][: tensor.shape.rank])
+
+    def tapped_loop(*args: object, **options: object) -> Tensors:
+        with patched(module, rnn=run_loop):  # a custom cell may run loops of its own
+            options["return_all_outputs"] = True
+            last, outputs, states = run_loop(*args, **options)
+            hidden = outputs
+            if mask is not None and zeroes_the_wrong_steps(layer):
+                hidden = run_loop(*args, **options | {"zero_output_for_mask": False})[1]
+        if tf.is_tensor(hidden) and hidden.shape.rank == 3:
+            marks[HIDDEN + name] = time_major(hidden)
+            if mask is not None:
+                real = time_major(tf.cast(mask if mask.shape.rank == 2 else mask[..., 0], tf.bool))
+                marks[REAL + name] = tf.reverse(real, [0]) if layer.go_backwards else real
+        return last, outputs, states
+
+    return patched(module, rnn=tapped_loop)
+
+
+def _process_batch(
+    twin: Layer, inputs: tf.Tensor, initial_state: Sequence[tf.Tensor]
+) -> tuple[tf.Tensor, list[tf.Tensor]]:
     output, *states = twin.call(inputs, initial_state=list(initial_state), training=False)
     return output, states

@@ -1,6 +1,5 @@
 """Nodes that change nothing are removed, and similar ones that do change something stay."""
 
-import onnx
 import pytest
 
 from tests.helpers.passes import tidied
@@ -10,18 +9,6 @@ from tests.helpers.passes import tidied
 def test_taking_every_step_in_order_is_dropped(tmp_path, start, step, is_idle):
     body = "s = Shape(x) n = Gather(s, one) r = Range(start, n, step) g = Gather<axis=1>(x, r) y = Neg(g)"
     assert (tidied(tmp_path, body, {"one": 1, "start": start, "step": step}) == ["Neg"]) == is_idle
-
-
-@pytest.mark.parametrize(("axis", "is_last"), [(1, True), (3, False)])
-def test_the_last_position_needs_no_length(tmp_path, axis, is_last):
-    body = "w = Unsqueeze(x, wide) s = Shape(w) n = Gather(s, axis) i = Sub(n, one) y = Gather<axis=1>(w, i)"
-    tidy = tidied(tmp_path, body, {"wide": [3], "axis": axis, "one": 1})
-    assert "Shape" not in tidy and (index_in(tmp_path / "after.onnx") == -1) == is_last
-
-
-def index_in(path):
-    graph = onnx.load(path).graph
-    return next(onnx.numpy_helper.to_array(t) for t in graph.initializer if t.name == graph.node[-1].input[1])
 
 
 def test_adding_zeros_stays_where_it_broadcasts(tmp_path):

@@ -20,9 +20,10 @@ from typer.testing import CliRunner
 
 from onnx_rnn.cli.app import app
 from onnx_rnn.gate.judgement.judge import judge
+from onnx_rnn.gate.layers.reading import places
 from onnx_rnn.gate.reference import load_reference, reference_path
 from onnx_rnn.onnx_file.file import OnnxFile
-from onnx_rnn.onnx_file.runtimes.isolation import IsolatedRuntime
+from onnx_rnn.onnx_file.runtimes.runtime import IsolatedRuntime
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from tests.helpers.faults import FAULTS, plant
@@ -45,13 +46,13 @@ def untouched(folder: Path, case: dict, model: Path):
 def planted(model: Path, runtime: IsolatedRuntime):
     reference = load_reference(reference_path(model))
     layers: dict[str, list[str]] = {}
-    for layer, (node, _) in OnnxFile(model).layer_nodes().items():
-        layers.setdefault(node.name, []).append(layer)
+    for layer, (found, _) in places(OnnxFile(model)).items():
+        layers.setdefault(found.node.name, []).append(layer)
     faulty = model.with_name("faulty.onnx")
     for node, names in layers.items():
         for fault in FAULTS:
             if plant(fault, model, node, faulty):
-                report = judge(OnnxFile(faulty), reference, reference.tolerance, cpu=runtime)
+                report = judge(OnnxFile(faulty), reference, cpu=runtime)
                 if report.status != "drift":
                     yield "missed", f"{fault.__name__} in {node}: {report.status}, {report.headline}"
                 elif names[0] not in reference.probes[0].layers and f"'{names[0]}'" in report.failure:

@@ -5,41 +5,64 @@ These names, `onnx_rnn.layouts` and `onnx_rnn.testing` are the public interface.
 
 from onnx_rnn import layouts, testing
 from onnx_rnn.commands.batch.command import batch
-from onnx_rnn.commands.batch.outcomes import Batch
-from onnx_rnn.commands.bench import Benchmark, bench
+from onnx_rnn.commands.batch.outcomes import Batch, Outcome
+from onnx_rnn.commands.bench import Benchmark, Timing, bench
 from onnx_rnn.commands.compare.command import compare
-from onnx_rnn.commands.compare.results import Contrast
-from onnx_rnn.commands.convert import convert
+from onnx_rnn.commands.compare.mistakes import Mistake
+from onnx_rnn.commands.compare.results import Contrast, Difference, LayerPair
+from onnx_rnn.commands.convert import Conversion, convert
 from onnx_rnn.commands.inspect import inspect
-from onnx_rnn.commands.optimize import Optimization, optimize
+from onnx_rnn.commands.optimize.command import Optimization, optimize
 from onnx_rnn.commands.record import Recording, record
 from onnx_rnn.commands.rewrite.command import Rewrite, rewrite
-from onnx_rnn.commands.shared.results import Conversion
 from onnx_rnn.commands.verify import verify
 from onnx_rnn.commands.weights.command import weights
-from onnx_rnn.commands.weights.export import Weights
+from onnx_rnn.commands.weights.export import ExportedLayer, Weights
 from onnx_rnn.core.errors import DriftError, OnnxRnnError, RefusedError, UnverifiedError, VerificationError
-from onnx_rnn.core.options import SourceOptions
+from onnx_rnn.core.inputs import InputSpec
+from onnx_rnn.core.notes import Note
+from onnx_rnn.core.options import SourceOptions, Tolerance
 from onnx_rnn.core.version import __version__
+from onnx_rnn.edge.smaller.choosing import Choice
 from onnx_rnn.edge.stream import Stream
-from onnx_rnn.gate.report import Report
-from onnx_rnn.source.description import Inspection
+from onnx_rnn.gate.report import Comparison, Exact, Placement, ProbeResult, ProviderRun, Report
+from onnx_rnn.onnx_file.metadata import Layer
+from onnx_rnn.source.description import Dropout, Inspection, LayerSummary, TensorSummary
 
 __all__ = [
     "Batch",
     "Benchmark",
+    "Choice",
+    "Comparison",
     "Contrast",
     "Conversion",
+    "Difference",
     "DriftError",
+    "Dropout",
+    "Exact",
+    "ExportedLayer",
+    "InputSpec",
     "Inspection",
+    "Layer",
+    "LayerPair",
+    "LayerSummary",
+    "Mistake",
+    "Note",
     "OnnxRnnError",
     "Optimization",
+    "Outcome",
+    "Placement",
+    "ProbeResult",
+    "ProviderRun",
     "Recording",
     "RefusedError",
     "Report",
     "Rewrite",
     "SourceOptions",
     "Stream",
+    "TensorSummary",
+    "Timing",
+    "Tolerance",
     "UnverifiedError",
     "VerificationError",
     "Weights",

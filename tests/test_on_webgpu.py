@@ -39,6 +39,12 @@ class TestWebGpu:
         result = onnx_rnn.compare(CLASSIFIER, converted_sample("classifier", tmp_path), providers=["webgpu"])
         assert result.same and "also agree on: webgpu" in result.notes[-1].text
 
+    @pytest.mark.parametrize("name", ["served", "m.keras"])
+    def test_rewrite_runs_its_result_there(self, tmp_path, name):
+        report = onnx_rnn.rewrite(CLASSIFIER, tmp_path / name, providers=["webgpu"]).report
+        assert report.passed and set(places(report, "webgpu").values()) == {"webgpu"}
+        assert {result.provider for result in report.results} == {"cpu", "webgpu"}
+
     def test_a_fault_is_caught_there(self, tmp_path):
         model = converted_sample("classifier", tmp_path)
         plant(gate_scaled, model, "summary", model)

@@ -1,9 +1,9 @@
 """Run converted models in OpenVINO, tract and onnxruntime-web, against their references, and print a table.
 
-    python benchmarks/portability/run.py FOLDER --python PYTHON --node-modules FOLDER
+    python benchmarks/portability/run.py FOLDER --node-modules FOLDER
 
-FOLDER holds M.onnx files, at any depth, each beside its reference. PYTHON has openvino, tract and numpy, and the
-node_modules folder has onnxruntime-web. Only probes on which ONNX Runtime's outputs agree are used.
+FOLDER holds M.onnx files, at any depth, each beside its reference. Install openvino and tract with pip, and
+onnxruntime-web with npm. Only probes on which ONNX Runtime's outputs agree are used.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ import os
 import subprocess
 import tempfile
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -24,11 +25,13 @@ from onnx_rnn.gate.judgement.matching import match_reference
 from onnx_rnn.gate.reference import Probe, Reference, load_reference, reference_path
 from onnx_rnn.onnx_file.file import OnnxFile
 from onnx_rnn.onnx_file.nodes import RECURRENT_OPS, attribute, optional
-from onnx_rnn.onnx_file.runtimes.portability import hazards
-from onnx_rnn.onnx_file.runtimes.session import Session
+from onnx_rnn.onnx_file.runtimes.runtime import IsolatedRuntime, Runtime, RuntimeFailure
+from onnx_rnn.onnx_file.runtimes.table import RUNTIMES
 
 HERE = Path(__file__).parent
-RUNTIMES = ("OpenVINO", "tract", "onnxruntime-web")
+WEB = "onnxruntime-web"
+NAMES = ("openvino", "tract", WEB)
+Case = tuple[OnnxFile, list[Probe], Reference]
 
 
 def kind_of(file: OnnxFile) -> str:
@@ -86,44 +89,70 @@ def run_jobs(command: list[str], jobs: list[dict], work: Path, environment: dict
     return [json.loads(result.read_text()) for result in results]
 
 
-def verdict(result: dict, file: OnnxFile, probes: list[Probe], reference: Reference) -> tuple[str, str]:
-    names = [value.name for value in file.proto.graph.output]
-    for probe, answer in zip(probes, result.get("answers", ()), strict=False):
-        outputs = {n: np.array(y["data"], np.float64).reshape(y["shape"]) for n, y in zip(names, answer, strict=True)}
+def on_the_web(cases: list[Case], node_modules: Path, work: Path) -> Iterator[tuple[list[dict], str | None]]:
+    """For each case, the outputs of the probes that ran, and the error that stopped the rest."""
+    jobs = [write_job(file, probes, work / str(number)) for number, (file, probes, _) in enumerate(cases)]
+    environment = os.environ | {"NODE_PATH": str(node_modules.resolve())}
+    for (file, _, _), result in zip(cases, run_jobs(["node", HERE / "web.cjs"], jobs, work, environment), strict=True):
+        answers = [
+            {
+                n: np.array(y["data"], np.float64).reshape(y["shape"])
+                for n, y in zip(file.output_names, answer, strict=True)
+            }
+            for answer in result.get("answers", ())
+        ]
+        yield answers, result.get("error")
+
+
+def in_adapter(cases: list[Case], name: str) -> Iterator[tuple[list[dict], str | None]]:
+    """The same for a runtime of the package's own table."""
+    for file, probes, _ in cases:
+        answers, error = [], None
+        with IsolatedRuntime(kind=RUNTIMES[name]) as runtime:
+            try:
+                session = runtime.load(file)
+                answers.extend(session.run(probe.inputs, list(probe.outputs)) for probe in probes)
+            except RuntimeFailure as failure:
+                error = str(failure)
+        yield answers, error
+
+
+def verdict(answers: list[dict], error: str | None, probes: list[Probe], reference: Reference) -> tuple[str, str]:
+    for probe, outputs in zip(probes, answers, strict=False):
         if not agrees(outputs, probe, reference):
-            errors = [
-                compare(n, "output", outputs[n], y, reference.tolerance).max_error for n, y in probe.outputs.items()
-            ]
-            return "wrong", f"off by {max(errors):.1e} on '{probe.name}'"
-    return ("error", " ".join(result["error"].split())[-200:]) if "error" in result else ("right", "")
+            found = (compare(n, "output", outputs[n], y, reference.tolerance) for n, y in probe.outputs.items())
+            return "wrong", f"off by {max(one.max_error for one in found):.1e} on '{probe.name}'"
+    return ("error", " ".join(error.split())[-200:]) if error else ("right", "")
+
+
+def find_cases(folder: Path) -> Iterator[Case]:
+    for path in sorted(folder.resolve().rglob("*.onnx")):
+        if reference_path(path).exists() and not path.name.endswith(".unverified.onnx"):
+            file = OnnxFile(path)
+            reference, session = (
+                match_reference(file, load_reference(reference_path(path)), Notes()),
+                Runtime().load(file),
+            )
+            calm = (probe for probe in reference.probes if is_calm(probe, reference))
+            if probes := [probe for probe in calm if agrees(session.run(probe.inputs), probe, reference)]:
+                yield file, probes, reference
 
 
 def main(arguments: argparse.Namespace, work: Path) -> int:
-    cases = []
-    for path in sorted(arguments.folder.resolve().rglob("*.onnx")):
-        if reference_path(path).exists() and not path.name.endswith(".unverified.onnx"):
-            file = OnnxFile(path)
-            reference, session = match_reference(file, load_reference(reference_path(path)), Notes()), Session(file)
-            if probes := [
-                p for p in reference.probes if is_calm(p, reference) and agrees(session.run(p.inputs), p, reference)
-            ]:
-                cases.append((file, probes, reference))
-    jobs = [write_job(file, probes, work / str(number)) for number, (file, probes, _) in enumerate(cases)]
-    commands = {name: [arguments.python, HERE / "native.py", name] for name in RUNTIMES[:2]}
-    commands[RUNTIMES[2]] = ["node", HERE / "web.cjs"]
-    environment = os.environ | {"NODE_PATH": str(arguments.node_modules.resolve()), "RUST_BACKTRACE": "0"}
+    cases, names = list(find_cases(arguments.folder)), arguments.runtimes.split(",")
     counts, unwarned = Counter[tuple[str, str, str]](), 0
-    for runtime in arguments.runtimes.split(","):
-        for case, result in zip(cases, run_jobs(commands[runtime], jobs, work, environment), strict=True):
-            word, detail = verdict(result, *case)
-            counts[kind_of(case[0]), runtime, word] += 1
-            is_silent = word == "wrong" and all(found.runtime != runtime for found in hazards(case[0].proto))
+    for name in names:
+        runs = on_the_web(cases, arguments.node_modules, work) if name == WEB else in_adapter(cases, name)
+        for (file, probes, reference), run in zip(cases, runs, strict=True):
+            word, detail = verdict(*run, probes, reference)
+            counts[kind_of(file), name, word] += 1
+            is_silent = word == "wrong" and not (name in RUNTIMES and RUNTIMES[name].warnings(file.proto.graph))
             unwarned += is_silent
             if word != "right":
-                print(f"{runtime}: {case[0].path}: {word}{', with no warning' * is_silent}: {detail}", flush=True)
-    print(f"\n| Models: right / wrong / error | {' | '.join(RUNTIMES)} |\n| --- |{' ---: |' * len(RUNTIMES)}")
+                print(f"{name}: {file.path}: {word}{', with no warning' * is_silent}: {detail}", flush=True)
+    print(f"\n| Models: right / wrong / error | {' | '.join(names)} |\n| --- |{' ---: |' * len(names)}")
     for kind, _ in Counter(kind_of(file) for file, _, _ in cases).most_common():
-        cells = (" / ".join(str(counts[kind, runtime, w]) for w in ("right", "wrong", "error")) for runtime in RUNTIMES)
+        cells = (" / ".join(str(counts[kind, name, word]) for word in ("right", "wrong", "error")) for name in names)
         print(f"| {kind} | {' | '.join(cells)} |")
     print(f"\nWrong results of which `convert` gives no warning: {unwarned}")
     return int(unwarned > 0)
@@ -132,8 +161,7 @@ def main(arguments: argparse.Namespace, work: Path) -> int:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--python", required=True)
-    parser.add_argument("--node-modules", type=Path, required=True)
-    parser.add_argument("--runtimes", default=",".join(RUNTIMES))
+    parser.add_argument("--node-modules", type=Path, default=Path("node_modules"))
+    parser.add_argument("--runtimes", default=",".join(NAMES))
     with tempfile.TemporaryDirectory() as scratch:
         raise SystemExit(main(parser.parse_args(), Path(scratch)))

@@ -6,64 +6,33 @@ import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
-from rich.table import Table
 from rich.text import Text
 
-from onnx_rnn.cli import flags
-from onnx_rnn.cli.terminal import Terminal, plain
-from onnx_rnn.commands.batch import command as running
-from onnx_rnn.commands.batch.jobs import DEFAULT_MEMORY_LIMIT, DEFAULT_TIME_LIMIT
+import onnx_rnn
+from onnx_rnn.cli.command import command
+from onnx_rnn.cli.terminal import Cell, Terminal, plain
 from onnx_rnn.commands.batch.outcomes import Batch, Outcome
 from onnx_rnn.commands.batch.reports import REPORT_NAME
-from onnx_rnn.commands.convert import DEFAULT_OPSET
-from onnx_rnn.core.options import SourceOptions
 
 
-@flags.command
+@command(onnx_rnn.batch)
 def batch(
     terminal: Terminal,
-    options: SourceOptions,
     source: Annotated[Path, typer.Argument(help="A folder to search for models, or a TOML manifest.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder for the ONNX files and the reports.")],
     workers: Annotated[int | None, typer.Option(help="Models at a time. By default, one a core, up to 8.")] = None,
-    time_limit: Annotated[float, typer.Option(help="Seconds for each model.")] = DEFAULT_TIME_LIMIT,
-    memory_limit: Annotated[float, typer.Option(help="GiB for each model.")] = DEFAULT_MEMORY_LIMIT,
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
-    opset: Annotated[int, typer.Option(help="ONNX opset, 14 to 18.")] = DEFAULT_OPSET,
-    require_canonical: Annotated[
-        bool, typer.Option("--require-canonical", help="Refuse models that need a loop.")
-    ] = False,
-    streaming: flags.Streaming = False,
-    data: flags.Data = None,
-    seed: flags.Seed = 0,
-    atol: flags.Atol = None,
-    rtol: flags.Rtol = None,
-    provider: flags.Providers = None,
+    **keywords: Any,
 ) -> int:
     """Convert every model of a folder or a manifest. A rerun skips what is unchanged."""
     with _stopping_on_sigterm(), _progress(terminal) as progress:
-        result = running.batch(
-            source,
-            output,
-            options=options,
-            opset=opset,
-            require_canonical=require_canonical,
-            streaming=streaming,
-            data=data,
-            seed=seed,
-            atol=atol,
-            rtol=rtol,
-            providers=flags.provider_names(provider),
-            workers=workers,
-            time_limit=time_limit,
-            memory_limit=memory_limit,
-            scheduler=scheduler,
-            verbose=True,  # the terminal decides where the workers' standard error goes
-            progress=progress,
+        # With `verbose`, the workers write to our standard error, and the terminal decides where that goes.
+        result = onnx_rnn.batch(
+            source, output, workers=workers, scheduler=scheduler, verbose=True, progress=progress, **keywords
         )
     _show(terminal, result)
     terminal.document(batch=result)
@@ -108,15 +77,15 @@ def _status(outcome: Outcome) -> Text:
     return plain(word, "red" if outcome.failed else "green" if outcome.status == "verified" else "dim")
 
 
+def _row(outcome: Outcome) -> list[Cell]:
+    error = "" if outcome.max_error is None else f"{outcome.max_error:.1e}"
+    warnings = sum(note.kind == "warning" for note in outcome.notes)
+    summary = outcome.summary + (f" (warnings in the report: {warnings})" if warnings else "")
+    return [outcome.name, _status(outcome), error, summary]
+
+
 def _show(terminal: Terminal, result: Batch) -> None:
-    table = Table(box=None, padding=(0, 2, 0, 0))
-    for title in ("Model", "Status", "Error", "Result"):
-        table.add_column(title, overflow="fold")
-    for outcome in sorted(result.models, key=lambda outcome: outcome.failed):  # failures stay in view
-        error = "" if outcome.max_error is None else f"{outcome.max_error:.1e}"
-        warnings = sum(note.kind == "warning" for note in outcome.notes)
-        summary = outcome.summary + (f" (warnings in the report: {warnings})" if warnings else "")
-        table.add_row(plain(outcome.name), _status(outcome), error, plain(summary))
-    terminal.results.print(table)
+    failures_last = sorted(result.models, key=lambda outcome: outcome.failed)  # there, they stay in view
+    terminal.table(("Model", "Status", "Error", "Result"), map(_row, failures_last))
     terminal.line(plain("Models: ", "bold"), plain(f"{result.headline}, in {result.seconds:.0f} s"))
     terminal.line(plain("Reports:", "bold"), plain(f"{result.folder / REPORT_NAME}.html, .json and .xml"))

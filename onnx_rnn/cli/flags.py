@@ -1,84 +1,70 @@
-"""The flags that several commands share."""
+"""Make typer parameters from the table of options, and turn the text of their flags into values."""
 
 from __future__ import annotations
 
-import functools
 import inspect
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from onnx_rnn.cli.terminal import Terminal, guarded
 from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.core.option_table import OPTIONS
 from onnx_rnn.core.options import Dimension, SourceOptions
-from onnx_rnn.gate.settings import GateKeywords
-from onnx_rnn.onnx_file.runtimes.isolation import DEFAULT_TIMEOUT
 
-_SOURCE, _CHECKING = "Reading the source", "Verification"
-
-Data = Annotated[
-    Path | None, typer.Option("--data", help="Your own inputs, as .npz, .npy or CSV.", rich_help_panel=_CHECKING)
-]
-Providers = Annotated[
-    list[str] | None, typer.Option("--provider", metavar="cpu,cuda,...", help="The providers that must agree.")
-]
-Streaming = Annotated[
-    bool, typer.Option("--streaming", help="Take chunks of any length, with every state an input and an output.")
-]
-Seed = Annotated[int, typer.Option("--seed", help="Seed of the generated probes.", rich_help_panel=_CHECKING)]
-Atol = Annotated[float | None, typer.Option("--atol", help="Absolute tolerance (1e-5).", rich_help_panel=_CHECKING)]
-Rtol = Annotated[float | None, typer.Option("--rtol", help="Relative tolerance (1e-4).", rich_help_panel=_CHECKING)]
+SOURCE_OPTIONS = [field.name for field in fields(SourceOptions)]
 
 
-def _gate_flag(name: str, metavar: str | None, text: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=text, rich_help_panel=_CHECKING, show_default=False)
+def parameter(name: str, panel: str | None, *, text: str | None = None, is_list: bool = False) -> inspect.Parameter:
+    """The flag of an option. It is None unless given, so that the default is the function's own."""
+    option, is_switch = OPTIONS[name], OPTIONS[name].metavar is None
+    kind: Any = bool if is_switch else list[str] if is_list or name in _PARSERS else _TYPES.get(name, str)
+    flag = typer.Option(
+        option.flag, metavar=option.metavar, help=text or option.help, rich_help_panel=panel, show_default=False
+    )
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, flag]
+    )
 
 
-def gate_keywords(
-    providers: Annotated[
-        list[str] | None, _gate_flag("--provider", "cpu,cuda,...", "The providers that must run the model and agree.")
-    ] = None,
-    provider_options: Annotated[
-        list[str] | None, _gate_flag("--provider-option", "cuda:KEY=VALUE", "An option of a provider.")
-    ] = None,
-    allow_fallback: Annotated[
-        bool, _gate_flag("--allow-fallback", None, "Accept a missing provider, or recurrent nodes left on the CPU.")
-    ] = False,
-    timeout: Annotated[
-        float, _gate_flag("--timeout", "SECONDS", "The longest that the runtime may take to load or run (600).")
-    ] = DEFAULT_TIMEOUT,
-    tolerances: Annotated[
-        list[str] | None, _gate_flag("--tolerance", "NAME=ATOL[,RTOL]", "The tolerance of one output or layer.")
-    ] = None,
-    require_gpu_reference: Annotated[
-        bool, _gate_flag("--require-gpu-reference", None, "Exit 3 unless the reference was recorded on a GPU.")
-    ] = False,
-    baseline: Annotated[
-        Path | None, _gate_flag("--baseline", "REPORT.json", "Exit 1 if an error has grown markedly since this run.")
-    ] = None,
-    reports: Annotated[
-        list[Path] | None, _gate_flag("--report", "FILE", "Write a report: .json, .xml (JUnit), .md or .html.")
-    ] = None,
-) -> GateKeywords:
-    options: dict[str, dict[str, object]] = {}
-    for text in provider_options or ():
+def parse(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The keywords for the flags that were given."""
+    return {name: _PARSERS.get(name, lambda value: value)(value) for name, value in given.items() if value is not None}
+
+
+def _names(lists: list[str]) -> list[str]:
+    return [name.strip() for text in lists for name in text.split(",") if name.strip()]
+
+
+def _providers(lists: list[str]) -> list[str]:
+    if names := _names(lists):
+        return names
+    raise RefusedError("--provider is empty. Name one, such as cpu, or leave it out.")
+
+
+def _provider_options(texts: list[str]) -> dict[str, dict[str, str]]:
+    options: dict[str, dict[str, str]] = {}
+    for text in texts:
         if not (match := re.fullmatch(r"(\w+):([\w.]+)=(.*)", text)):
             raise RefusedError(f"--provider-option got '{text}'. Write it as cuda:device_id=1.")
         options.setdefault(match[1], {})[match[2]] = match[3]
-    return GateKeywords(
-        providers=provider_names(providers),
-        provider_options=options,
-        allow_fallback=allow_fallback,
-        timeout=timeout,
-        tolerances={name: _limits(name, text) for name, text in _assignments("--tolerance", tolerances)},
-        require_gpu_reference=require_gpu_reference,
-        baseline=baseline,
-        reports=reports or [],
-    )
+    return options
+
+
+def _by_name(flag: str, read: Callable[[str, str], object]) -> Callable[[list[str]], dict[str, object]]:
+    """The parser of a flag that is given as NAME=VALUE, any number of times."""
+
+    def parser(texts: list[str]) -> dict[str, object]:
+        pairs = [text.rpartition("=") for text in texts]
+        if bad := [text for name, _, text in pairs if not name]:
+            raise RefusedError(f"{flag} takes NAME=VALUE, and got '{bad[0]}'. Put the input's name and = in front.")
+        return {name.strip(): read(name.strip(), text.strip()) for name, _, text in pairs}
+
+    return parser
 
 
 def _limits(name: str, text: str) -> dict[str, float]:
@@ -91,57 +77,7 @@ def _limits(name: str, text: str) -> dict[str, float]:
         ) from None
 
 
-def _source_flag(name: str, metavar: str | None, text: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=text, rich_help_panel=_SOURCE, show_default=False)
-
-
-def source_options(
-    inputs: Annotated[list[str] | None, _source_flag("--inputs", "A,B", "Tensors or layers to start from.")] = None,
-    outputs: Annotated[list[str] | None, _source_flag("--outputs", "C,D", "Tensors or layers to end at.")] = None,
-    pins: Annotated[list[str] | None, _source_flag("--set", "NAME=VALUE", "Pin an input to a constant.")] = None,
-    shapes: Annotated[
-        list[str] | None, _source_flag("--shape", "NAME=1,time,40", "Fix or free an input's sizes.")
-    ] = None,
-    signature: Annotated[str | None, _source_flag("--signature", "KEY", "Which signature of a SavedModel.")] = None,
-    weights: Annotated[Path | None, _source_flag("--weights", "FILE", "Weights for an architecture or graph.")] = None,
-    custom_objects: Annotated[
-        Path | None, _source_flag("--custom-objects", "FILE.py", "Defines the custom layers. It is run.")
-    ] = None,
-    allow_code: Annotated[bool, _source_flag("--allow-code", None, "Run the bytecode of Lambda layers.")] = False,
-    keras_version: Annotated[str | None, _source_flag("--keras-version", "X.Y.Z", "The Keras that wrote it.")] = None,
-) -> SourceOptions:
-    return SourceOptions(
-        inputs=_names(inputs),
-        outputs=_names(outputs),
-        set={name: _value(name, text) for name, text in _assignments("--set", pins)},
-        shape={name: _sizes(name, text) for name, text in _assignments("--shape", shapes)},
-        signature=signature,
-        weights=weights,
-        custom_objects=custom_objects,
-        allow_code=allow_code,
-        keras_version=keras_version,
-    )
-
-
-def provider_names(given: list[str] | None) -> list[str]:
-    names = _names(given)
-    if given and not names:
-        raise RefusedError("--provider is empty. Name one, such as cpu, or leave it out.")
-    return names
-
-
-def _names(lists: list[str] | None) -> list[str]:
-    return [name.strip() for text in lists or () for name in text.split(",") if name.strip()]
-
-
-def _assignments(flag: str, texts: list[str] | None) -> list[tuple[str, str]]:
-    pairs = [text.rpartition("=") for text in texts or ()]
-    if bad := [text for name, _, text in pairs if not name]:
-        raise RefusedError(f"{flag} takes NAME=VALUE, and got '{bad[0]}'. Put the input's name and = in front.")
-    return [(name.strip(), text.strip()) for name, _, text in pairs]
-
-
-def _value(name: str, text: str) -> Any:
+def _constant(name: str, text: str) -> object:
     try:
         return json.loads(text.lower())
     except ValueError:
@@ -152,7 +88,7 @@ def _value(name: str, text: str) -> Any:
 
 def _sizes(name: str, text: str) -> list[Dimension]:
     sizes: list[Dimension] = []
-    for axis, word in enumerate(word.strip() for word in text.strip("[]()").split(",") if word.strip()):
+    for axis, word in enumerate(_names([text.strip("[]()")])):
         if word in ("?", "None", "-1"):
             sizes.append(f"{name.removesuffix(':0')}_axis{axis}" if axis else "batch")
         elif word.isdecimal() or word.isidentifier():
@@ -164,43 +100,21 @@ def _sizes(name: str, text: str) -> list[Dimension]:
     return sizes
 
 
-def _output_flags(
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document on standard output.")] = False,
-    verbose: Annotated[
-        bool, typer.Option("--verbose", "-v", help="Show the frameworks' logs, and tracebacks.")
-    ] = False,
-) -> None:
-    """Only its signature is used."""
+_PARSERS: Mapping[str, Callable[[list[str]], object]] = {
+    "inputs": _names,
+    "outputs": _names,
+    "set": _by_name("--set", _constant),
+    "shape": _by_name("--shape", _sizes),
+    "tolerances": _by_name("--tolerance", _limits),
+    "providers": _providers,
+    "provider_options": _provider_options,
+    "reports": list,
+}
+"""The flags that may be repeated. Each parser gets all the texts that were given."""
 
-
-def command(function: Callable[..., int]) -> Callable[..., None]:
-    """Make a function that returns an exit status into a command.
-
-    Its parameter `terminal` gets a Terminal. If it has them, `options` gets the SourceOptions and `gate` the
-    GateKeywords. Their flags are added.
-    """
-
-    def parameters(of: Callable[..., Any]) -> dict[str, inspect.Parameter]:
-        found = inspect.signature(of, eval_str=True).parameters
-        return {name: parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY) for name, parameter in found.items()}
-
-    own = parameters(function)
-    for_source = parameters(source_options) if own.pop("options", None) else {}
-    for_gate = parameters(gate_keywords) if own.pop("gate", None) else {}
-    del own["terminal"]
-
-    @functools.wraps(function)
-    def run(as_json: bool, verbose: bool, **values: Any) -> None:
-        def work(terminal: Terminal) -> int:
-            if for_source:
-                values["options"] = source_options(**{name: values.pop(name) for name in for_source})
-            if for_gate:
-                values["gate"] = gate_keywords(**{name: values.pop(name) for name in for_gate})
-            return function(terminal=terminal, **values)
-
-        raise typer.Exit(guarded(work, as_json=as_json, verbose=verbose))
-
-    flags = own | for_gate | for_source | parameters(_output_flags)
-    run.__signature__ = inspect.Signature(list(flags.values()))  # type: ignore[attr-defined]
-    run.__annotations__ = {name: parameter.annotation for name, parameter in flags.items()}
-    return run
+_TYPES: Mapping[str, type] = {
+    **dict.fromkeys(("weights", "custom_objects", "data", "baseline"), Path),
+    **dict.fromkeys(("opset", "seed"), int),
+    **dict.fromkeys(("atol", "rtol", "timeout", "time_limit", "memory_limit"), float),
+}
+"""The flags that typer parses itself, other than text and switches."""

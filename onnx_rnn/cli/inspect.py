@@ -4,27 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
-from rich.table import Table
 
-from onnx_rnn.cli import flags
+import onnx_rnn
+from onnx_rnn.cli.command import command
 from onnx_rnn.cli.summaries import show_notes
 from onnx_rnn.cli.terminal import Terminal, plain
-from onnx_rnn.commands import inspect as api
-from onnx_rnn.core.options import SourceOptions
 from onnx_rnn.source.description import LayerSummary
 
 
-@flags.command
+@command(onnx_rnn.inspect)
 def inspect(
     terminal: Terminal,
-    options: SourceOptions,
     source: Annotated[Path, typer.Argument(help="A source, an ONNX file, or weights alone in HDF5 or a checkpoint.")],
+    **keywords: Any,
 ) -> int:
     """Show what a file holds and how to convert it, without running any of its code."""
-    found = api.inspect(source, options=options)
+    found = onnx_rnn.inspect(source, **keywords)
 
     def show(label: str, items: Sequence[object], style: str = "bold") -> None:
         if items:
@@ -36,7 +34,7 @@ def inspect(
     show("Switches", found.switches)
     show("Dropout", [f"{dropout.place} ({dropout.control})" for dropout in found.dropout])
     if found.layers:
-        terminal.results.print(_table(found.layers))
+        _show_layers(terminal, found.layers)
     else:
         show("Layers", ["no recurrent layer was found"])
     show_notes(terminal, found.notes)
@@ -50,7 +48,7 @@ def inspect(
     return 0
 
 
-def _table(layers: Sequence[LayerSummary]) -> Table:
+def _show_layers(terminal: Terminal, layers: Sequence[LayerSummary]) -> None:
     rows = [
         {
             "Layer": layer.name,
@@ -65,9 +63,4 @@ def _table(layers: Sequence[LayerSummary]) -> Table:
         for layer in layers
     ]
     titles = [title for title in rows[0] if any(row[title] for row in rows)]
-    table = Table(box=None, padding=(0, 2, 0, 0))
-    for title in titles:
-        table.add_column(title, overflow="fold")
-    for row in rows:
-        table.add_row(*(plain(row[title] or "") for title in titles))
-    return table
+    terminal.table(titles, ([row[title] or "" for title in titles] for row in rows))

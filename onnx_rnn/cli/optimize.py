@@ -3,53 +3,45 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import typer
-from rich.table import Table
 
-from onnx_rnn.cli import flags
+import onnx_rnn
+from onnx_rnn.cli.command import command
 from onnx_rnn.cli.summaries import show_notes, show_verdict
-from onnx_rnn.cli.terminal import Terminal, plain
-from onnx_rnn.commands import optimize as api
+from onnx_rnn.cli.terminal import Cell, Terminal, plain
+from onnx_rnn.edge.smaller.choosing import Choice, Goal
+
+_HELPS = {
+    "data": "Real inputs to judge the drift on, as .npz, .npy or CSV.",
+    "seed": "With no real inputs, also judge on new inputs generated from this seed.",
+    "atol": "The budget: how far an output may move (0.01).",
+    "rtol": "The budget's relative part (0).",
+}
 
 
-@flags.command
+def _row(choice: Choice) -> list[Cell]:
+    form = plain(choice.form, "" if choice.form == "float32" else "green")
+    return [choice.layer, choice.op_type, f"{choice.float_bytes / 1e3:,.1f} kB", form, choice.reason or ""]
+
+
+@command(onnx_rnn.optimize, helps=_HELPS)
 def optimize(
     terminal: Terminal,
     model: Annotated[Path, typer.Argument(help="The ONNX file, in float32.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="The optimized ONNX file.")],
     goal: Annotated[str, typer.Option(metavar="speed|size", help="What each change must improve.")] = "speed",
-    data: Annotated[Path | None, typer.Option(help="Real inputs to judge the drift on, as .npz, .npy or .csv.")] = None,
     reference: Annotated[
         Path | None, typer.Option(help="The model's reference. By default, the one beside it.")
     ] = None,
-    atol: Annotated[float | None, typer.Option(help="The budget: how far an output may move (0.01).")] = None,
-    rtol: Annotated[float | None, typer.Option(help="The budget's relative part (0).")] = None,
-    provider: flags.Providers = None,
-    seed: Annotated[int, typer.Option(help="Has no effect: the inputs are the reference's, or yours.")] = 0,
+    **keywords: Any,
 ) -> int:
     """Make a model faster or smaller with int8 and float16 weights, within a drift budget."""
-    chosen: Any = goal
-    result = api.optimize(
-        model,
-        output,
-        goal=chosen,
-        data=data,
-        reference=reference,
-        atol=atol,
-        rtol=rtol,
-        providers=flags.provider_names(provider),
-        progress=terminal.progress,
+    result = onnx_rnn.optimize(
+        model, output, goal=cast(Goal, goal), reference=reference, progress=terminal.progress, **keywords
     )
-    table = Table(box=None, padding=(0, 2, 0, 0))
-    for title in ("Layer", "Op", "Weights", "Became", ""):
-        table.add_column(title, overflow="fold")
-    for choice in result.layers:
-        form = plain(choice.form, "" if choice.form == "float32" else "green")
-        size = f"{choice.float_bytes / 1e3:,.1f} kB"
-        table.add_row(plain(choice.layer), plain(choice.op_type), size, form, plain(choice.reason or ""))
-    terminal.results.print(table)
+    terminal.table(("Layer", "Op", "Weights", "Became", ""), map(_row, result.layers))
     terminal.line(
         plain("Size:    ", "bold"), plain(f"{result.bytes_before / 1e3:,.1f} kB to {result.bytes_after / 1e3:,.1f} kB")
     )

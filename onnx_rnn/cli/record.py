@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from onnx_rnn.cli import flags
+import onnx_rnn
+from onnx_rnn.cli.command import command
 from onnx_rnn.cli.summaries import show_notes
 from onnx_rnn.cli.terminal import Terminal, plain
-from onnx_rnn.commands import record as api
-from onnx_rnn.core import files
+from onnx_rnn.commands.record import write_standalone_recorder
 from onnx_rnn.core.errors import RefusedError
-from onnx_rnn.core.options import SourceOptions
 from onnx_rnn.gate.report import EVIDENCE
 
 
-@flags.command
+@command(onnx_rnn.record)
 def record(
     terminal: Terminal,
-    options: SourceOptions,
     output: Annotated[Path, typer.Option("--output", "-o", help="The reference to write, such as M.reference.npz.")],
     source: Annotated[Path | None, typer.Argument(help="A Keras file, SavedModel, checkpoint or frozen graph.")] = None,
     require_gpu: Annotated[
@@ -29,26 +27,20 @@ def record(
     standalone: Annotated[
         bool, typer.Option("--standalone", help="In place of recording, write the recorder for old stacks to -o.")
     ] = False,
-    data: flags.Data = None,
-    seed: flags.Seed = 0,
-    atol: flags.Atol = None,
-    rtol: flags.Rtol = None,
+    **keywords: Any,
 ) -> int:
     """Run the original, on the GPU if there is one, and store what it computes as a reference."""
     if standalone:
         if source or output.suffix != ".py":
             raise RefusedError("--standalone takes no source. Write: onnx-rnn record --standalone -o recorder.py")
-        with files.atomic_file(output) as staged:
-            staged.write_bytes(api.STANDALONE_RECORDER.read_bytes())
+        write_standalone_recorder(output)
         terminal.line(plain(f"Copy {output} to the GPU machine, and run it there with --help."))
         terminal.document(recorder=output)
         return 0
     if source is None:
         raise RefusedError("There is no model to record. Write: onnx-rnn record SOURCE -o M.reference.npz")
     terminal.progress("Running the original")
-    recording = api.record(
-        source, output, options=options, data=data, seed=seed, atol=atol, rtol=rtol, require_gpu=require_gpu
-    )
+    recording = onnx_rnn.record(source, output, require_gpu=require_gpu, **keywords)
     show_notes(terminal, recording.notes)
     counts = f"{len(recording.probes)} probes and {len(recording.layers)} layers, on {recording.device}"
     terminal.line(plain("Recorded:", "bold green"), plain(counts))

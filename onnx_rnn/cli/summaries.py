@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from rich.table import Table
-
-from onnx_rnn.cli.terminal import Terminal, plain
-from onnx_rnn.commands.shared.results import Conversion
+from onnx_rnn.cli.terminal import Cell, Terminal, plain
+from onnx_rnn.commands.convert import Conversion
 from onnx_rnn.core.notes import Note
 from onnx_rnn.gate.report import EVIDENCE, VERDICTS, Report
 from onnx_rnn.gate.reports.tables import COLUMNS, worst_rows
+from onnx_rnn.onnx_file.metadata import Layer
 
 _STYLES = {"pass": "bold green", "drift": "bold red", "unverified": "bold yellow"}
 _NOTE_LABELS = {"warning": "Warning", "assumption": "Assumed", "precondition": "Requires", "info": "Note"}
@@ -21,26 +20,19 @@ def show_conversion(terminal: Terminal, conversion: Conversion) -> None:
     inputs = (f"{spec.name} {spec.dtype}[{', '.join(map(str, spec.shape))}]" for spec in conversion.inputs)
     terminal.line(plain("Inputs:  ", "bold"), plain("; ".join(inputs)))
     terminal.line(plain("Outputs: ", "bold"), plain("; ".join(conversion.outputs)))
-    if conversion.layers:
-        table = Table(box=None, padding=(0, 2, 0, 0))
-        for title in ("Layer", "Was", "Became", ""):
-            table.add_column(title, overflow="fold")
-        for layer in conversion.layers:
-            is_paired = any(other.node == layer.node and other is not layer for other in conversion.layers)
-            became = f"{layer.op_type}, bidirectional" if is_paired else layer.op_type
-            detail = ": ".join(filter(None, [layer.description, layer.reason]))
-            table.add_row(
-                plain(layer.name),
-                plain(layer.origin),
-                plain(became, "yellow" if layer.reason else "green"),
-                plain(detail),
-            )
-        terminal.results.print(table)
+    terminal.table(("Layer", "Was", "Became", ""), (_row(layer, conversion.layers) for layer in conversion.layers))
     show_notes(terminal, conversion.notes)
     if conversion.report:
         show_verdict(terminal, conversion.report)
     written = (str(path) for path in (conversion.path, conversion.reference_path) if path)
     terminal.line(plain("Files:   ", "bold"), plain(", ".join(written)))
+
+
+def _row(layer: Layer, layers: Iterable[Layer]) -> list[Cell]:
+    is_paired = any(other.node == layer.node and other is not layer for other in layers)
+    became = f"{layer.op_type}, bidirectional" if is_paired else layer.op_type
+    detail = ": ".join(filter(None, [layer.description, layer.reason]))
+    return [layer.name, layer.origin, plain(became, "yellow" if layer.reason else "green"), detail]
 
 
 def show_notes(terminal: Terminal, notes: Iterable[Note]) -> None:
@@ -51,14 +43,9 @@ def show_notes(terminal: Terminal, notes: Iterable[Note]) -> None:
 
 
 def show_comparisons(terminal: Terminal, report: Report) -> None:
-    """Each layer and output on its worst probe."""
-    if rows := worst_rows(report):
-        table = Table(box=None, padding=(0, 2, 0, 0))
-        for title in COLUMNS:
-            table.add_column(title.replace("Probe", "Worst probe"), overflow="fold")
-        for agrees, cells in rows:
-            table.add_row(*(plain(cell, "" if agrees else "red") for cell in cells))
-        terminal.results.print(table)
+    """Show each layer and output with the probe on which it did worst."""
+    rows = ([plain(cell, "" if agrees else "red") for cell in cells] for agrees, cells in worst_rows(report))
+    terminal.table([title.replace("Probe", "Worst probe") for title in COLUMNS], rows)
 
 
 def show_verdict(terminal: Terminal, report: Report) -> None:

@@ -1,4 +1,4 @@
-"""Keep the terminal for our own words: results on standard output, and progress and errors on standard error."""
+"""Print results on standard output, and progress and errors on standard error. Hide the frameworks' logs."""
 
 from __future__ import annotations
 
@@ -6,11 +6,12 @@ import json
 import os
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from typing import Any, TextIO
 
 from rich.console import Console
+from rich.table import Table
 from rich.text import Text
 
 from onnx_rnn.core.errors import OnnxRnnError, RefusedError, brief
@@ -19,10 +20,11 @@ from onnx_rnn.core.text import printable
 
 JSON_VERSION = 1
 INTERRUPTED = 130
+Cell = str | Text
 
 
 def plain(text: object, style: str = "") -> Text:
-    """Users' text as text: neither markup nor terminal escapes get through."""
+    """Text to print as it is. Markup and terminal escapes in a user's names have no effect."""
     return Text(printable(text), style)
 
 
@@ -38,6 +40,16 @@ class Terminal:
 
     def line(self, *parts: Text) -> None:
         self.results.print(*parts, soft_wrap=True)
+
+    def table(self, titles: Sequence[str], rows: Iterable[Sequence[Cell]], right: Collection[str] = ()) -> None:
+        """Print a table, unless it has no rows. The columns whose titles are in `right` are aligned to the right."""
+        table = Table(box=None, padding=(0, 2, 0, 0))
+        for title in titles:
+            table.add_column(title, justify="right" if title in right else "left", overflow="fold")
+        for row in rows:
+            table.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
+        if table.row_count:
+            self.results.print(table)
 
     def document(self, **parts: Any) -> None:
         """Add to what --json prints."""

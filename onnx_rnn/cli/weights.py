@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from onnx_rnn.cli import flags
+import onnx_rnn
+from onnx_rnn.cli.command import command
 from onnx_rnn.cli.summaries import show_notes
 from onnx_rnn.cli.terminal import Terminal, plain
-from onnx_rnn.commands.weights import command as api
-from onnx_rnn.core.options import SourceOptions
 from onnx_rnn.recurrence.packing import LAYOUTS
 
 _BARE = "Weights with no architecture"
 
 
-@flags.command
+@command(onnx_rnn.weights)
 def weights(
     terminal: Terminal,
-    options: SourceOptions,
     source: Annotated[Path, typer.Argument(help="A source, an ONNX file, or weights alone in HDF5 or a checkpoint.")],
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="The .npz file. Without it, the weights are only listed.")
@@ -33,16 +31,17 @@ def weights(
     gate_activation: Annotated[
         str | None, typer.Option(help="The recurrent_activation of Keras layers.", rich_help_panel=_BARE)
     ] = None,
+    **keywords: Any,
 ) -> int:
     """List or export the recurrent weights, gate by gate or in another framework's layout."""
-    result = api.weights(
+    result = onnx_rnn.weights(
         source,
         output,
         layout=layout,
         layers=layer or (),
-        options=options,
         forget_bias=forget_bias,
         gate_activation=gate_activation,
+        **keywords,
     )
     for exported in result.layers:
         arguments = ", ".join(f"{name}={value!r}" for name, value in exported.arguments.items())

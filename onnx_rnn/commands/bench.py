@@ -5,23 +5,28 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 
 from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.core.inputs import Feed
+from onnx_rnn.core.option_table import DEFAULT_TIMEOUT
 from onnx_rnn.core.options import Dimension, PathLike
 from onnx_rnn.edge.feeds import given_feeds, plain_feed, rows_of
-from onnx_rnn.gate.judgement.providers import place
+from onnx_rnn.gate.judgement.providers import Provider, place, require_providers
 from onnx_rnn.gate.probes.data import Data
 from onnx_rnn.onnx_file.file import OnnxFile
-from onnx_rnn.onnx_file.runtimes.isolation import RuntimeFailure
+from onnx_rnn.onnx_file.runtimes.runtime import IsolatedRuntime, Runtime, RuntimeFailure
 
 _MOST_THREADS = 1024
 
 
 @dataclass(frozen=True)
 class Timing:
+    """The speed of a model on one provider, with one number of threads."""
+
     provider: str
     threads: int
     runs: int
@@ -39,6 +44,8 @@ class Timing:
 
 @dataclass(frozen=True)
 class Benchmark:
+    """What `bench` measured. `shapes` are those of the inputs that it ran."""
+
     path: Path
     file_bytes: int
     shapes: dict[str, list[int]]
@@ -66,39 +73,39 @@ def bench(
         raise RefusedError("--seconds must be positive and finite. The default is 2.")
     if shape and data is not None:
         raise RefusedError("--shape and --data both give the inputs' sizes. Give one of them.")
-    import onnxruntime
-
-    from onnx_rnn.edge.measuring import installed_providers, measure
-
     file = OnnxFile(Path(model))
     feed = plain_feed(file, shape or {}) if data is None else given_feeds(file, data)[0]
     timings = []
-    for provider in installed_providers(providers):
-        for count in dict.fromkeys(threads):
-            if progress:
-                progress(f"Timing {provider.name} with --threads {count}")
-            try:
-                found = measure(file.path, provider.full_name or "", count, feed, seconds)
-            except RuntimeFailure as failure:
-                file.refuse_if_invalid()
-                if provider.name == "cpu" and (shape or data is not None):
-                    raise RefusedError(str(failure)) from failure
-                raise
-            median, p90, p99 = np.percentile(found.durations, [50, 90, 99]).tolist()
-            timings.append(
-                Timing(
-                    provider.name,
-                    count,
-                    len(found.durations),
-                    median,
-                    p90,
-                    p99,
-                    rows_of(file, feed) * len(found.durations) / sum(found.durations),
-                    found.load_seconds,
-                    found.first_run_seconds,
-                    found.memory_bytes,
-                    place(provider.name, found.placements)[1],
-                )
-            )
+    for provider, count in product(require_providers(providers), dict.fromkeys(threads)):
+        if progress:
+            progress(f"Timing {provider.name} with --threads {count}")
+        try:
+            timings.append(_time(file, provider, count, feed, seconds))
+        except RuntimeFailure as failure:
+            file.refuse_if_invalid()
+            is_users_input = provider.name == "cpu" and (shape or data is not None)
+            raise (RefusedError if is_users_input else RuntimeFailure)(
+                f"{failure} Check --shape and --data."
+            ) from failure
     shapes = {name: list(array.shape) for name, array in feed.items()}
-    return Benchmark(file.path, file.path.stat().st_size, shapes, onnxruntime.__version__, timings)
+    return Benchmark(file.path, file.path.stat().st_size, shapes, Runtime().describe()[0], timings)
+
+
+def _time(file: OnnxFile, provider: Provider, threads: int, feed: Feed, seconds: float) -> Timing:
+    with IsolatedRuntime(DEFAULT_TIMEOUT + seconds) as runtime:  # a fresh process, so that the memory is this model's
+        runtime.use(provider.full_name or "", {})
+        found = runtime.measure(file, threads, feed, seconds)
+    median, p90, p99 = np.percentile(found.durations, [50, 90, 99]).tolist()
+    return Timing(
+        provider.name,
+        threads,
+        len(found.durations),
+        median,
+        p90,
+        p99,
+        rows_of(file, feed) * len(found.durations) / sum(found.durations),
+        found.load_seconds,
+        found.first_run_seconds,
+        found.memory_bytes,
+        place(provider.name, found.placements)[1],
+    )

@@ -1,30 +1,24 @@
-"""`onnx_rnn.convert`."""
+"""`onnx_rnn.convert`: export a source, run its original, judge one against the other, and publish the files."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
-from dataclasses import replace
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Unpack, get_args
 
-from onnx_rnn.commands.shared.converter_side import require_tensorflow
+from onnx_rnn.commands.shared.formats import open_original
 from onnx_rnn.commands.shared.gating import Gating
-from onnx_rnn.commands.shared.outputs import (
-    is_protected,
-    output_path,
-    protected_reference,
-    publish,
-    read_paths,
-    unverified_path,
-)
-from onnx_rnn.commands.shared.results import Conversion
+from onnx_rnn.commands.shared.outputs import is_protected, output_path, protected_reference, publish, unverified_path
+from onnx_rnn.commands.shared.overwriting import Inputs, is_same_file
 from onnx_rnn.core import files
-from onnx_rnn.core.errors import DriftError, RefusedError, UnverifiedError
+from onnx_rnn.core.errors import RefusedError, UnverifiedError
+from onnx_rnn.core.inputs import InputSpec
 from onnx_rnn.core.memory import release_memory
-from onnx_rnn.core.notes import Notes
-from onnx_rnn.core.options import PathLike, SourceOptions, Tolerance
-from onnx_rnn.edge.feeds import declared_inputs
+from onnx_rnn.core.notes import Note, Notes
+from onnx_rnn.core.option_table import DEFAULT_OPSET, check_keywords
+from onnx_rnn.core.options import PathLike, SourceOptions
 from onnx_rnn.edge.streaming.chunks import with_chunks
 from onnx_rnn.gate.judgement.judge import judge
 from onnx_rnn.gate.probes.data import Data
@@ -32,11 +26,28 @@ from onnx_rnn.gate.reference import Evidence, Reference, load_reference, referen
 from onnx_rnn.gate.report import Report
 from onnx_rnn.gate.settings import Gate, GateKeywords, make_gate
 from onnx_rnn.onnx_file.file import OnnxFile
-from onnx_rnn.onnx_file.runtimes.isolation import IsolatedRuntime
-from onnx_rnn.onnx_file.runtimes.portability import cuda_obstacles, hazards
+from onnx_rnn.onnx_file.inputs import input_specs
+from onnx_rnn.onnx_file.metadata import Layer
+from onnx_rnn.onnx_file.runtimes.runtime import IsolatedRuntime
+from onnx_rnn.onnx_file.runtimes.table import RUNTIMES
+from onnx_rnn.source.interface import Source
 
-OPSETS = range(14, 19)
-DEFAULT_OPSET = 17
+
+@dataclass(frozen=True)
+class Conversion:
+    """What `convert` wrote, and how it compared with the original."""
+
+    path: Path
+    """The ONNX file. If it failed verification, this is M.unverified.onnx."""
+    reference_path: Path | None
+    source_format: str
+    producer: str
+    inputs: list[InputSpec]
+    outputs: list[str]
+    layers: list[Layer]
+    notes: list[Note]
+    report: Report | None
+    """None if the original would not run."""
 
 
 def convert(
@@ -55,126 +66,140 @@ def convert(
     progress: Callable[[str], None] | None = None,
     **keywords: Unpack[GateKeywords],
 ) -> Conversion:
-    """Convert a path, a live Keras model or a `tf.function`, and verify the result.
+    """Convert a path, a live Keras model or a `tf.function` to ONNX, and verify the result.
 
-    Writes `output` and, beside it, its reference. It must match a given `reference` as well. With `streaming`, every
-    state is an input and an output, and chunks must give what the whole sequence gives.
-    Raises RefusedError for a source that cannot be converted, and
-    DriftError or UnverifiedError for a result that is not shown to match, which is kept as M.unverified.onnx.
+    Writes `output` and, beside it, its reference. If a `reference` is given, the result must match that as well.
+    With `streaming`, every state is an input and an output, and chunks must give what the whole sequence gives.
+
+    Raises RefusedError for a source that cannot be converted. Raises DriftError or UnverifiedError for a result that
+    is not shown to match, which is then kept as M.unverified.onnx.
     """
-    options, announce = options or SourceOptions(), progress or (lambda step: None)
-    if opset not in OPSETS:
-        raise RefusedError(f"Opset {opset} is not supported. Choose one from {OPSETS[0]} to {OPSETS[-1]}.")
-    if seed < 0:
-        raise RefusedError("--seed must not be negative. The default is 0.")
-    gate = make_gate(atol, rtol, keywords)
-    tolerance = Tolerance().overridden(gate.atol, gate.rtol)
-    source = Path(source) if isinstance(source, str | os.PathLike) else source
-    read = read_paths(source, options, data)
-    target = output_path(source, None if output is None else Path(output), read)
-    gating = Gating(gate, [*read, target])
-    protected = protected_reference(target)
-    given = [] if reference is None else [load_reference(Path(reference))]
-    require_tensorflow()
-    announce("Reading the source")
-    from onnx_rnn.from_tensorflow.branches import Branches
-    from onnx_rnn.from_tensorflow.models import make_model
-    from onnx_rnn.from_tensorflow.references import make_reference
-    from onnx_rnn.from_tensorflow.streaming import streaming_branches
-    from onnx_rnn.onnx_graph.saving import save_model
-
-    branches = streaming_branches(source, options) if streaming else Branches(source, options)
-    if protected and protected.source_sha256 not in (None, branches.source.sha256):
-        raise RefusedError(
-            f"'{reference_path(target)}' was recorded from another source. Move it away, or choose another -o."
-        )
-    with files.staging_folder(target) as folder:
+    check_keywords(opset=opset, seed=seed)
+    gate, announce = make_gate(atol, rtol, keywords), progress or (lambda step: None)
+    target = output_path(source, None if output is None else Path(output), Inputs(source, options, data))
+    gating = Gating(gate, Inputs(source, options, data, reference, target))
+    with ExitStack() as resources:
+        job = _Job(target, reference, gate, resources)
+        announce("Reading the source")
+        job.read(open_original(source, options, resources), streaming)
         announce("Exporting ONNX")
-        model, metadata = make_model(branches, opset, require_canonical, streaming)
-        staged, staged_reference = folder / "model.onnx", None
-        with files.writing(target):
-            save_model(model, staged, target.name)
-        outputs = [value.name or "" for value in model.graph.outputs]
-        del model
-        release_memory(staged.stat().st_size)
-        with IsolatedRuntime(gate.timeout) as cpu:  # it starts while the original runs
-            try:
-                announce("Running the original")
-                own = replace(make_reference(branches, data, seed, tolerance), tolerances=gate.named_limits({}))
-            except UnverifiedError as error:
-                own, failure = None, str(error)
-            announce("Verifying")
-            specs, notes = branches.original.specs, branches.notes
-            kind, producer = branches.source.format, branches.source.producer
-            del branches
-            release_memory(staged.stat().st_size)
-            file = OnnxFile(staged)
-            added_inputs = declared_inputs(file)[len(specs) :]
-            references = [r for r in (own, protected, *given) if r]
-            report = _judge_all(file, references, gate, cpu)
-            report = report and with_chunks(report, file, references[0], cpu)
-        _warn_of_other_runtimes(file, notes)
-        report = report and gating.conclude(report)
-        passed = report is not None and report.passed
-        if passed and protected:
-            notes.add("info", f"The reference '{reference_path(target).name}' was kept, and verified against.")
-        kept_as = target if passed else unverified_path(target)
-        # Beside a model that failed goes the reference that it failed against, so that `verify` says the same.
-        deciding = next((r for r in reversed(references) if report and r.evidence == report.evidence), None)
-        beside = (own or deciding) if passed else deciding
-        if beside and not is_protected(kept_as):
-            staged_reference = folder / "reference.npz"
-            with files.writing(target):
-                save_reference(replace(beside, origin="convert"), staged_reference)
-            if data is not None:
-                notes.add("info", "The reference holds your --data. Keep that in mind before you share it.")
-        publish(staged, staged_reference, kept_as)
-    for note in report.notes if report else ():
-        notes.add(note.kind, note.text)
-    conversion = Conversion(
-        kept_as,
-        reference_path(kept_as) if staged_reference or passed else None,
-        kind,
-        producer,
-        [*specs, *added_inputs],
-        outputs,
-        metadata.layers,
-        list(notes),
-        report and replace(report, notes=list(notes), model=kept_as.name),
-    )
-    if conversion.report:
-        gating.write(conversion.report)
-    if not passed:
-        error_class = DriftError if report and report.status == "drift" else UnverifiedError
-        raise error_class(f"{report.failure if report else failure} The model is kept as '{kept_as}'.", conversion)
+        job.export(opset, require_canonical, streaming)
+        announce("Running the original")
+        job.run_original(data, seed)
+        announce("Verifying")
+        report = job.verify()
+        conversion = job.publish(report and gating.conclude(report), holds_data=data is not None)
+
+    kept = f"The model is kept as '{conversion.path}'."
+    if conversion.report is None:
+        raise UnverifiedError(f"{job.why_not_run} {kept}", conversion)
+    gating.write(conversion.report)
+    if not conversion.report.passed:
+        raise conversion.report.as_error(f"{conversion.report.failure} {kept}", conversion)
     return conversion
 
 
-def _warn_of_other_runtimes(file: OnnxFile, notes: Notes) -> None:
-    for node, reason in cuda_obstacles(file.proto.graph):
-        notes.add("warning", f"ONNX Runtime's CUDA provider would leave '{node}' on the CPU, for {reason}.")
-    for hazard in hazards(file.proto):
-        notes.add("warning", str(hazard))
+class _Job:
+    """The steps of one conversion, in the order in which they are called."""
+
+    def __init__(self, target: Path, given: PathLike | None, gate: Gate, resources: ExitStack) -> None:
+        self._target, self._gate, self._resources = target, gate, resources
+        self._protected = protected_reference(target)
+        self._given_path = None if given is None else Path(given)
+        self._given = None if given is None else load_reference(Path(given))
+        self._own: Reference | None = None
+        self.why_not_run = ""
+
+    @property
+    def _references(self) -> list[Reference]:
+        return [reference for reference in (self._own, self._protected, self._given) if reference]
+
+    def read(self, source: Source, streaming: bool) -> None:
+        self._source = source.for_streaming() if streaming else source
+        self._identity, self._notes = self._source.identity, self._source.notes
+        if self._protected and self._protected.source_sha256 not in (None, self._identity.sha256):
+            raise RefusedError(
+                f"'{reference_path(self._target)}' was recorded from another source. "
+                "Move it away, or choose another -o."
+            )
+
+    def export(self, opset: int, require_canonical: bool, streaming: bool) -> None:
+        self._staged = self._resources.enter_context(files.staging_folder(self._target)) / "model.onnx"
+        with files.writing(self._target):
+            self._source.export(
+                self._staged, self._target.name, opset=opset, require_canonical=require_canonical, streaming=streaming
+            )
+        release_memory(self._staged.stat().st_size)
+
+    def run_original(self, data: Data | None, seed: int) -> None:
+        """Make the reference. The source is then let go, to leave its memory to the runtime."""
+        self._cpu = self._resources.enter_context(IsolatedRuntime(self._gate.timeout))  # it starts meanwhile
+        try:
+            self._own = self._gate.applied_to(self._source.reference(data, seed))
+        except UnverifiedError as error:
+            self.why_not_run = str(error)
+        self._specs = self._source.specs
+        del self._source
+        release_memory(self._staged.stat().st_size)
+
+    def verify(self) -> Report | None:
+        """None if there is no reference at all."""
+        file = self._file = OnnxFile(self._staged)
+        for warning in (text for runtime in RUNTIMES.values() for text in runtime.warnings(file.proto.graph)):
+            self._notes.add("warning", warning)
+        if not self._references:
+            return None
+        report = _judge_all(file, self._references, self._gate, self._cpu)
+        return with_chunks(report, file, self._references[0], self._cpu)
+
+    def publish(self, report: Report | None, holds_data: bool) -> Conversion:
+        notes, file, passed = self._notes, self._file, report is not None and report.passed
+        kept_as = self._target if passed else unverified_path(self._target)
+        if passed and self._protected:
+            notes.add("info", f"The reference '{reference_path(kept_as).name}' was kept, and verified against.")
+        staged_reference = self._stage_reference(report, kept_as) if report else None
+        if staged_reference and holds_data:
+            notes.add("info", "The reference holds your --data. Keep that in mind before you share it.")
+        inputs = [*self._specs, *input_specs(file)[len(self._specs) :]]  # streaming adds inputs for the states
+        publish(self._staged, staged_reference, kept_as)
+        for note in report.notes if report else ():
+            notes.add(note.kind, note.text)
+        return Conversion(
+            kept_as,
+            reference_path(kept_as) if staged_reference or passed else None,
+            self._identity.format,
+            self._identity.producer,
+            inputs,
+            file.output_names,
+            file.described_layers,
+            list(notes),
+            report and replace(report, notes=list(notes), model=kept_as.name),
+        )
+
+    def _stage_reference(self, report: Report, model: Path) -> Path | None:
+        """Write the reference that goes beside `model`, unless one is there that must stay."""
+        if is_protected(model) or (self._given_path and is_same_file(self._given_path, reference_path(model))):
+            return None
+        # A model that failed gets the reference that it failed against, so that `verify` says the same.
+        deciding = next(one for one in reversed(self._references) if one.evidence == report.evidence)
+        staged = self._staged.with_name("reference.npz")
+        with files.writing(self._target):
+            save_reference(replace(self._own if report.passed and self._own else deciding, origin="convert"), staged)
+        return staged
 
 
-def _judge_all(file: OnnxFile, references: list[Reference], gate: Gate, cpu: IsolatedRuntime) -> Report | None:
+def _judge_all(file: OnnxFile, references: list[Reference], gate: Gate, cpu: IsolatedRuntime) -> Report:
     """The model must match each one. Returns the report of the first that it does not, or of the best evidence."""
     reports: list[Report] = []
     for reference in references:
         # A name that --tolerance gives need not be in every reference, as long as it is in the first.
-        held = {name for probe in reference.probes for name in (*probe.outputs, *probe.layers)}
-        fitted = replace(gate, tolerances={k: v for k, v in gate.tolerances.items() if k in held or not reports})
-        reports.append(judge(file, reference, reference.tolerance.overridden(gate.atol, gate.rtol), fitted, cpu))
+        named = {k: v for k, v in gate.tolerances.items() if k in reference.compared_names or not reports}
+        reports.append(judge(file, reference, replace(gate, tolerances=named), cpu))
         if reports[-1].status == "drift":
             return reports[-1]
-    if not reports:
-        return None
     strength = get_args(Evidence)
     chosen = min(reversed(reports), key=lambda report: (report.passed, strength.index(report.evidence)))
     notes = Notes(dict.fromkeys(note for report in reports for note in report.notes))
-    for report in reports:
-        if report is not chosen and report.passed:
-            notes.add(
-                "info", f"The model also agrees with a reference of the level {report.evidence}: {report.headline}."
-            )
+    for other in (report for report in reports if report is not chosen and report.passed):
+        notes.add("info", f"The model also agrees with a reference of the level {other.evidence}: {other.headline}.")
     return replace(chosen, notes=notes)

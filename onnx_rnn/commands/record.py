@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from onnx_rnn.commands.shared.converter_side import require_tensorflow
-from onnx_rnn.commands.shared.outputs import read_paths
+from onnx_rnn.commands.shared.formats import open_original
+from onnx_rnn.commands.shared.overwriting import Inputs
 from onnx_rnn.core import files
 from onnx_rnn.core.errors import RefusedError, UnverifiedError
 from onnx_rnn.core.notes import Note, Notes
-from onnx_rnn.core.options import PathLike, SourceOptions, Tolerance
+from onnx_rnn.core.option_table import check_keywords
+from onnx_rnn.core.options import PathLike, SourceOptions
 from onnx_rnn.gate.probes.data import Data
-from onnx_rnn.gate.reference import Evidence, load_reference, save_reference
+from onnx_rnn.gate.reference import Evidence, Reference, load_reference, save_reference
+from onnx_rnn.gate.settings import make_gate
 
 STANDALONE_RECORDER = Path(__file__).parents[1] / "standalone" / "recorder.py"
 
 
 @dataclass(frozen=True)
 class Recording:
+    """What `record` wrote."""
+
     path: Path
     evidence: Evidence
     device: str | None
@@ -43,32 +47,39 @@ def record(
 
     Raises UnverifiedError if the model needs a GPU, or `require_gpu` is set, and none ran it.
     """
-    options, target, tolerance = options or SourceOptions(), Path(output), Tolerance().overridden(atol, rtol)
+    check_keywords(seed=seed)
+    gate, target = make_gate(atol, rtol, {}), Path(output)
     if target.suffix.lower() != ".npz" or target.is_dir():
         raise RefusedError(f"A reference is an .npz file, and -o is '{target}'. Give a name such as M.reference.npz.")
-    if any(target.resolve() == path.resolve() for path in read_paths(source, options, data)):
-        raise RefusedError(f"Writing '{target}' would replace one of the inputs. Choose another name with -o.")
-    require_tensorflow()
-    from onnx_rnn.from_tensorflow.branches import Branches
-    from onnx_rnn.from_tensorflow.gpu import record_original
-
-    reference = record_original(Branches(source, options), data, seed, tolerance)
+    Inputs(source, options, data).refuse_overwriting(target)
+    with ExitStack() as resources:
+        reference = gate.applied_to(open_original(source, options, resources).record(data, seed))
     if reference.evidence != "gpu-original":
-        if require_gpu:
-            raise UnverifiedError(
-                f"The evidence would be only {reference.evidence}, so nothing was written. "
-                + " ".join(note.text for note in reference.notes if note.kind == "warning")
-                + " Check that TensorFlow sees a GPU, or leave out --require-gpu."
-            )
-        if _is_from_gpu(target):
-            raise RefusedError(f"'{target}' was recorded on a GPU, and this run was not. Move it away, or change -o.")
+        _check_weaker_evidence(reference, target, require_gpu)
     with files.atomic_file(target) as staged:
         save_reference(replace(reference, origin="record"), staged)
     notes = Notes(reference.notes)
+    gate.tolerances_for(reference, notes)  # for its notes on the tolerances that were stored
     if data is not None:
         notes.add("info", "The reference holds your --data. Keep that in mind before you share it.")
     names = [probe.name for probe in reference.probes]
     return Recording(target, reference.evidence, reference.device, names, list(reference.probes[0].layers), notes)
+
+
+def write_standalone_recorder(target: Path) -> None:
+    with files.atomic_file(target) as staged:
+        staged.write_bytes(STANDALONE_RECORDER.read_bytes())
+
+
+def _check_weaker_evidence(reference: Reference, target: Path, require_gpu: bool) -> None:
+    if require_gpu:
+        raise UnverifiedError(
+            f"The evidence would be only {reference.evidence}, so nothing was written. "
+            + " ".join(note.text for note in reference.notes if note.kind == "warning")
+            + " Check that TensorFlow sees a GPU, or leave out --require-gpu."
+        )
+    if _is_from_gpu(target):
+        raise RefusedError(f"'{target}' was recorded on a GPU, and this run was not. Move it away, or change -o.")
 
 
 def _is_from_gpu(path: Path) -> bool:

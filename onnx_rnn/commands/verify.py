@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Unpack
 
-from onnx_rnn.commands.shared.converter_side import require_tensorflow
+from onnx_rnn.commands.shared.formats import open_original
 from onnx_rnn.commands.shared.gating import Gating
-from onnx_rnn.commands.shared.outputs import read_paths
+from onnx_rnn.commands.shared.overwriting import Inputs
 from onnx_rnn.core.errors import RefusedError
-from onnx_rnn.core.options import PathLike, SourceOptions, Tolerance
+from onnx_rnn.core.option_table import check_keywords
+from onnx_rnn.core.options import PathLike, SourceOptions
 from onnx_rnn.edge.streaming.chunks import with_chunks
 from onnx_rnn.gate.judgement.judge import judge
 from onnx_rnn.gate.probes.data import Data
@@ -17,7 +19,7 @@ from onnx_rnn.gate.reference import Reference, load_reference, reference_path
 from onnx_rnn.gate.report import Report
 from onnx_rnn.gate.settings import GateKeywords, make_gate
 from onnx_rnn.onnx_file.file import OnnxFile
-from onnx_rnn.onnx_file.runtimes.isolation import IsolatedRuntime
+from onnx_rnn.onnx_file.runtimes.runtime import IsolatedRuntime
 
 
 def verify(
@@ -37,13 +39,13 @@ def verify(
     Without `providers`, the CPU must agree and each installed GPU provider is tried.
     Drift is a result and not an error: look at `passed`.
     """
-    gate = make_gate(atol, rtol, keywords, tries_installed=True)
-    options = options or SourceOptions()
-    gating = Gating(gate, [Path(model), *read_paths(source, options, reference, data)])
+    check_keywords(seed=seed)
+    gate, options = make_gate(atol, rtol, keywords, tries_installed=True), options or SourceOptions()
+    gating = Gating(gate, Inputs(source, options, model, reference, data))
     with IsolatedRuntime(gate.timeout) as cpu:  # it starts while the files are read
         file = OnnxFile(Path(model))
         expected = _expected(file, reference, source, options, data, seed)
-        report = judge(file, expected, expected.tolerance.overridden(gate.atol, gate.rtol), gate, cpu)
+        report = judge(file, expected, gate, cpu)
         report = with_chunks(report, file, expected, cpu)
     report = gating.conclude(report)
     gating.write(report)
@@ -56,11 +58,8 @@ def _expected(
     if source is not None:
         if reference is not None:
             raise RefusedError("--reference and --source are two ways to say what is right. Give one of them.")
-        require_tensorflow()
-        from onnx_rnn.from_tensorflow.branches import Branches
-        from onnx_rnn.from_tensorflow.references import make_reference
-
-        return make_reference(Branches(source, options), data, seed, Tolerance())
+        with ExitStack() as resources:
+            return open_original(source, options, resources).reference(data, seed)
     if data is not None or seed or options != SourceOptions():
         raise RefusedError(
             "--data, --seed and the options for reading a model need --source, which computes the expected outputs."

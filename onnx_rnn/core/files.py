@@ -28,7 +28,7 @@ def digest(paths: Iterable[Path]) -> str:
 
 
 def read_bounded(path: Path, limit: int) -> bytes:
-    """The whole of a regular file. A pipe or a device could keep us waiting, or never end."""
+    """The bytes of a regular file of at most `limit` bytes. A pipe or a device is refused, since it may never end."""
     with reading(path):
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):

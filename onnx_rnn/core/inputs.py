@@ -14,6 +14,8 @@ Feed = dict[str, Array]
 
 @dataclass(frozen=True)
 class InputSpec:
+    """One input of a model. Its `role` says what its values mean, so that generated values can be valid."""
+
     name: str
     dtype: str
     shape: tuple[Dimension, ...]
@@ -21,6 +23,6 @@ class InputSpec:
     batch_axis: int | None = None
     time_axis: int | None = None
     limit: int | None = None
-    """Ids are below this."""
+    """For ids, the size of the table that they index."""
     pad: float | None = None
     """The value that marks a step as padding, if the model looks for one."""

@@ -9,7 +9,7 @@ from typing import Any
 
 
 def jsonable(value: Any) -> Any:
-    """Dataclasses with their properties. JSON has no infinity, so that becomes null."""
+    """A dataclass becomes a dictionary of its fields and its `JSON_PROPERTIES`. Infinity and NaN become None."""
     if is_dataclass(value) and not isinstance(value, type):
         names = [field.name for field in fields(value)]
         names += getattr(value, "JSON_PROPERTIES", ())

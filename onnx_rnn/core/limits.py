@@ -1,4 +1,4 @@
-"""Bounds on what a file may ask of us. Each is far above any real model."""
+"""Limits on the size and depth of what a file may hold. Each is far above any real model."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def check_array(what: str, declared_bytes: int, stored_bytes: int) -> None:
 
 
 def check_zip_member(archive: Path, member: zipfile.ZipInfo) -> None:
-    """Python expands a bzip2 or LZMA member in one piece, whatever size it declares, so no limit could hold."""
+    """Refuse an encrypted member, and a bzip2 or LZMA one, which Python would expand with no limit on its size."""
     if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) or member.flag_bits & 1:
         raise RefusedError(
             f"'{member.filename}' in '{archive}' is encrypted, damaged or compressed by an unusual method. "

@@ -1,4 +1,4 @@
-"""The edge of the readers: what breaks the structure of its format is refused, however it surfaces."""
+"""Turn the errors that a damaged file causes in a reader into a refusal."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from onnx_rnn.core.errors import RefusedError, brief
 
 @contextmanager
 def refusing_malformed(what: str) -> Iterator[None]:
-    """Only for code that takes a file's structure apart. Further on, these errors are faults of ours."""
+    """Wrap only code that takes a file apart. Anywhere else, a KeyError or TypeError is a bug of ours."""
     try:
         yield
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError) as error:

@@ -10,9 +10,10 @@ NoteKind = Literal["info", "warning", "assumption", "precondition"]
 
 @dataclass(frozen=True)
 class Note:
-    """An assumption is shared by the reference and the ONNX file, so verification cannot test it.
+    """One thing to tell the user.
 
-    A precondition is something that the source asserted about its inputs and the ONNX file does not check.
+    An "assumption" is a guess that the reference and the ONNX file both rest on, so verification cannot test it.
+    A "precondition" is something that the source checked about its inputs, and the ONNX file does not.
     """
 
     kind: NoteKind
@@ -20,6 +21,8 @@ class Note:
 
 
 class Notes(list[Note]):
+    """Notes in the order in which they came up, each one once."""
+
     def add(self, kind: NoteKind, text: str) -> None:
         if Note(kind, text) not in self:
             self.append(Note(kind, text))

@@ -1,14 +1,16 @@
-"""What the user may say about a source and about a comparison."""
+"""The options for reading a source, and the tolerance of a comparison."""
 
 from __future__ import annotations
 
-import math
+import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.core.option_table import OPTIONS, check_keywords
 
 PathLike = str | os.PathLike[str]
 Dimension = int | str
@@ -41,6 +43,28 @@ class SourceOptions:
                 raise RefusedError(f"--shape for '{name}' must hold positive sizes and names, as in 1,time,40.")
 
 
+def option_words(options: SourceOptions) -> list[str]:
+    """The flags that would give these options on a command line."""
+    pins = (f"{name}={json.dumps(value, default=lambda array: array.tolist())}" for name, value in options.set.items())
+    texts: dict[str, Iterable[object]] = {
+        "inputs": [",".join(options.inputs)],
+        "outputs": [",".join(options.outputs)],
+        "set": pins,
+        "shape": (f"{name}={','.join(map(str, sizes))}" for name, sizes in options.shape.items()),
+    }
+    words = []
+    for name, value in vars(options).items():
+        for text in texts.get(name, [value]):
+            if text and isinstance(text, str | os.PathLike):
+                words += [OPTIONS[name].flag, os.fspath(text)]
+    return [*words, OPTIONS["allow_code"].flag] if options.allow_code else words
+
+
+def as_path(given: object) -> Path | None:
+    """None for what is not a path, such as a live model or an array."""
+    return Path(given) if isinstance(given, str | os.PathLike) else None
+
+
 @dataclass(frozen=True)
 class Tolerance:
     """A value agrees when it is within `atol + rtol * abs(expected)` of the expected one."""
@@ -49,8 +73,8 @@ class Tolerance:
     rtol: float = 1e-4
 
     def __post_init__(self) -> None:
-        if not all(math.isfinite(value) and value >= 0 for value in (self.atol, self.rtol)):
-            raise RefusedError("--atol and --rtol must be finite and not negative. The defaults are 1e-5 and 1e-4.")
+        check_keywords(atol=self.atol, rtol=self.rtol)
 
     def overridden(self, atol: float | None, rtol: float | None) -> Tolerance:
+        """This tolerance, with each part replaced that is not None."""
         return Tolerance(self.atol if atol is None else atol, self.rtol if rtol is None else rtol)

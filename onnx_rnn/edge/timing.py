@@ -5,11 +5,12 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import Any
 
 import numpy as np
+import onnx
 
 from onnx_rnn.core.inputs import Feed
+from onnx_rnn.onnx_file.runtimes.server import durations
 
 _LEAST_ROUNDS = 4
 _TURN_SECONDS = 0.004
@@ -26,7 +27,10 @@ def _has_fine_cpu_clock() -> bool:
 
 
 def latency_of_each(loaders: Sequence[Callable[[], Callable[[], object]]], seconds: float, copies: int) -> list[float]:
-    """The median over several loads, since where its buffers happen to lie moves a small model's time by 15%."""
+    """The seconds that one call of each model takes, as the median over `copies` loads of it.
+
+    One load is not enough: where its buffers happen to lie in memory moves a small model's time by 15%.
+    """
     times = _interleaved([load() for _ in range(copies) for load in loaders], seconds)
     return [float(np.median(times[index :: len(loaders)])) for index in range(len(loaders))]
 
@@ -48,19 +52,9 @@ def _interleaved(calls: Sequence[Callable[[], object]], seconds: float) -> list[
     return [float(np.quantile(means, 0.25)) for means in turns]
 
 
-def durations(call: Callable[[], object], seconds: float, least: int) -> list[float]:
-    found: list[float] = []
-    end = time.perf_counter() + seconds
-    while (start := time.perf_counter()) < end or len(found) < least:
-        call()
-        found.append(time.perf_counter() - start)
-    return found
+def on_one_thread(model: onnx.ModelProto, feed: Feed) -> Callable[[], object]:
+    """A call that runs the model in this process, with nothing between the caller and ONNX Runtime."""
+    from onnx_rnn.onnx_file.runtimes.adapters.onnx_runtime import Adapter  # `verify` must not wait for this import
 
-
-def on_one_thread(model: Any, feed: Feed) -> Callable[[], object]:
-    import onnxruntime  # `verify` must not wait for it
-
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = 4, 1
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-    return partial(session.run, None, feed)
+    loaded = Adapter().load(model.SerializeToString(), ".", threads=1)
+    return partial(loaded.run, loaded.outputs, feed)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
-from onnx_rnn.core.errors import RefusedError, brief
-from onnx_rnn.core.jsonable import jsonable
+from pydantic import AliasChoices, AliasPath, BaseModel, Field
+
+from onnx_rnn.core import files
 from onnx_rnn.core.notes import Notes
-from onnx_rnn.gate.report import FORMAT_VERSION, Report
+from onnx_rnn.core.stored import read_document
+from onnx_rnn.gate.report import FORMAT_VERSION, ProbeResult, Report
 
 GROWTH = 4
 FLOOR = 1e-6
@@ -20,38 +21,54 @@ Errors = dict[tuple[str, str, str], dict[tuple[str, bool], float]]
 """By provider, kind and name, the error on each probe, which was judged either whole or over windows."""
 
 
+class _Comparison(BaseModel):
+    kind: str
+    name: str
+    max_error: float | None = Field(ge=0, allow_inf_nan=False)
+
+
+class _Result(BaseModel):
+    provider: str
+    probe: str
+    status: str
+    comparisons: list[_Comparison]
+    windowed: list[_Comparison]
+
+
+class _Baseline(BaseModel):
+    """What is needed from a JSON report, or from the output of `verify --json` or `convert --json`."""
+
+    results: list[_Result] = Field(
+        validation_alias=AliasChoices(AliasPath("conversion", "report", "results"), AliasPath("report", "results"))
+    )
+
+
 def load_baseline(path: Path) -> Errors:
-    try:
-        document = json.loads(path.read_bytes())
-        if document["version"] > FORMAT_VERSION:
-            raise RefusedError(f"'{path}' is a report of format version {document['version']}. Upgrade onnx-rnn.")
-        results = document.get("conversion", document)["report"]["results"]
-        return _errors(result for result in results if result["status"] == "pass")  # a fault is no yardstick
-    except OSError as error:
-        raise RefusedError(f"Cannot read the baseline '{path}': {error.strerror}. Check the path.") from error
-    except (KeyError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
-        raise RefusedError(
-            f"The baseline '{path}' is damaged or not a report ({type(error).__name__}: {brief(error)}). "
-            "Write one with --report FILE.json."
-        ) from error
+    with files.reading(path):
+        text = path.read_bytes()
+    stored = read_document(
+        _Baseline, text, FORMAT_VERSION, f"The baseline '{path}'", "Write one with --report FILE.json."
+    )
+    return _errors(result for result in stored.results if result.status == "pass")  # a failure sets no standard
 
 
-def _errors(results: Iterable[Mapping[str, Any]]) -> Errors:
+def _errors(results: Iterable[_Result | ProbeResult]) -> Errors:
     errors: Errors = {}
     for result in results:
-        for item in result["windowed"] or result["comparisons"]:
-            if item["max_error"] is not None:
-                if not 0 <= (error := float(item["max_error"])) < float("inf"):
-                    raise ValueError(f"it holds the error {error}")
-                by_probe = errors.setdefault((result["provider"], item["kind"], item["name"]), {})
-                by_probe[result["probe"], bool(result["windowed"])] = error
+        for item in result.windowed or result.comparisons:
+            if item.max_error is not None and math.isfinite(item.max_error):
+                by_probe = errors.setdefault((result.provider, item.kind, item.name), {})
+                by_probe[result.probe, bool(result.windowed)] = item.max_error
     return errors
 
 
 def regressions(report: Report, baseline: Errors, notes: Notes) -> list[str] | None:
-    """Compares each output's and layer's largest error over the probes that both runs have. None if they have none."""
+    """A sentence for each output or layer whose largest error has grown, over the probes that both runs have.
+
+    None if the two runs have nothing in common.
+    """
     found, compared = [], 0
-    for (provider, kind, name), errors in _errors(jsonable(report.results)).items():
+    for (provider, kind, name), errors in _errors(report.results).items():
         earlier = baseline.get((provider, kind, name), {})
         if not (shared := errors.keys() & earlier.keys()):
             notes.add("warning", f"The baseline has nothing for the {kind} '{name}' with {provider}.")

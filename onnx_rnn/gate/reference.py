@@ -1,20 +1,22 @@
-"""A reference: inputs, and what the original computed from them. docs/formats.md describes the file."""
+"""A reference: inputs, and what the original computed from them. docs/reference/formats.md describes the file."""
 
 from __future__ import annotations
 
 import json
-import math
 import zipfile
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Annotated, Any, Literal
 
 import numpy as np
+from pydantic import AfterValidator, BaseModel, Field
 
 from onnx_rnn.core.array import Array
-from onnx_rnn.core.errors import RefusedError, brief
+from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.core.jsonable import jsonable
 from onnx_rnn.core.notes import Note
 from onnx_rnn.core.options import Tolerance
+from onnx_rnn.core.stored import read_document
 from onnx_rnn.gate.probes.arrays import read_arrays
 
 FORMAT = "onnx-rnn reference"
@@ -26,6 +28,8 @@ Origin = Literal["convert", "record", "user"]
 
 @dataclass(frozen=True)
 class Probe:
+    """One set of inputs, and what a model computed from them."""
+
     name: str
     inputs: dict[str, Array]
     outputs: dict[str, Array]
@@ -52,105 +56,114 @@ class Reference:
     tolerances: dict[str, dict[str, float]] = field(default_factory=dict)
     """For single outputs or layers, an `atol` or `rtol` that replaces that of `tolerance`."""
 
+    @property
+    def layers(self) -> list[str]:
+        return list(dict.fromkeys(name for probe in self.probes for name in probe.layers))
+
+    @property
+    def compared_names(self) -> list[str]:
+        """Its outputs and its layers."""
+        return list(dict.fromkeys(name for probe in self.probes for name in (*probe.outputs, *probe.layers)))
+
 
 def reference_path(model: Path) -> Path:
+    """M.reference.npz, beside M.onnx."""
     return model.with_name(f"{model.name.removesuffix('.onnx')}.reference.npz")
 
 
 _GROUPS = {"inputs": "in", "outputs": "out", "layers": "layer"}
-_PLAIN_FIELDS = ("evidence", "origin", "source_sha256", "device", "versions", "output_dtypes")
+_Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+def _known_dtype(name: str) -> str:
+    try:
+        np.dtype(name)
+    except (TypeError, SyntaxError):
+        raise ValueError("it is no NumPy type") from None
+    return name
+
+
+class _StoredProbe(BaseModel):
+    name: str
+    is_user_data: bool
+    inputs: list[str]
+    outputs: list[str] = Field(min_length=1)
+    layers: list[str]
+    output_noise: dict[str, _Amount] = {}
+    layer_noise: dict[str, _Amount] = {}
+
+
+class _Manifest(BaseModel):
+    """The JSON part of a reference's file."""
+
+    format: Literal["onnx-rnn reference"]
+    version: int
+    evidence: Evidence
+    origin: Origin
+    source_sha256: str | None
+    device: str | None
+    versions: dict[str, str]
+    output_dtypes: dict[str, Annotated[str, AfterValidator(_known_dtype)]]
+    tolerance: dict[Literal["atol", "rtol"], _Amount]
+    tolerances: dict[str, dict[Literal["atol", "rtol"], _Amount]] = {}
+    notes: list[Note]
+    probes: list[_StoredProbe] = Field(min_length=1)
 
 
 def save_reference(reference: Reference, path: Path) -> None:
-    """Arrays are stored by position, since a layer's name may be anything."""
+    """Write an .npz file. Arrays are stored by their position, since a layer's name may hold any character."""
     arrays: dict[str, Array] = {}
     probes = []
     for number, probe in enumerate(reference.probes):
-        names = {group: list(getattr(probe, group)) for group in _GROUPS}
-        noise = {"output_noise": probe.output_noise, "layer_noise": probe.layer_noise}
-        probes.append({"name": probe.name, "is_user_data": probe.is_user_data, **names, **noise})
+        probes.append(vars(probe) | {group: list(getattr(probe, group)) for group in _GROUPS})
         for group, folder in _GROUPS.items():
             arrays |= {f"{number}/{folder}/{i}": array for i, array in enumerate(getattr(probe, group).values())}
-    manifest = {
-        "format": FORMAT,
-        "version": FORMAT_VERSION,
-        **{name: getattr(reference, name) for name in _PLAIN_FIELDS},
-    }
-    manifest |= {
-        "tolerance": asdict(reference.tolerance),
-        "tolerances": reference.tolerances,
-        "notes": [asdict(n) for n in reference.notes],
-        "probes": probes,
-    }
+    plain = jsonable(replace(reference, probes=[]))
+    manifest = {"format": FORMAT, "version": FORMAT_VERSION, **plain, "probes": probes}
     with zipfile.ZipFile(path, "w") as archive:
         for name, array in {"manifest": np.frombuffer(json.dumps(manifest).encode(), np.uint8), **arrays}.items():
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:  # with no time stamp
                 np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
 
 
+def sample_files(folder: Path) -> list[Path]:
+    return sorted(file for file in folder.glob("[!.]*") if file.suffix.lower() == ".npz")
+
+
 def load_reference(path: Path) -> Reference:
     """A file of ours, an .npz of `in/NAME` and `out/NAME`, or a folder of those."""
     if path.is_dir():
-        files = sorted(file for file in path.iterdir() if file.suffix.lower() == ".npz" and file.name[0] != ".")
-        if not files:
+        if not (files := sample_files(path)):
             raise RefusedError(f"There is no .npz file in '{path}'. Give a reference, or a folder of samples.")
         return Reference([_supplied_probe(file, read_arrays(file)) for file in files], "supplied", "user")
     arrays = read_arrays(path)
     if "manifest" not in arrays:
         return Reference([_supplied_probe(path, arrays)], "supplied", "user")
+    what, text = f"The reference '{path}'", arrays["manifest"].tobytes()
+    manifest = read_document(_Manifest, text, FORMAT_VERSION, what, "Make it again.")
     try:
-        return _from_manifest(json.loads(arrays["manifest"].tobytes()), arrays, path)
-    except (KeyError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
-        raise RefusedError(
-            f"The reference '{path}' is damaged ({type(error).__name__}: {brief(error)}). Make it again."
-        ) from error
-
-
-def _from_manifest(manifest: dict[str, Any], arrays: dict[str, Array], path: Path) -> Reference:
-    if manifest["format"] != FORMAT or manifest["evidence"] not in get_args(Evidence):
-        raise ValueError("its manifest is not that of a reference")
-    if manifest["version"] > FORMAT_VERSION:
-        raise RefusedError(
-            f"'{path}' is a reference of format version {manifest['version']}. Upgrade onnx-rnn to read it."
-        )
-    probes = []
-    for number, entry in enumerate(manifest["probes"]):
-        inputs, outputs, layers = (
-            {str(name): arrays[f"{number}/{folder}/{i}"] for i, name in enumerate(entry[group])}
-            for group, folder in _GROUPS.items()
-        )
-        noise = ({k: float(v) for k, v in entry.get(key, {}).items()} for key in ("output_noise", "layer_noise"))
-        probes.append(
-            Probe(str(entry["name"]), inputs, outputs, layers, next(noise), next(noise), bool(entry["is_user_data"]))
-        )
-    if not probes or not all(probe.outputs for probe in probes):
-        raise ValueError("it holds no outputs")
+        probes = [_stored_probe(entry, number, arrays) for number, entry in enumerate(manifest.probes)]
+    except KeyError as error:
+        raise RefusedError(f"{what} is damaged: it lacks the array {error}. Make it again.") from None
     for probe in probes:
         _check_arrays(probe, path)
-    reference = Reference(
-        probes,
-        tolerance=Tolerance(**manifest["tolerance"]),
-        notes=[Note(**note) for note in manifest["notes"]],
-        tolerances=manifest.get("tolerances", {}),
-        **{name: manifest[name] for name in _PLAIN_FIELDS},
-    )
-    for limits in reference.tolerances.values():
-        Tolerance(**limits)
-    texts = [reference.source_sha256 or "", reference.device or "", *reference.versions.values()]
-    texts += [*reference.output_dtypes.values(), *(text for n in reference.notes for text in (n.kind, n.text))]
-    if reference.origin not in get_args(Origin) or not all(isinstance(text, str) for text in texts):
-        raise ValueError("its manifest has a field of the wrong type")
-    for dtype in reference.output_dtypes.values():
-        np.dtype(dtype)
-    return reference
+    fields = {name: value for name, value in manifest if name not in ("format", "version")}
+    fields.update(probes=probes, tolerance=Tolerance(**fields["tolerance"]))
+    return Reference(**fields)
+
+
+def _stored_probe(entry: _StoredProbe, number: int, arrays: dict[str, Array]) -> Probe:
+    groups: dict[str, Any] = {
+        group: {name: arrays[f"{number}/{folder}/{i}"] for i, name in enumerate(getattr(entry, group))}
+        for group, folder in _GROUPS.items()
+    }
+    return Probe(**dict(entry) | groups)
 
 
 def _check_arrays(probe: Probe, path: Path) -> None:
     arrays = [item for group in _GROUPS for item in getattr(probe, group).items()]
     problems = [f"'{name}' is not an array of real numbers" for name, array in arrays if array.dtype.kind not in "biuf"]
     problems += [f"'{name}' is not a sequence" for name, a in probe.layers.items() if a.ndim != 3 or not a.size]
-    if not all(0 <= noise < math.inf for noise in (*probe.output_noise.values(), *probe.layer_noise.values())):
-        problems.append("a figure for noise is negative or not finite")
     if problems:
         raise RefusedError(f"In the reference '{path}', {problems[0]}. Make it again.")
 

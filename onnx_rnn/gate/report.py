@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Literal
 
+from onnx_rnn.core.errors import DriftError, UnverifiedError, VerificationError
 from onnx_rnn.core.notes import Note
 from onnx_rnn.core.options import Tolerance
 from onnx_rnn.gate.reference import Evidence
@@ -70,6 +71,8 @@ class Placement:
 
 @dataclass(frozen=True)
 class ProviderRun:
+    """Whether one provider ran the model, and where the recurrent nodes went."""
+
     name: str
     is_requested: bool
     ran: bool
@@ -96,11 +99,13 @@ class ProviderRun:
 
 @dataclass(frozen=True)
 class ProbeResult:
+    """The verdict on one probe, on one provider."""
+
     probe: str
     status: Status
     comparisons: list[Comparison]
     windowed: list[Comparison] = field(default_factory=list)
-    """Where the original amplifies rounding on this probe: the comparisons over short windows, which decide."""
+    """The comparisons over short windows, made only if the model amplifies rounding. If there are any, they decide."""
     explanation: str | None = None
     provider: str = "cpu"
     culprit: Comparison | None = None
@@ -114,13 +119,15 @@ class ProbeResult:
 
 @dataclass(frozen=True)
 class Report:
+    """How a model compared with its reference, on every provider and probe. `passed` is the verdict."""
+
     evidence: Evidence
     tolerance: Tolerance
     results: list[ProbeResult]
     notes: list[Note]
     providers: list[ProviderRun] = field(default_factory=list)
     tolerances: dict[str, Tolerance] = field(default_factory=dict)
-    """Those of the outputs and layers that have one of their own."""
+    """The outputs and layers that have a tolerance of their own."""
     unmet: list[str] = field(default_factory=list)
     """What was asked for and could not be had, such as a provider or a GPU's evidence."""
     regressions: list[str] = field(default_factory=list)
@@ -160,7 +167,7 @@ class Report:
 
     @property
     def layer(self) -> str | None:
-        """The first layer that parts from the reference, if one does."""
+        """The first layer that differs from the reference, if one does."""
         culprit = self.decisive and self.decisive.culprit
         return culprit.name if culprit and culprit.kind == "layer" else None
 
@@ -171,6 +178,10 @@ class Report:
             provider = "" if result.provider == "cpu" else f" with {result.provider}"
             return f"On the probe '{result.probe}'{provider}, {result.explanation}"
         return next(iter([*self.regressions, *self.unmet]), None)
+
+    def as_error(self, message: str, conversion: object = None) -> VerificationError:
+        """The error to raise for a report that did not pass."""
+        return (DriftError if self.status == "drift" else UnverifiedError)(message, conversion)
 
     @property
     def headline(self) -> str:

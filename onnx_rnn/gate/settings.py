@@ -1,24 +1,27 @@
-"""How strict the gate is, and where it runs: the caller's keywords over `[tool.onnx-rnn]` of pyproject.toml."""
+"""How strict the gate is and where it runs, from the caller's keywords and `[tool.onnx-rnn]` of pyproject.toml."""
 
 from __future__ import annotations
 
-import math
 import tomllib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypedDict
 
 from onnx_rnn.core.errors import RefusedError, brief
-from onnx_rnn.core.options import PathLike
-from onnx_rnn.onnx_file.runtimes.isolation import DEFAULT_TIMEOUT
+from onnx_rnn.core.notes import Notes
+from onnx_rnn.core.option_table import DEFAULT_TIMEOUT, check_keywords, check_table
+from onnx_rnn.core.options import PathLike, Tolerance
+from onnx_rnn.gate.reference import Reference
+
+_PROJECT_KEYS = ("atol", "rtol", "tolerances")
 
 Limits = Mapping[str, Mapping[str, float]]
 """By name of an output or layer, an `atol`, an `rtol` or both."""
 
 
 class GateKeywords(TypedDict, total=False):
-    """What `convert` and `verify` both take. Each is the command-line flag of the like name."""
+    """The further keywords of `convert` and `verify`. core/option_table.py describes each."""
 
     providers: Sequence[str]
     provider_options: Mapping[str, Mapping[str, object]]
@@ -31,9 +34,22 @@ class GateKeywords(TypedDict, total=False):
 
 
 @dataclass(frozen=True)
+class Tolerances:
+    """The tolerance of every output and layer of one model."""
+
+    general: Tolerance
+    named: dict[str, Tolerance] = field(default_factory=dict)
+
+    def of(self, name: str) -> Tolerance:
+        return self.named.get(name, self.general)
+
+
+@dataclass(frozen=True)
 class Gate:
+    """The settings of a verification. `atol` or `rtol` is None if neither the caller nor the project has one."""
+
     providers: Sequence[str] = ()
-    """Those that must run. With none, the CPU."""
+    """The providers that must run the model. If it is empty, the CPU must."""
     provider_options: Mapping[str, Mapping[str, object]] = field(default_factory=dict)
     allow_fallback: bool = False
     tries_installed: bool = False
@@ -43,29 +59,49 @@ class Gate:
     rtol: float | None = None
     tolerances: Limits = field(default_factory=dict)
     project_tolerances: Limits = field(default_factory=dict)
-    """A project's settings serve many models, so these may name what this one lacks."""
+    """Those of pyproject.toml. It serves many models, so they may name outputs that this one lacks."""
     uses_project: bool = False
     require_gpu_reference: bool = False
     baseline: PathLike | None = None
     reports: Sequence[PathLike] = ()
 
-    def named_limits(self, stored: Limits) -> dict[str, dict[str, float]]:
+    def applied_to(self, reference: Reference, aliases: Mapping[str, str] | None = None) -> Reference:
+        """The reference with the tolerances that hold: the caller's, or else the project's, or else its own.
+
+        `aliases` gives, for other spellings of its outputs' names, the name that the reference uses.
+        """
         merged: dict[str, dict[str, float]] = {}
-        for table in (stored, self.project_tolerances, self.tolerances):
-            for name, limits in table.items():
-                merged[name] = merged.get(name, {}) | dict(limits)
-        return merged
+        aliases = aliases or {}
+        for table in (reference.tolerances, self.project_tolerances, self.tolerances):
+            for spelling in sorted(table, key=lambda spelling: spelling not in aliases):  # the proper name wins
+                name = aliases.get(spelling, spelling)
+                merged[name] = merged.get(name, {}) | dict(table[spelling])
+        return replace(reference, tolerance=reference.tolerance.overridden(self.atol, self.rtol), tolerances=merged)
+
+    def tolerances_for(
+        self, reference: Reference, notes: Notes, aliases: Mapping[str, str] | None = None
+    ) -> Tolerances:
+        """The tolerances to judge by. Each one that is not the default gets a note."""
+        names, applied = reference.compared_names, self.applied_to(reference, aliases)
+        if unknown := [name for name in self.tolerances if (aliases or {}).get(name, name) not in names]:
+            raise RefusedError(f"--tolerance names '{unknown[0]}'. The outputs and layers are: {', '.join(names)}.")
+        general = applied.tolerance
+        named = {name: replace(general, **limits) for name, limits in applied.tolerances.items() if name in names}
+        unusual = {"": general} if general != Tolerance() else {}
+        for whose, used in (unusual | {f" of '{name}'": used for name, used in named.items()}).items():
+            notes.add(
+                "info", f"The tolerance{whose} is not the default: {used.atol:g} + {used.rtol:g} * abs(expected)."
+            )
+        if self.uses_project:
+            notes.add("info", "Tolerances were read from [tool.onnx-rnn] of pyproject.toml.")
+        return Tolerances(general, named)
 
 
 def make_gate(atol: float | None, rtol: float | None, keywords: GateKeywords, tries_installed: bool = False) -> Gate:
+    """Check the caller's settings, and add the project's. Every command that judges a model starts here."""
     if unknown := set(keywords) - set(GateKeywords.__annotations__):
         raise TypeError(f"unexpected keyword argument '{min(unknown)}'")
-    for name, value in keywords.items():
-        if name in ("providers", "reports") and isinstance(value, str | Path):
-            raise RefusedError(f"`{name}` takes a list. Write {name}=[{str(value)!r}].")
-    if not keywords.get("timeout", 1) > 0:
-        raise RefusedError(f"--timeout must be a positive number of seconds. The default is {DEFAULT_TIMEOUT:g}.")
-    _check_table(keywords.get("tolerances", {}), "--tolerance")
+    check_keywords(atol=atol, rtol=rtol, **{name: value for name, value in keywords.items() if name != "baseline"})
     project = _project_settings(Path.cwd())
     return Gate(
         atol=project.get("atol") if atol is None else atol,
@@ -78,33 +114,16 @@ def make_gate(atol: float | None, rtol: float | None, keywords: GateKeywords, tr
 
 
 def _project_settings(start: Path) -> dict[str, Any]:
-    """From the nearest pyproject.toml."""
+    """The table [tool.onnx-rnn] of the nearest pyproject.toml, from `start` upwards."""
     path = next((p for folder in (start, *start.parents) if (p := folder / "pyproject.toml").is_file()), None)
     if path is None:
         return {}
     try:
-        tools = tomllib.loads(path.read_bytes().decode("utf-8-sig")).get("tool", {})
+        tools = tomllib.loads(path.read_text(encoding="utf-8-sig")).get("tool", {})
         settings: dict[str, Any] = {**tools.get("onnx-rnn", {})}
     except (OSError, ValueError, AttributeError, TypeError, RecursionError) as error:
         raise RefusedError(f"Cannot read '{path}' for its [tool.onnx-rnn]: {brief(error)}. Correct it.") from error
     if "onnx_rnn" in tools:
         raise RefusedError(f"'{path}' has a table [tool.onnx_rnn]. Name it [tool.onnx-rnn].")
-    where = f"[tool.onnx-rnn] of '{path}'"
-    _check_limits({key: value for key, value in settings.items() if key != "tolerances"}, where)
-    _check_table(settings.get("tolerances", {}), where)
+    check_table(f"[tool.onnx-rnn] of '{path}'", settings, _PROJECT_KEYS)
     return settings
-
-
-def _check_table(table: object, where: str) -> None:
-    if not isinstance(table, Mapping) or not all(isinstance(limits, Mapping) for limits in table.values()):
-        raise RefusedError(f"In {where}, tolerances go by name, as in logits = {{atol = 1e-4}}. Correct that.")
-    for limits in table.values():
-        _check_limits(limits, where)
-
-
-def _check_limits(limits: Mapping[str, object], where: str) -> None:
-    for key, value in limits.items():
-        if key not in ("atol", "rtol"):
-            raise RefusedError(f"In {where}, '{key}' is not a setting. A tolerance has an atol and an rtol.")
-        if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf:
-            raise RefusedError(f"In {where}, {key} is {value!r}. Give a number that is finite and not negative.")

@@ -1,16 +1,17 @@
-"""Run an ONNX file with ONNX Runtime."""
+"""Open an ONNX file, after checking that it is safe to run."""
 
 from __future__ import annotations
 
+import copy
+import os
+import re
 from pathlib import Path
-from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError
 
 from onnx_rnn.core.errors import RefusedError, brief
-from onnx_rnn.onnx_file.metadata import OPTIMIZATION_KEY, read_metadata
-from onnx_rnn.onnx_file.nodes import RECURRENT_OPS, directions
+from onnx_rnn.onnx_file.metadata import KEY, OPTIMIZATION_KEY, TRAITS_KEY, Layer, Metadata, Traits, read_entry
 from onnx_rnn.onnx_file.vetting import vet_model
 
 
@@ -28,16 +29,17 @@ class OnnxFile:
         if not self.proto.graph.output:
             raise RefusedError(f"'{path}' is empty or not an ONNX model. Give the file that `onnx-rnn convert` wrote.")
         vet_model(self.proto, path)
-        self.metadata = read_metadata(self.proto)
+        self.metadata = read_entry(self.proto, KEY, Metadata)
+        self.traits = read_entry(self.proto, TRAITS_KEY, Traits)
         self.paired: dict[str, tuple[str, int]] = {}
-        """Layers that the metadata does not place, with the node and direction that were found for them."""
+        """The node and direction of each layer that was found by its values, because the metadata does not list it."""
 
     @property
     def is_optimized(self) -> bool:
         return any(entry.key == OPTIMIZATION_KEY for entry in self.proto.metadata_props)
 
     def refuse_if_invalid(self) -> None:
-        """For a model that would not load. The checker is too strict to ask it about one that does."""
+        """Call this only after a runtime has failed to load the model. The checker rejects many that run well."""
         try:
             onnx.checker.check_model(self.path, full_check=True)
         except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
@@ -45,19 +47,49 @@ class OnnxFile:
                 f"'{self.path}' is damaged or not valid ONNX: {brief(error)} Convert the source again."
             ) from error
 
-    def layer_nodes(self) -> dict[str, tuple[Any, int]]:
-        """For each source layer that is a recurrent node of the main graph: that node, and which direction of it."""
-        nodes = {node.name: node for node in self.proto.graph.node if node.op_type in RECURRENT_OPS}
-        layers = self.metadata.layers if self.metadata else []
-        places = {layer.name: (layer.node, layer.direction) for layer in layers} | self.paired
-        return {
-            name: (node, direction)
-            for node in nodes.values()
-            for name, (node_name, direction) in places.items()
-            if node_name == node.name and direction < directions(node)
-        }
+    @property
+    def inputs(self) -> list[onnx.ValueInfoProto]:
+        """The inputs that must be fed. Older exporters list the weights as inputs too."""
+        stored = {tensor.name for tensor in self.proto.graph.initializer}
+        return [value for value in self.proto.graph.input if value.name not in stored]
 
-    def edited(self) -> Any:
-        copy = onnx.ModelProto()
-        copy.CopyFrom(self.proto)
-        return copy
+    @property
+    def output_names(self) -> list[str]:
+        return [value.name for value in self.proto.graph.output]
+
+    @property
+    def states(self) -> list[str]:
+        """Each NAME for which the model has an input NAME_in and an output NAME_out."""
+        stems = (value.name.removesuffix("_in") for value in self.inputs if value.name.endswith("_in"))
+        return [stem for stem in stems if f"{stem}_out" in self.output_names]
+
+    @property
+    def described_layers(self) -> list[Layer]:
+        """The source's layers, as the metadata lists them. A file from another converter has none."""
+        return self.metadata.layers if self.metadata else []
+
+    def copy(self) -> OnnxFile:
+        """A copy whose `proto` can be changed."""
+        other = copy.copy(self)
+        other.proto = copy.deepcopy(self.proto)
+        return other
+
+    def with_unique_node_names(self) -> OnnxFile:
+        """A copy in which each node of the main graph can be found by its name. ONNX does not require names."""
+        other, seen = self.copy(), set[str]()
+        for position, node in enumerate(other.proto.graph.node):
+            if not node.name or node.name in seen:
+                node.name = f"{node.name or node.op_type} (node {position})"
+            seen.add(node.name)
+        return other
+
+
+def is_onnx(given: object) -> bool:
+    """Whether this is the path of an ONNX file, going by its first bytes: the IR version, and the next field's tag."""
+    if not isinstance(given, str | os.PathLike) or not os.path.isfile(given):
+        return False
+    try:
+        with Path(given).open("rb") as file:
+            return bool(re.match(rb"\x08[\x03-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]", file.read(3)))
+    except OSError:
+        return False

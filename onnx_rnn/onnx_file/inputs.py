@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
 
+from onnx_rnn.core.array import Array
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.inputs import InputSpec, Role
+from onnx_rnn.core.options import Dimension
 from onnx_rnn.onnx_file.file import OnnxFile
-from onnx_rnn.onnx_file.nodes import RECURRENT_OPS, attribute
+from onnx_rnn.onnx_file.metadata import TIME
+from onnx_rnn.onnx_file.nodes import INITIAL_C, INITIAL_H, LENGTHS, RECURRENT_OPS, X, attribute, optional
 
 # For each op, the inputs whose values reach its outputs. None means all.
 _KEEPS_VALUES: dict[str, tuple[int, ...] | None] = {
@@ -24,92 +27,113 @@ _KEEPS_VALUES: dict[str, tuple[int, ...] | None] = {
     "Where": (1, 2),
 }
 _KEEPS_SHAPE = ("Identity", "Cast", "DequantizeLinear")
-_LENGTH_INPUTS = {("ReverseSequence", 1), *((op, 4) for op in RECURRENT_OPS)}
+_LENGTH_INPUTS = {("ReverseSequence", 1), *((op, LENGTHS) for op in RECURRENT_OPS)}
+
+_Use = tuple[onnx.NodeProto, int]
+"""A node, and the position among its inputs at which it reads a tensor."""
 
 
-def declared(values: Any) -> Iterator[tuple[str, str, tuple[int | str, ...] | None]]:
-    """The name, type and shape of each of a graph's inputs or outputs."""
-    for value in values:
-        tensor = value.type.tensor_type
-        known = tensor.elem_type in onnx.helper.get_all_tensor_dtypes()
-        dtype = str(onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)) if known else "unknown"
-        shape = tuple(size.dim_value or size.dim_param or "?" for size in tensor.shape.dim)
-        yield value.name, dtype, shape if tensor.HasField("shape") else None
+def declared(value: onnx.ValueInfoProto) -> tuple[str, str, tuple[Dimension, ...] | None]:
+    """The name, type and shape of an input or output. A size with neither a number nor a name is "?"."""
+    tensor = value.type.tensor_type
+    known = tensor.elem_type in onnx.helper.get_all_tensor_dtypes()
+    dtype = str(onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)) if known else "unknown"
+    shape = tuple(size.dim_value if size.dim_value > 0 else size.dim_param or "?" for size in tensor.shape.dim)
+    return value.name, dtype, shape if tensor.HasField("shape") else None
 
 
-def fed_inputs(graph: Any) -> list[Any]:
-    stored = {tensor.name for tensor in graph.initializer}
-    return [value for value in graph.input if value.name not in stored]
-
-
-def onnx_specs(file: OnnxFile) -> list[InputSpec]:
-    graph = file.proto.graph
-    stored = {tensor.name: tensor for tensor in graph.initializer}
-    stored |= {node.output[0]: attribute(node, "value") for node in graph.node if node.op_type == "Constant"}
-    readers = defaultdict(list)
-    tables = {name: tensor.dims for name, tensor in stored.items() if tensor is not None}
-    for node in graph.node:
-        if node.op_type in _KEEPS_SHAPE and node.input[0] in tables:
-            tables[node.output[0]] = tables[node.input[0]]
-        for position, name in enumerate(node.input):
-            readers[name].append((node, position))
-
-    def scalar(name: str) -> float | None:
-        tensor = stored.get(name)
-        if tensor is None or np.prod(tensor.dims) != 1 or tensor.external_data:
-            return None
-        return float(onnx.numpy_helper.to_array(tensor).item())
-
-    ranges = {node.output[0]: node.input[1] for node in graph.node if node.op_type == "Range"}
-    for node in graph.node:
-        if node.op_type in ("Reshape", "Unsqueeze", "Cast") and node.input[0] in ranges:
-            ranges[node.output[0]] = ranges[node.input[0]]
-
-    def classes(name: str) -> int:
-        """How many there are, if this is the tensor 0, 1, 2, ... that a one-hot encoding compares ids with."""
-        if name in ranges:
-            return int(scalar(ranges[name]) or 0)
-        if (tensor := stored.get(name)) is None or tensor.external_data:
-            return 0
-        values = onnx.numpy_helper.to_array(tensor).ravel()
-        return len(values) if len(values) > 1 and np.array_equal(values, np.arange(len(values))) else 0
-
-    specs = []
-    for name, dtype, shape in declared(fed_inputs(graph)):
+def input_specs(file: OnnxFile) -> list[InputSpec]:
+    graph, states, specs = _Graph(file.proto.graph), {f"{name}_in" for name in file.states}, []
+    for name, dtype, shape in map(declared, file.inputs):
         if shape is None or dtype in ("unknown", "object"):
             raise RefusedError(f"The input '{name}' of '{file.path}' has no shape or no numeric type. Declare both.")
-        uses, pending = [], [name]
-        for current in pending:
-            for node, position in readers[current]:
+        uses = graph.uses(name)
+        limit = min(graph.table_sizes(uses), default=None)
+        is_length = any((node.op_type, position) in _LENGTH_INPUTS for node, position in uses)
+        role = _role(np.dtype(dtype), len(shape), limit is not None, is_length)
+        sizes = tuple(f"{name}_axis{axis}" if size == "?" else size for axis, size in enumerate(shape))
+        batch, time = _axes(shape, graph.readers[name], name in states)
+        specs.append(InputSpec(name, dtype, sizes, role, batch, time, limit, graph.pad_value(uses)))
+    return specs
+
+
+def _axes(shape: Sequence[Dimension], readers: Sequence[_Use], is_state: bool) -> tuple[int | None, int | None]:
+    """The batch axis and the time axis: by their names, or else by how a recurrent node reads the input."""
+    if len(shape) < 2:
+        return (None, 0) if TIME in shape else (0 if shape else None, None)
+    positions = {position for node, position in readers if node.op_type in RECURRENT_OPS}
+    if positions & {INITIAL_H, INITIAL_C}:  # [directions, batch, units]
+        return 1, None
+    batch = shape.index("batch") if "batch" in shape else int(X in positions or shape[0] == TIME)
+    if TIME in shape:
+        return batch, shape.index(TIME)
+    return batch, 1 - batch if batch < 2 and not is_state else None
+
+
+class _Graph:
+    """Follows an input's values through a graph."""
+
+    def __init__(self, graph: onnx.GraphProto) -> None:
+        constants = {node.output[0]: attribute(node, "value") for node in graph.node if node.op_type == "Constant"}
+        self._stored = {tensor.name: tensor for tensor in graph.initializer}
+        self._stored |= {name: tensor for name, tensor in constants.items() if tensor is not None}
+        self._makers = {name: node for node in graph.node for name in node.output}
+        self.readers: defaultdict[str, list[_Use]] = defaultdict(list)
+        for node in graph.node:
+            for position, name in enumerate(node.input):
+                self.readers[name].append((node, position))
+
+    def uses(self, name: str) -> list[_Use]:
+        """The nodes that receive the tensor's own values, however those were moved about."""
+        uses, reached = [], [name]
+        for current in reached:
+            for node, position in self.readers[current]:
                 uses.append((node, position))
                 if (kept := _KEEPS_VALUES.get(node.op_type, ())) is None or position in kept:
-                    pending += [output for output in node.output if output not in pending]
-        indexed = [node for node, position in uses if (node.op_type, position) == ("Gather", 1)]
-        limits = [tables[n.input[0]][attribute(n, "axis", 0)] for n in indexed if tables.get(n.input[0])]
-        limits += [int(scalar(node.input[1]) or 2) for node, at in uses if (node.op_type, at) == ("OneHot", 0)]
-        compared = [node.input[1 - position] for node, position in uses if node.op_type == "Equal"]
-        limits += filter(None, map(classes, compared))
-        is_length = any((node.op_type, position) in _LENGTH_INPUTS for node, position in uses)
-        role = _role(np.dtype(dtype), len(shape), bool(limits), is_length)
-        is_time_major = any(node.op_type in RECURRENT_OPS and position == 0 for node, position in readers[name])
-        batch = shape.index("batch") if "batch" in shape else int(is_time_major) if shape else None
-        time = 1 - batch if len(shape) > 1 and batch in (0, 1) else None
-        if any(node.op_type in RECURRENT_OPS and position > 4 for node, position in readers[name]):
-            batch, time = 1, None  # a state, [directions, batch, units]
-        # Other converters give each free size a name of its own, though the batch is the same for all inputs.
-        sizes = [
-            size
-            if isinstance(size, int)
-            else "batch"
-            if axis == batch
-            else f"{name}_axis{axis}"
-            if size == "?"
-            else size
-            for axis, size in enumerate(shape)
-        ]
-        pad = next((value for value in map(scalar, compared) if value is not None), None)
-        specs.append(InputSpec(name, dtype, tuple(sizes), role, batch, time, min(limits, default=None), pad))
-    return specs
+                    reached += [output for output in node.output if output not in reached]
+        return uses
+
+    def table_sizes(self, uses: Sequence[_Use]) -> Iterator[int]:
+        """The size of each table that the values index, and of each one-hot encoding of them."""
+        for node, position in uses:
+            if (node.op_type, position) == ("Gather", 1):
+                table = self._stored.get(self._origin(node.input[0], _KEEPS_SHAPE))
+                if table is not None and table.dims:
+                    yield table.dims[attribute(node, "axis", 0)]
+            elif (node.op_type, position) == ("OneHot", 0):
+                yield int(self._scalar(node.input[1]) or 2)
+        yield from filter(None, map(self._class_count, _compared_with(uses)))
+
+    def pad_value(self, uses: Sequence[_Use]) -> float | None:
+        """The value that the graph tells from all others, as masking does."""
+        return next((value for value in map(self._scalar, _compared_with(uses)) if value is not None), None)
+
+    def _origin(self, name: str, through: Collection[str]) -> str:
+        seen = {name}
+        while (node := self._makers.get(name)) and node.op_type in through and optional(node.input, 0) not in seen:
+            seen.add(name := optional(node.input, 0))
+        return name
+
+    def _values(self, name: str) -> Array:
+        """Empty unless the tensor is stored in the file itself."""
+        tensor = self._stored.get(name)
+        return np.zeros(0) if tensor is None or tensor.external_data else onnx.numpy_helper.to_array(tensor).ravel()
+
+    def _scalar(self, name: str) -> float | None:
+        values = self._values(name)
+        return float(values.item()) if values.size == 1 and values.dtype.kind in "biuf" else None
+
+    def _class_count(self, name: str) -> int:
+        """N if the tensor is 0, 1, ... N - 1, which a one-hot encoding compares ids with. Otherwise 0."""
+        maker = self._makers.get(self._origin(name, ("Reshape", "Unsqueeze", "Cast")))
+        if maker and maker.op_type == "Range":
+            return int(self._scalar(maker.input[1]) or 0)
+        values = self._values(name)
+        return len(values) if len(values) > 1 and np.array_equal(values, np.arange(len(values))) else 0
+
+
+def _compared_with(uses: Sequence[_Use]) -> list[str]:
+    return [node.input[1 - position] for node, position in uses if node.op_type == "Equal"]
 
 
 def _role(dtype: np.dtype[Any], rank: int, indexes_table: bool, is_length: bool) -> Role:

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import os
-import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import onnx
 
@@ -14,36 +12,35 @@ from onnx_rnn.core.array import Array
 from onnx_rnn.core.errors import RefusedError, brief
 from onnx_rnn.onnx_file.file import OnnxFile
 from onnx_rnn.onnx_file.metadata import Layer
-from onnx_rnn.onnx_file.nodes import RECURRENT_OPS, attribute, is_reverse, optional
+from onnx_rnn.onnx_file.nodes import (
+    LENGTHS,
+    LOOP_OPS,
+    RECURRENT_OPS,
+    WEIGHTS,
+    activations,
+    attribute,
+    is_reverse,
+    kind_of,
+    optional,
+    subgraphs,
+)
 from onnx_rnn.recurrence.layers import FoundLayer, with_unique_names
 from onnx_rnn.recurrence.unpacking import checked, onnx_cells
-from onnx_rnn.recurrence.value import Padding, Recurrence
+from onnx_rnn.recurrence.value import Cell, Padding, Recurrence
 
-_WEIGHT_INPUTS = {"W": 1, "R": 2, "B": 3, "P": 7}
-_LENGTHS = 4
-
-
-def is_onnx(given: object) -> bool:
-    """A model starts with its IR version and then any field but the one that follows in a SavedModel."""
-    if not isinstance(given, str | os.PathLike) or not Path(given).is_file():
-        return False
-    try:
-        with Path(given).open("rb") as file:
-            return bool(re.match(rb"\x08[\x03-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]", file.read(3)))
-    except OSError:
-        return False
+_Stored = Mapping[str, onnx.TensorProto]
 
 
 def onnx_layers(file: OnnxFile) -> list[FoundLayer]:
-    """Recurrences have the names of the source's layers where the file's metadata gives them."""
-    described = {(layer.node, layer.direction): layer for layer in (file.metadata.layers if file.metadata else ())}
-    return with_unique_names(
-        _read_node(node, node.name or f"{node.op_type}_{number}", stored, described, file.path.parent)
-        for number, (node, stored) in enumerate(_layer_nodes(file.proto.graph, {}))
-    )
+    """The file's recurrent nodes and loops. A recurrence has its name in the source, if the metadata gives that."""
+    layers = []
+    for number, (node, stored) in enumerate(_layer_nodes(file.proto.graph, {})):
+        described = {layer.direction: layer for layer in file.described_layers if layer.node == node.name}
+        layers.append(_read_node(node, node.name or f"{node.op_type}_{number}", stored, described, file.path.parent))
+    return with_unique_names(layers)
 
 
-def _layer_nodes(graph: Any, outer: Mapping[str, Any]) -> Iterator[tuple[Any, Mapping[str, Any]]]:
+def _layer_nodes(graph: onnx.GraphProto, outer: _Stored) -> Iterator[tuple[onnx.NodeProto, _Stored]]:
     """Each recurrent node and loop, with the stored tensors that it can see."""
     stored = {**outer, **{tensor.name: tensor for tensor in graph.initializer}}
     for node in graph.node:
@@ -51,45 +48,58 @@ def _layer_nodes(graph: Any, outer: Mapping[str, Any]) -> Iterator[tuple[Any, Ma
             stored[node.output[0]] = tensor
         elif node.op_type == "Identity" and optional(node.input, 0) in stored:
             stored[node.output[0]] = stored[node.input[0]]
-        elif node.op_type in (*RECURRENT_OPS, "Loop", "Scan"):
+        elif node.op_type in (*RECURRENT_OPS, *LOOP_OPS):
             yield node, stored
-        for item in node.attribute:
-            if item.HasField("g"):
-                yield from _layer_nodes(item.g, stored)
+        for inner in subgraphs(node):
+            yield from _layer_nodes(inner, stored)
+
+
+def weight_names(node: onnx.NodeProto) -> dict[str, str]:
+    """The tensors that a recurrent node takes as W, R, B and P, where it has them."""
+    return {label: name for label, position in WEIGHTS.items() if (name := optional(node.input, position))}
+
+
+def why_no_cell(node: onnx.NodeProto) -> str | None:
+    """What a recurrent node does that a `Cell` cannot express, if anything."""
+    if unusual := [key for key in ("clip", "input_forget") if attribute(node, key)]:
+        return f"it uses `{unusual[0]}`, which only ONNX has"
+    try:
+        activations(node)
+    except ValueError as error:
+        return str(error)
+    return None
+
+
+def node_cells(node: onnx.NodeProto, weights: Mapping[str, Array]) -> list[Cell]:
+    """The cell of each direction of a recurrent node, given its W, R, B and P."""
+    cells = onnx_cells(kind_of(node), weights, linear_before_reset=attribute(node, "linear_before_reset", 0))
+    return [checked(replace(cell, activations=used)) for cell, used in zip(cells, activations(node), strict=True)]
 
 
 def _read_node(
-    node: Any, name: str, stored: Mapping[str, Any], described: Mapping[tuple[str, int], Layer], folder: Path
+    node: onnx.NodeProto, name: str, stored: _Stored, described: Mapping[int, Layer], folder: Path
 ) -> FoundLayer:
-    wanted = {label: tensor for label, i in _WEIGHT_INPUTS.items() if (tensor := optional(node.input, i))}
-    first = described.get((node.name, 0))
-    if node.op_type not in RECURRENT_OPS:
-        return FoundLayer(name, node.op_type, reason=(first and first.reason) or "it is a loop of plain ops")
+    """`described` holds what the metadata says of each of the node's directions."""
+    if node.op_type in LOOP_OPS:
+        reason = described[0].reason if 0 in described else None
+        return FoundLayer(name, node.op_type, reason=reason or "it is a loop of plain ops")
+    wanted = weight_names(node)
     if not all(tensor in stored for tensor in wanted.values()):
         return FoundLayer(name, node.op_type, reason="its weights are computed, and not stored")
-    if unusual := [key for key in ("clip", "input_forget") if attribute(node, key)]:
-        return FoundLayer(name, node.op_type, reason=f"it uses `{unusual[0]}`, which only ONNX has")
+    if reason := why_no_cell(node):
+        return FoundLayer(name, node.op_type, reason=reason)
     try:
-        arrays: dict[str, Array] = {k: onnx.numpy_helper.to_array(stored[v], str(folder)) for k, v in wanted.items()}
-        cells = onnx_cells(
-            node.op_type,
-            arrays,
-            linear_before_reset=attribute(node, "linear_before_reset", 0),
-            activations=[word.decode() for word in attribute(node, "activations", ())],
-            activation_alpha=attribute(node, "activation_alpha", ()),
-            activation_beta=attribute(node, "activation_beta", ()),
-        )
-        cells = [checked(cell) for cell in cells]
+        cells = node_cells(node, {k: onnx.numpy_helper.to_array(stored[v], str(folder)) for k, v in wanted.items()})
     except (ValueError, KeyError, IndexError, TypeError, OSError, onnx.checker.ValidationError) as error:
         raise RefusedError(
             f"The weights of the node '{name}' are damaged or missing ({brief(error)}). Export the model again."
         ) from error
-    recurrences = []
-    for way, cell in enumerate(cells):
-        own_name = f"{name}/{('forward', 'backward')[way]}" if len(cells) == 2 else name
-        layer = described.get((node.name, way))
-        padding: Padding = "lengths" if optional(node.input, _LENGTHS) else "none"
-        recurrences.append(
-            Recurrence(layer.name if layer else own_name, cell, node.op_type, is_reverse(node, way), padding)
+    padding: Padding = "lengths" if optional(node.input, LENGTHS) else "none"
+    names = [f"{name}/forward", f"{name}/backward"] if len(cells) == 2 else [name]
+    recurrences = (
+        Recurrence(
+            described[way].name if way in described else names[way], cell, node.op_type, is_reverse(node, way), padding
         )
+        for way, cell in enumerate(cells)
+    )
     return FoundLayer(name, node.op_type, tuple(recurrences), layout="onnx")

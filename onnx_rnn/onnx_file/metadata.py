@@ -1,15 +1,19 @@
-"""What an ONNX file of ours says about itself. docs/formats.md describes it."""
+"""What an ONNX file of ours says about itself. docs/reference/formats.md describes it."""
 
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Annotated
 
-from onnx_rnn.core.errors import RefusedError, brief
+import onnx
+from pydantic import BaseModel, ConfigDict, Field
+
+from onnx_rnn.core.stored import Document, read_document
 
 KEY = "onnx_rnn"
 FORMAT_VERSION = 1
+TRAITS_KEY = "onnx_rnn.traits"
 OPTIMIZATION_KEY = "onnx_rnn.optimization"
 TIME = "time"
 """The name of the axis along which a streaming model takes chunks."""
@@ -23,50 +27,54 @@ class Layer:
     origin: str
     op_type: str
     node: str
-    direction: int = 0
+    direction: Annotated[int, Field(ge=0, le=1, strict=True)] = 0
     """Its position along the node's axis of directions."""
     description: str = ""
+    """Its sizes and traits, for people, as in "4 -> 5, reverse, masked"."""
     reason: str | None = None
     """Why it is not an LSTM, GRU or RNN node."""
     tensors: dict[str, str] = field(default_factory=dict)
     """The initializers that hold its W, R, B and P."""
 
     def has(self, trait: str) -> bool:
-        """Whether the description lists a trait, such as "reverse" or "masked"."""
+        """Whether `description` lists a word, such as "reverse". For callers; our own code reads `Traits`."""
         return trait in self.description.split(", ")
 
 
-@dataclass(frozen=True)
-class Metadata:
+class Metadata(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    version: int = FORMAT_VERSION
     converter_version: str
     source_sha256: str
     layers: list[Layer]
     states: list[str]
     preconditions: list[str]
     streaming: bool = False
-    lengths: list[str] = field(default_factory=list)
+    lengths: list[str] = []
     """The inputs that give each row's number of real steps."""
 
-    def to_json(self) -> str:
-        return json.dumps({"version": FORMAT_VERSION, **asdict(self)})
+
+class Traits(BaseModel):
+    """What some layers did in the source, to explain drift. The first release wrote no such entry.
+
+    It is an entry of its own because that release refuses any key in `Metadata` that it does not know.
+    """
+
+    version: int = FORMAT_VERSION
+    backward: list[str]
+    """The layers that ran backwards in time."""
+    masked: list[str]
+    """The layers that skipped steps by a mask."""
 
 
-def read_metadata(model: Any) -> Metadata | None:
-    """None for a ModelProto that another converter wrote."""
-    text = next((entry.value for entry in model.metadata_props if entry.key == KEY), None)
+def as_text(entry: Metadata | Traits) -> str:
+    return json.dumps(entry.model_dump())
+
+
+def read_entry(model: onnx.ModelProto, key: str, kind: type[Document]) -> Document | None:
+    """None if the model has no entry under that key, as when another converter wrote it."""
+    text = next((entry.value for entry in model.metadata_props if entry.key == key), None)
     if text is None:
         return None
-    try:
-        fields = json.loads(text)
-        if (version := fields.pop("version")) > FORMAT_VERSION:
-            raise RefusedError(f"The model's metadata is of format version {version}. Upgrade onnx-rnn to read it.")
-        metadata = Metadata(**fields | {"layers": [Layer(**layer) for layer in fields["layers"]]})
-        for layer in metadata.layers:
-            texts = (layer.name, layer.node, layer.op_type, layer.description)
-            if not all(isinstance(text, str) for text in texts) or repr(layer.direction) not in ("0", "1"):
-                raise ValueError("a layer's entry has a field of the wrong type")
-        if not all(isinstance(name, str) for name in (*metadata.states, *metadata.lengths)):
-            raise ValueError("a name is not text")
-        return metadata
-    except (KeyError, TypeError, ValueError, AttributeError, RecursionError) as error:
-        raise RefusedError(f"The model's metadata is damaged ({brief(error)}). Convert the source again.") from error
+    return read_document(kind, text, FORMAT_VERSION, "The model's metadata", "Convert the source again.")

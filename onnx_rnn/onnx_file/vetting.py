@@ -12,7 +12,8 @@ from onnx_rnn.core import files
 from onnx_rnn.core.errors import RefusedError
 
 
-def vet_model(model: Any, path: Path) -> None:
+def vet_model(model: onnx.ModelProto, path: Path) -> None:
+    """Refuse a model that holds compiled code, or keeps its weights anywhere but in its own folder."""
     if files.NOT_UTF8.search(str(path.absolute())):
         raise RefusedError(f"The path '{path}' is not in UTF-8, as ONNX needs. Rename the file or its folder.")
     for message in _messages(model):
@@ -32,9 +33,9 @@ def vet_model(model: Any, path: Path) -> None:
                 raise RefusedError(f"'{path}' is damaged: a name in it is not text. Convert the source again.")
 
 
-def _messages(model: Any) -> Iterator[Any]:
+def _messages(model: onnx.ModelProto) -> Iterator[Any]:
     """Every part of the model, wherever it is nested: tensors also hide in attributes, subgraphs and functions."""
-    pending = [model]
+    pending: list[Any] = [model]
     while pending:
         yield (message := pending.pop())
         if not isinstance(message, onnx.TensorProto | onnx.ValueInfoProto):
@@ -43,7 +44,7 @@ def _messages(model: Any) -> Iterator[Any]:
                     pending += [value] if hasattr(value, "ListFields") else value
 
 
-def _vet_external(tensor: Any, path: Path) -> None:
+def _vet_external(tensor: onnx.TensorProto, path: Path) -> None:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = entries.get("location", "")
 

@@ -14,21 +14,11 @@ import numpy as np
 
 from onnx_rnn.core.array import Array
 from onnx_rnn.recurrence import layouts, names
-from onnx_rnn.recurrence.evaluate import ACTIVATION_NAMES
+from onnx_rnn.recurrence.onnx_activations import read_activations
 from onnx_rnn.recurrence.packing import TF1_PEEPHOLES
 from onnx_rnn.recurrence.value import DEFAULT_ACTIVATIONS, Activation, Cell, Gate, Kind, activations_for
 
 Arrays = Mapping[str, Array]
-
-_ONNX_DEFAULTS = {
-    "Affine": (1.0, 0.0),
-    "LeakyRelu": (0.01,),
-    "ThresholdedRelu": (1.0,),
-    "ScaledTanh": (1.0, 1.0),
-    "HardSigmoid": (0.2, 0.5),
-    "Elu": (1.0,),
-}
-"""The default alpha and beta of the activations that take parameters."""
 
 
 def checked(cell: Cell) -> Cell:
@@ -158,28 +148,15 @@ def onnx_cells(
     activation_alpha: Sequence[float] = (),
     activation_beta: Sequence[float] = (),
 ) -> list[Cell]:
-    """The cell of each direction of an ONNX node.
-
-    As in ONNX Runtime, the entries of `activation_alpha` and `activation_beta` go only to the activations that take
-    such a parameter.
-    """
-    canonical = {name.lower(): name for name in ACTIVATION_NAMES}
-    given, listed = (iter(activation_alpha), iter(activation_beta)), []
-    for written in activations:
-        if (name := canonical.get(written.lower())) is None:
-            raise ValueError(f"{written!r} is not an activation of ONNX")
-        listed.append(Activation(name, *map(next, given, _ONNX_DEFAULTS.get(name, ()))))
-    count, cells = len(DEFAULT_ACTIVATIONS[kind]), []
-    if listed and len(listed) < count * len(arrays["W"]):
-        raise ValueError(f"each direction needs {count} activations")
+    """The cell of each direction of an ONNX node."""
+    used, cells = read_activations(kind, len(arrays["W"]), activations, activation_alpha, activation_beta), []
     for way, (w, r) in enumerate(zip(arrays["W"], arrays["R"], strict=True)):
         biases = np.split(arrays["B"][way], 2) if "B" in arrays else ()
         gates = layouts.split_gates(layouts.ONNX[kind], w.T, r.T, *biases)
         if "P" in arrays and arrays["P"][way].any():
             peepholes = zip(layouts.ONNX_PEEPHOLES, np.split(arrays["P"][way], 3), strict=True)
             gates |= {name: replace(gates[name], peephole=peephole) for name, peephole in peepholes}
-        used = tuple(listed[way * count : (way + 1) * count]) or DEFAULT_ACTIVATIONS[kind]
-        cells.append(Cell(kind, gates, used, kind == "GRU" and bool(linear_before_reset)))
+        cells.append(Cell(kind, gates, used[way], kind == "GRU" and bool(linear_before_reset)))
     return cells
 
 

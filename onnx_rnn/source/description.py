@@ -7,13 +7,17 @@ from dataclasses import dataclass, field
 from onnx_rnn.core.notes import Note
 from onnx_rnn.recurrence.layers import FoundLayer, features
 
+IN_TRAINING = "only in training"
+
 
 @dataclass(frozen=True)
 class Dropout:
+    """One place at which a model has dropout."""
+
     place: str
     """Where it sits among the recurrent layers."""
     control: str
-    """What turns it on."""
+    """What turns it on. It is IN_TRAINING if nothing at inference can."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,7 @@ class TensorSummary:
 
 @dataclass(frozen=True)
 class LayerSummary:
-    """None stands for what the file does not show."""
+    """One recurrent layer. A field is None where the file does not show it."""
 
     name: str
     origin: str
@@ -69,6 +73,8 @@ class LayerSummary:
 
 @dataclass
 class Inspection:
+    """What `inspect` found."""
+
     format: str
     producer: str | None = None
     inputs: list[TensorSummary] = field(default_factory=list)

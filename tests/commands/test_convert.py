@@ -54,7 +54,7 @@ def test_the_summary_says_how_a_table_was_read(tmp_path):
         (["--keras-version", "3.10.0"], "from Keras 2"),
         (["--keras-version", "latest"], "not a version"),
         (["--signature", "serve"], "does not apply"),
-        (["--opset", "9"], "Opset 9"),
+        (["--opset", "9"], "--opset cannot be 9"),
     ],
     ids=lambda value: " ".join(value) if isinstance(value, list) else "",
 )

@@ -32,7 +32,7 @@ def test_a_truncated_file_is_refused(tmp_path, name, share):
         (["--seed", "1"], "need --source"),
         (["--report", "report.txt"], ".html"),
         (["--baseline", "absent.json"], "Cannot read"),
-        (["--baseline", "model.onnx"], "not a report"),
+        (["--baseline", "model.onnx"], "is something else"),
     ],
 )
 def test_bad_usage_is_refused(tmp_path, monkeypatch, words, message):

@@ -24,6 +24,8 @@ from pathlib import Path
 
 os.environ.update(KERAS_BACKEND="tensorflow", TF_CPP_MIN_LOG_LEVEL="3", ORT_DISABLE_TELEMETRY="1")
 
+from contextlib import ExitStack
+
 import mutations as damage
 import numpy as np
 import onnx
@@ -33,13 +35,12 @@ from google.protobuf import text_format
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import onnx_rnn
-import onnx_rnn.from_tensorflow.models
+import onnx_rnn.from_tensorflow.sources.opening
 from onnx_rnn.commands.batch.jobs import Settings, fingerprint
 from onnx_rnn.commands.batch.manifest import plan_manifest
 from onnx_rnn.commands.batch.planning import plan_folder
+from onnx_rnn.commands.shared.formats import open_original
 from onnx_rnn.core.inputs import InputSpec
-from onnx_rnn.core.notes import Notes
-from onnx_rnn.from_tensorflow.source import open_source
 from onnx_rnn.gate.probes.data import load_data
 
 MODELS, CASES = Path(__file__).parents[2] / "models", Path(__file__).parents[1] / "cases"
@@ -94,7 +95,8 @@ def targets(converts):
         if converts:
             onnx_rnn.convert(folder / "model", folder / "out.onnx", options=options)
         else:
-            open_source(folder / "model", options, Notes())
+            with ExitStack() as resources:
+                assert open_original(folder / "model", options, resources).identity
 
     def data(name):
         return lambda folder: load_data(folder / name, [InputSpec("x", "float32", ("b", "t", 3), "values", 0, 1)])

@@ -4,10 +4,13 @@ import json
 
 import pytest
 
+import onnx_rnn
 from onnx_rnn import RefusedError, verify
 from onnx_rnn.core.options import Tolerance
-from tests.helpers.commands import cli_json
+from onnx_rnn.gate.reference import load_reference
+from tests.helpers.commands import cli_json, said
 from tests.helpers.faults import shift_output
+from tests.helpers.paths import KERAS1_GRU
 from tests.helpers.samples import converted_sample, edit_reference
 
 
@@ -36,3 +39,33 @@ def test_a_bad_project_setting_is_refused(tmp_path, monkeypatch, text):
     (tmp_path / "pyproject.toml").write_text(f"[tool.onnx-rnn]\n{text}\n")
     with pytest.raises(RefusedError, match=r"pyproject\.toml"):
         verify("absent.onnx")
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """Writes the [tool.onnx-rnn] table that the commands will find."""
+    monkeypatch.chdir(tmp_path)
+    return lambda text: (tmp_path / "pyproject.toml").write_text(f"[tool.onnx-rnn]\n{text}\n")
+
+
+@pytest.mark.parametrize("text", ["atol = 2e-3", "tolerances.label.atol = 2e-3"])
+def test_compare_takes_the_projects_tolerances_and_says_so(tmp_path, project, text):
+    model, shifted = converted_sample("classifier", tmp_path), converted_sample("classifier", tmp_path / "other")
+    shift_output(shifted, 1e-3)
+    assert onnx_rnn.compare(model, shifted).verdict == "different"
+    project(text)
+    result = onnx_rnn.compare(model, shifted)
+    assert result.same and "pyproject.toml" in said(result) and "0.002" in said(result)
+
+
+def test_record_stores_the_projects_tolerances(tmp_path, project, without_gpu):
+    project("rtol = 1e-3\ntolerances.score.atol = 3e-5")
+    onnx_rnn.record(KERAS1_GRU, tmp_path / "r.npz", atol=2e-5)
+    stored = load_reference(tmp_path / "r.npz")
+    assert (stored.tolerance, stored.tolerances) == (Tolerance(2e-5, 1e-3), {"score": {"atol": 3e-5}})
+
+
+def test_rewrite_is_judged_by_the_projects_tolerances(tmp_path, project):
+    project("atol = 2e-5\ntolerances.score.rtol = 1e-3")
+    report = onnx_rnn.rewrite(KERAS1_GRU, tmp_path / "served").report
+    assert (report.tolerance, report.tolerances) == (Tolerance(2e-5), {"score": Tolerance(2e-5, 1e-3)})

@@ -8,7 +8,7 @@ import pytest
 import tf_keras
 
 from onnx_rnn import SourceOptions
-from onnx_rnn.from_tensorflow import gpu
+from onnx_rnn.from_tensorflow.original import gpu
 from tests.helpers.arrays import SEQUENCES
 from tests.helpers.commands import cli
 from tests.helpers.exported_weights import KERAS_SOURCES, TF1_SOURCES

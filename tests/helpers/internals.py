@@ -1,22 +1,28 @@
 """The tests' way into interfaces that are not public, so that a change to one of them is followed in one place."""
 
+from contextlib import ExitStack
+
 from onnx_rnn import SourceOptions
 from onnx_rnn.commands.batch.jobs import Settings
 from onnx_rnn.commands.batch.planning import plan_folder
-from onnx_rnn.core.notes import Notes
+from onnx_rnn.commands.shared.formats import open_original
 from onnx_rnn.core.options import Tolerance
-from onnx_rnn.from_tensorflow.branches import Branches
 from onnx_rnn.from_tensorflow.graph.session import Session
-from onnx_rnn.from_tensorflow.source import open_source
 from onnx_rnn.gate.judgement.verdicts import Case, ProviderJudge
 from onnx_rnn.gate.reference import load_reference, reference_path
+from onnx_rnn.gate.settings import Tolerances
 from onnx_rnn.onnx_file.file import OnnxFile
-from onnx_rnn.onnx_file.runtimes.isolation import Runtime
+from onnx_rnn.onnx_file.runtimes.runtime import Runtime
 
 
 def read_source(path, notes=None, **options):
-    """Read a source as `convert` does, without converting it."""
-    return open_source(path, SourceOptions(**options), Notes() if notes is None else notes)
+    """Load a source as `convert` does, without converting it."""
+    with ExitStack() as resources:
+        source = open_original(path, SourceOptions(**options), resources)
+        assert source.identity
+    if notes is not None:
+        notes += source.notes
+    return source
 
 
 def read_keras_weights(path):
@@ -26,7 +32,7 @@ def read_keras_weights(path):
 
 def run_as_reference(function, x):
     """The first output of a tf.function of `x`, as the reference branch computes it: cuDNN ops are expanded."""
-    graph = Branches(function, SourceOptions()).original.graph
+    graph = read_source(function).original.graph
     with Session(graph, graph.producer) as session:
         return session.run(list(graph.outputs.values()), {graph.inputs["x"]: x})[0]
 
@@ -40,7 +46,7 @@ def judge_on_faulty_provider(model, probe, distort):
             return distort(result, arguments[1]) if method == "run" else result
 
     reference = load_reference(reference_path(model))
-    case = Case(OnnxFile(model), reference, lambda name: Tolerance(), Runtime())
+    case = Case(OnnxFile(model), reference, Tolerances(Tolerance()), Runtime())
     return ProviderJudge(case, "odd", Miscomputing()).judge(reference.probes[probe])
 
 

@@ -6,8 +6,7 @@ import math
 
 from onnx_rnn.commands.batch.jobs import Job
 from onnx_rnn.commands.batch.outcomes import Outcome, Status
-from onnx_rnn.commands.convert import convert
-from onnx_rnn.commands.shared.results import Conversion
+from onnx_rnn.commands.convert import Conversion, convert
 from onnx_rnn.core.errors import DriftError, RefusedError, VerificationError
 from onnx_rnn.core.refusals import NoModelError
 from onnx_rnn.from_tensorflow.files.finding import is_named_as_model

@@ -10,15 +10,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from onnx_rnn.commands.batch.executors import run_here, run_on_dask
-from onnx_rnn.commands.batch.jobs import DEFAULT_MEMORY_LIMIT, DEFAULT_TIME_LIMIT, Job, Settings
+from onnx_rnn.commands.batch.jobs import Job, Settings
 from onnx_rnn.commands.batch.locking import sole_use_of
 from onnx_rnn.commands.batch.manifest import plan_manifest
 from onnx_rnn.commands.batch.outcomes import Batch, Outcome
 from onnx_rnn.commands.batch.planning import plan_folder
 from onnx_rnn.commands.batch.reports import write_reports
-from onnx_rnn.commands.convert import DEFAULT_OPSET
-from onnx_rnn.commands.shared.converter_side import require_tensorflow
+from onnx_rnn.commands.shared.formats import require_tensorflow
 from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.core.option_table import DEFAULT_MEMORY_LIMIT, DEFAULT_OPSET, DEFAULT_TIME_LIMIT
 from onnx_rnn.core.options import PathLike, SourceOptions
 from onnx_rnn.gate.settings import make_gate
 

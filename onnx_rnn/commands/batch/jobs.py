@@ -4,23 +4,19 @@ from __future__ import annotations
 
 import hashlib
 import json
-import math
 import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from onnx_rnn.commands.convert import DEFAULT_OPSET, OPSETS
 from onnx_rnn.core import files
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.notes import Note
-from onnx_rnn.core.options import SourceOptions, Tolerance
+from onnx_rnn.core.option_table import DEFAULT_MEMORY_LIMIT, DEFAULT_OPSET, DEFAULT_TIME_LIMIT, check_keywords
+from onnx_rnn.core.options import SourceOptions
 from onnx_rnn.core.version import __version__
 from onnx_rnn.from_tensorflow.files.finding import files_of
 from onnx_rnn.gate.settings import make_gate
-
-DEFAULT_TIME_LIMIT = 600.0
-DEFAULT_MEMORY_LIMIT = 8.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,11 +38,7 @@ class Settings:
     """In GiB."""
 
     def __post_init__(self) -> None:
-        Tolerance().overridden(self.atol, self.rtol)
-        if self.opset not in OPSETS or self.seed < 0:
-            raise RefusedError(f"Choose an opset from {OPSETS[0]} to {OPSETS[-1]}, and a seed that is not negative.")
-        if not all(math.isfinite(limit) and limit > 0 for limit in (self.time_limit, self.memory_limit)):
-            raise RefusedError("The limits on time and memory must be positive. Give seconds, and GiB.")
+        check_keywords(**{name: value for name, value in vars(self).items() if name not in ("options", "data")})
 
 
 @dataclass(frozen=True)
@@ -64,7 +56,11 @@ class Job:
 
 
 def fingerprint(job: Job) -> str:
-    """Of contents and not of places, so it holds wherever the folders are mounted. The limits change no result."""
+    """A hash of everything that the job's result depends on.
+
+    It covers the files' contents and not their paths, so it is the same wherever the folders are mounted. It leaves
+    out the limits on time and memory, which change no result.
+    """
     settings, options = asdict(job.settings), job.settings.options
     for name in ("time_limit", "memory_limit", "data"):
         del settings[name]
@@ -85,7 +81,7 @@ def fingerprint(job: Job) -> str:
 
 
 def _place(path: Path, source: Path) -> str:
-    """Within a source that is a folder, the names of the folders choose the version."""
+    """The part of a file's path that matters. In a served model's folder, a subfolder's name is the version."""
     return path.relative_to(source).as_posix() if source in path.parents else path.name
 
 

@@ -1,66 +1,37 @@
-"""Read a TOML manifest: a list of models, each with its options. docs/batch.md describes it."""
+"""Read a TOML manifest: a list of models, each with its options. docs/reference/manifest.md describes it."""
 
 from __future__ import annotations
 
-import difflib
 import tomllib
-from collections.abc import Callable
 from dataclasses import fields, replace
 from pathlib import Path, PurePath
 from typing import Any
+
+from pydantic import BaseModel, Field, ValidationError
 
 from onnx_rnn.commands.batch.jobs import Job, Settings
 from onnx_rnn.commands.batch.planning import claim_of, output_names
 from onnx_rnn.core import files, limits
 from onnx_rnn.core.errors import RefusedError, brief
+from onnx_rnn.core.option_table import OPTIONS, check_keys, check_table
 from onnx_rnn.core.options import SourceOptions
 from onnx_rnn.core.text import decode
 
 FORMAT_VERSION = 1
 
 
-def _is_text(value: Any) -> bool:
-    return isinstance(value, str) and bool(value) and "\0" not in value
-
-
-def _is_number(value: Any) -> bool:
-    return type(value) is float or (type(value) is int and abs(value) < 2**63)
-
-
-def _is_list(value: Any, is_item: Callable[[Any], bool]) -> bool:
-    return isinstance(value, list) and all(map(is_item, value))
-
-
-def _is_constant(value: Any) -> bool:
-    return _is_number(value) or isinstance(value, bool) or _is_list(value, _is_constant)
-
-
-def _is_sizes(value: Any) -> bool:
-    return _is_list(value, lambda size: type(size) is int or (isinstance(size, str) and size.isidentifier()))
-
-
-def _is_table_of(is_item: Callable[[Any], bool]) -> Callable[[Any], bool]:
-    return lambda value: isinstance(value, dict) and all(map(is_item, value.values()))
-
-
 _PATHS = ("source", "weights", "custom_objects", "data")
-_KEYS: dict[str, tuple[Callable[[Any], bool], str]] = {
-    **dict.fromkeys((*_PATHS, "output", "signature", "keras_version"), (_is_text, "text in quotes")),
-    **dict.fromkeys(
-        ("inputs", "outputs", "providers"), (lambda value: _is_list(value, _is_text), 'a list such as ["a", "b"]')
-    ),
-    **dict.fromkeys(
-        ("allow_code", "require_canonical", "streaming"), (lambda value: isinstance(value, bool), "true or false")
-    ),
-    **dict.fromkeys(("opset", "seed"), (lambda value: type(value) is int, "a whole number")),
-    **dict.fromkeys(("atol", "rtol", "time_limit", "memory_limit"), (_is_number, "a number")),
-    "set": (_is_table_of(_is_constant), "a table such as { keep_prob = 1.0 }"),
-    "shape": (_is_table_of(_is_sizes), 'a table such as { x = [1, "time", 40] }'),
-}
+_OPTIONS = [field.name for kind in (SourceOptions, Settings) for field in fields(kind) if field.name in OPTIONS]
+
+
+class _Tables(BaseModel):
+    version: int = FORMAT_VERSION
+    defaults: dict[str, Any] = {}
+    model: list[dict[str, Any]] = Field(min_length=1)
 
 
 def plan_manifest(path: Path, folder: Path, settings: Settings) -> list[Job]:
-    """A model's own keys win over `[defaults]`, and those over `settings`."""
+    """A job for each model. A model's own keys win over `[defaults]`, and those win over `settings`."""
     content = files.read_bounded(path, limits.MANIFEST_BYTES)
     try:
         return _jobs(tomllib.loads(decode(content)), path.parent, folder, settings)
@@ -72,21 +43,30 @@ def plan_manifest(path: Path, folder: Path, settings: Settings) -> list[Job]:
         raise RefusedError(f"In '{path}': {error}") from error
 
 
-def _jobs(document: dict[str, Any], base: Path, folder: Path, settings: Settings) -> list[Job]:
+def _entries(document: dict[str, Any], may_run_code: bool) -> list[dict[str, Any]]:
+    """The checked keys of each model, with the defaults filled in."""
     if document.get("version", FORMAT_VERSION) != FORMAT_VERSION:
         raise RefusedError(f"This onnx-rnn reads manifests of version {FORMAT_VERSION}. Upgrade it, or mend `version`.")
-    _check_keys("The manifest", document, ["version", "defaults", "model"])
-    models, defaults = document.get("model"), document.get("defaults", {})
-    if not (models and _is_list(models, lambda model: isinstance(model, dict)) and isinstance(defaults, dict)):
-        raise RefusedError("Write a [[model]] table for each model, and at most one [defaults] table.")
-    defaults = _checked("[defaults]", defaults, [key for key in _KEYS if key not in ("source", "output")])
-    defaults.setdefault("allow_code", False)  # the flag permits it, for the models that ask
-    entries = [defaults | _checked(f"Model {number}", model, list(_KEYS)) for number, model in enumerate(models, 1)]
-    for number, entry in enumerate(entries, 1):
+    check_keys("The manifest", document, list(_Tables.model_fields))
+    try:
+        tables = _Tables.model_validate(document)
+    except ValidationError:
+        raise RefusedError("Write a [[model]] table for each model, and at most one [defaults] table.") from None
+    # --allow-code only permits code. It runs for the models whose entries ask for it.
+    defaults = {"allow_code": False} | _checked("[defaults]", tables.defaults, _OPTIONS)
+    entries = []
+    for number, model in enumerate(tables.model, 1):
+        entry = defaults | _checked(f"Model {number}", model, ["source", "output", *_OPTIONS])
         if "source" not in entry:
             raise RefusedError(f'Model {number} has no source. Add source = "PATH".')
-        if (entry.get("allow_code") or "custom_objects" in entry) and not settings.options.allow_code:
+        if (entry["allow_code"] or "custom_objects" in entry) and not may_run_code:
             raise RefusedError(f"Model {number} asks to run code. If you trust the manifest, pass --allow-code.")
+        entries.append(entry)
+    return entries
+
+
+def _jobs(document: dict[str, Any], base: Path, folder: Path, settings: Settings) -> list[Job]:
+    entries = _entries(document, settings.options.allow_code)
     sources = [PurePath(entry["source"]) for entry in entries]
     mirrored = [source if _stays_inside(source) else PurePath(source.name.strip(".") or "model") for source in sources]
     unnamed = iter(output_names([name for name, entry in zip(mirrored, entries, strict=True) if "output" not in entry]))
@@ -99,21 +79,9 @@ def _jobs(document: dict[str, Any], base: Path, folder: Path, settings: Settings
     return list(jobs.values())
 
 
-def _check_keys(where: str, table: dict[str, Any], known: list[str]) -> None:
-    for key in table:
-        if key not in known:
-            close = difflib.get_close_matches(key, known, 1)
-            advice = f"Did you mean '{close[0]}'?" if close else f"Its keys are {', '.join(known)}."
-            raise RefusedError(f"{where} has the unknown key '{key}'. {advice}")
-
-
 def _checked(where: str, table: dict[str, Any], known: list[str]) -> dict[str, Any]:
-    table = {key.replace("-", "_"): value for key, value in table.items()}  # as the flags are spelled
-    _check_keys(where, table, known)
-    for key, value in table.items():
-        is_valid, expected = _KEYS[key]
-        if not is_valid(value):
-            raise RefusedError(f"{where} has a wrong value for '{key}'. Give {expected}.")
+    table = {key.replace("-", "_"): value for key, value in table.items()}  # a key may be spelled like its flag
+    check_table(where, table, known)
     return table
 
 

@@ -35,7 +35,7 @@ from onnx_rnn.commands.batch.outcomes import Outcome
 from onnx_rnn.commands.batch.processes import ProcessTree, is_running
 
 _WARM_MODULES = (
-    *("onnx_rnn.from_tensorflow.models", "onnx_rnn.from_tensorflow.references"),
+    "onnx_rnn.from_tensorflow.sources.opening",
     *("keras", "tf_keras", "tf2onnx", "onnxruntime", "numpy.random"),
 )
 _POLL_SECONDS = 0.02

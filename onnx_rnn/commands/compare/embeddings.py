@@ -9,12 +9,13 @@ import numpy as np
 from onnx_rnn.core.array import Array
 from onnx_rnn.core.inputs import InputSpec
 from onnx_rnn.gate.reference import Probe
-from onnx_rnn.gate.two_models.sides import CannotRun, Side
+from onnx_rnn.gate.runner import Rejected
+from onnx_rnn.source.interface import Source
 
 _CHUNK = 4096
 
 
-def aimed_probes(a: Side, b: Side, inputs: Mapping[str, str], template: Probe) -> list[Probe]:
+def aimed_probes(a: Source, b: Source, inputs: Mapping[str, str], template: Probe) -> list[Probe]:
     """For each input of ids, A's `template` with those ids in it, the most different first."""
     theirs, made = {spec.name: spec for spec in b.specs}, []
     for spec in a.specs:
@@ -24,24 +25,26 @@ def aimed_probes(a: Side, b: Side, inputs: Mapping[str, str], template: Probe) -
             new = np.where(old == spec.pad, old, np.resize(ids, old.shape)).astype(old.dtype)
             name = f"ids of {spec.name} whose rows differ, such as {ids[0]}"
             try:
-                made.append(a.run(name, {**template.inputs, spec.name: new}))
-            except CannotRun:
+                made.append(a.runner.run(name, {**template.inputs, spec.name: new}))
+            except Rejected:
                 continue
     return made
 
 
-def _tables(side: Side, spec: InputSpec) -> list[Array]:
+def _tables(source: Source, spec: InputSpec) -> list[Array]:
     """All that has a row for each id. Behind a one-hot encoding, that may be a cell's kernel."""
     if spec.role != "ids" or not spec.limit:
         return []
     kernels = [
-        gate.kernel for r in side.recurrences if r.cell.input_size == spec.limit for gate in r.cell.gates.values()
+        gate.kernel for r in source.recurrences if r.cell.input_size == spec.limit for gate in r.cell.gates.values()
     ]
-    return [table for table in (*side.matrices(spec.limit), *kernels) if table.dtype.kind == "f" and table.size]
+    return [
+        table for table in (*source.runner.matrices(spec.limit), *kernels) if table.dtype.kind == "f" and table.size
+    ]
 
 
 def _differing_ids(first: list[Array], second: list[Array]) -> Array:
-    """Each table is held against the one that is most like it. What shows in every row needs no aiming."""
+    """The rows in which a table differs most from the other model's closest one. A gap in every row is left out."""
     found: dict[int, float] = {}
     for table in first:
         alike = [_gaps(table, other) for other in second if other.shape[1] == table.shape[1]]

@@ -1,4 +1,4 @@
-"""What `inspect` and `compare` return."""
+"""What `compare` returns."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ CELL_SETTINGS = ("activations", "reset", "peepholes", "cell clip")
 
 @dataclass(frozen=True)
 class Difference:
+    """One property, with its value in each model."""
+
     what: str
     a: str
     b: str
@@ -38,7 +40,7 @@ class LayerPair:
 
     @property
     def parts(self) -> bool:
-        """What feeds a cell can make up for other weights, but not for other equations."""
+        """Whether the two layers differ. What feeds a cell can make up for other weights, but not other equations."""
         if self.same_cell is False and any(difference.what in CELL_SETTINGS for difference in self.differences):
             return True
         return (self.same_cell if self.agrees is None else self.agrees) is False
@@ -46,14 +48,16 @@ class LayerPair:
 
 @dataclass(frozen=True)
 class Contrast:
+    """What `compare` found. `same` is the verdict."""
+
     verdict: Verdict
     explanation: str
-    """For models that differ, where they first part."""
+    """For models that differ, where they first do."""
     differences: list[Difference]
-    """Those of the models as wholes."""
+    """The differences between the models as wholes, such as in their inputs."""
     pairs: list[LayerPair]
     results: list[ProbeResult]
-    """Under A's names."""
+    """One for each probe, with the names that A gives its outputs and layers."""
     notes: list[Note]
 
     @property

@@ -1,87 +1,119 @@
-"""Rewrite a source for a target, and hold the written files against the original."""
+"""Write a source for a target, and check the written files against the original. Importing this loads TensorFlow."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from onnx_rnn.commands.shared.formats import open_source
 from onnx_rnn.core.errors import OnnxRnnError, RefusedError
 from onnx_rnn.core.notes import Notes
-from onnx_rnn.core.options import SourceOptions, Tolerance
-from onnx_rnn.from_tensorflow.branches import Branches
-from onnx_rnn.from_tensorflow.keras.model import KerasModel
-from onnx_rnn.from_tensorflow.references import make_reference
-from onnx_rnn.from_tensorflow.source_side import SourceSide
-from onnx_rnn.from_tensorflow.write_back.keras_files import explain_drift, write_keras_file
-from onnx_rnn.from_tensorflow.write_back.keras_layers import cannot
-from onnx_rnn.from_tensorflow.write_back.saved_models import SavedModelSide, standard_graph, write_saved_model
+from onnx_rnn.core.options import SourceOptions
+from onnx_rnn.from_tensorflow.sources.base import TensorFlowSource
+from onnx_rnn.from_tensorflow.sources.keras import KerasSource
+from onnx_rnn.from_tensorflow.sources.weights import WeightsSource
+from onnx_rnn.from_tensorflow.write_back.keras_files import refuse_other_masking, write_keras_file
+from onnx_rnn.from_tensorflow.write_back.saved_models import SavedModelRunner, standard_graph, write_saved_model
+from onnx_rnn.from_tensorflow.write_back.weights_files import rewrite_weights
+from onnx_rnn.gate.judgement.providers import beyond_the_cpu
 from onnx_rnn.gate.probes.data import Data
 from onnx_rnn.gate.reference import Reference
 from onnx_rnn.gate.report import ProbeResult, Report
-from onnx_rnn.gate.two_models.agreement import Correspondence, correspond, cross_check
+from onnx_rnn.gate.runner import Runner
+from onnx_rnn.gate.settings import Gate
+from onnx_rnn.gate.two_models.agreement import Correspondence, CrossCheck, correspond
 from onnx_rnn.gate.two_models.pairing import pair_up
-from onnx_rnn.gate.two_models.sides import Side
+from onnx_rnn.source.interface import Source
+
+_KERAS_GENERATIONS = {"keras3": 3, "tf-keras": 2}
 
 
-def rewrite_model(
-    given: object,
-    branches: Branches,
-    generation: int | None,
-    path: Path,
-    data: Data | None,
-    seed: int,
-    tolerance: Tolerance,
-    announce: Callable[[str], None],
-) -> Report:
-    """For Keras of the given `generation`, or with None, as a SavedModel."""
-    model, options = branches.source.model, branches.options
-    if generation and not isinstance(model, KerasModel):
+@dataclass(frozen=True)
+class Rewriter:
+    path: Path
+    data: Data | None
+    seed: int
+    gate: Gate
+    announce: Callable[[str], None]
+
+    def write(self, source: Source, target: str, is_target_stated: bool) -> tuple[str, Report]:
+        """What was written, which is `target` or "weights", and how it compares with the original."""
+        if isinstance(source, WeightsSource):
+            return "weights", self._weights(source, is_target_stated)
+        if target == "saved-model" and isinstance(source, TensorFlowSource):
+            return target, self._saved_model(source)
+        if isinstance(source, KerasSource):
+            return target, self._keras_file(source, _KERAS_GENERATIONS[target])
         raise RefusedError(
-            f"A {branches.source.format} has no Keras layers to write. Use --to saved-model, or build the model in "
+            f"A {source.identity.format} has no Keras layers to write. Use --to saved-model, or build the model in "
             "Keras and fill it from `onnx-rnn weights --layout keras`."
         )
-    if generation and (options.inputs or options.outputs or options.set):
-        raise RefusedError(
-            "A Keras file holds the whole model. Leave out --inputs, --outputs and --set, or use --to saved-model."
-        )
-    with ExitStack() as resources:
-        original = SourceSide(branches, resources)
-        announce("Running the original")
-        reference = make_reference(branches, data, seed, tolerance)
-        announce("Rewriting")
-        written: Side
-        if generation and isinstance(model, KerasModel):
-            loaded = write_keras_file(given, branches, model, generation, path)
-            try:
-                written = SourceSide(Branches(loaded, SourceOptions()), resources)
-            except RefusedError as error:  # as when a Lambda uses a module, which Keras 3 does not store
-                reason = str(error).partition(" Arguments received")[0].rstrip(".")
-                raise cannot(generation, f"what it loads from the written file does not run ({reason})") from error
-            names = correspond(original, written, pair_up(original.recurrences, written.recurrences))
-        else:
-            graph = standard_graph(branches.original)
-            write_saved_model(graph, path)
-            written = SavedModelSide(path, graph, original, resources)
-            layers = {name: name for probe in reference.probes for name in probe.layers}
-            names = replace(correspond(original, written, []), layers=layers)
-        announce("Verifying")
-        report = _verify(original, reference, written, names, tolerance, branches.notes)
-    if generation and isinstance(model, KerasModel) and (refusal := explain_drift(model, generation, report)):
-        raise refusal
-    return report
+
+    def _weights(self, source: WeightsSource, is_target_stated: bool) -> Report:
+        if not source.is_keras:
+            raise RefusedError(
+                f"The checkpoint '{source.path}' has weights but no architecture. Give the graph as the source and the "
+                "checkpoint with --weights, or export its cells with `onnx-rnn weights --layout keras`."
+            )
+        needs_a_model = is_target_stated or self.data is not None or beyond_the_cpu(self.gate.providers)
+        if self.path.suffix not in (".h5", ".hdf5") or needs_a_model or source.options != SourceOptions():
+            raise RefusedError(
+                f"'{source.path}' holds weights alone, so it can only become another .h5 file, with no --to, --data, "
+                "--provider or options for reading a model. For a whole model, give its architecture, and this file "
+                "with --weights."
+            )
+        return rewrite_weights(source.found, self.path, self.seed, self.gate)
+
+    def _run_original(self, source: Source) -> Reference:
+        self.announce("Running the original")
+        reference = source.reference(self.data, self.seed)
+        self.announce("Rewriting")
+        return reference
+
+    def _saved_model(self, source: TensorFlowSource) -> Report:
+        reference, graph = self._run_original(source), standard_graph(source.original)
+        write_saved_model(graph, self.path)
+        runner = SavedModelRunner(self.path, graph, source.original, source.resources)
+        names = replace(correspond(source.runner, runner, []), layers={name: name for name in reference.layers})
+        return self._verify(source, reference, open_source(self.path, None, source.resources), runner, names)
+
+    def _keras_file(self, source: KerasSource, generation: int) -> Report:
+        if source.options.inputs or source.options.outputs or source.options.set:
+            raise RefusedError(
+                "A Keras file holds the whole model. Leave out --inputs, --outputs and --set, or use --to saved-model."
+            )
+        reference = self._run_original(source)
+        written = write_keras_file(source, generation, self.path)
+        names = correspond(source.runner, written.runner, pair_up(source.recurrences, written.recurrences))
+        report = self._verify(source, reference, written, written.runner, names)
+        refuse_other_masking(source.model, generation, report, reference)
+        return report
+
+    def _verify(
+        self, source: Source, reference: Reference, written: Source, runner: Runner, names: Correspondence
+    ) -> Report:
+        self.announce("Verifying")
+        if (len(names.inputs), len(names.outputs)) != (len(runner.specs), len(source.runner.outputs)):
+            raise OnnxRnnError("The rewritten model has other inputs or outputs than the source.")
+        # What the source asserts, the rewritten model still asserts.
+        notes = Notes(note for note in source.notes if note.kind != "precondition")
+        tolerances = self.gate.tolerances_for(reference, notes)
+        check = CrossCheck(source.runner, runner, written.as_onnx, names, tolerances, notes)
+        results, rejected = check.run(reference.probes)
+        results += [
+            ProbeResult(probe.name, "unverified", [], explanation=f"the rewritten model does not run: {reason}")
+            for probe, reason in rejected
+        ]
+        report = Report(reference.evidence, tolerances.general, results, notes, tolerances=tolerances.named)
+        others = beyond_the_cpu(self.gate.providers)
+        return _on_providers(report, check, reference, others) if report.passed and others else report
 
 
-def _verify(
-    original: SourceSide, reference: Reference, written: Side, names: Correspondence, tolerance: Tolerance, notes: Notes
-) -> Report:
-    if (len(names.inputs), len(names.outputs)) != (len(written.specs), len(original.outputs)):
-        raise OnnxRnnError("The rewritten model has other inputs or outputs than the source.")
-    results, declined = cross_check(original, reference.probes, written, names, tolerance, notes)
-    results += [
-        ProbeResult(name, "unverified", [], explanation=f"the rewritten model does not run: {reason}")
-        for name, reason in declined.items()
-    ]
-    # What the source asserts, the rewritten model still asserts.
-    return Report(reference.evidence, tolerance, results, [note for note in notes if note.kind != "precondition"])
+def _on_providers(report: Report, check: CrossCheck, reference: Reference, providers: list[str]) -> Report:
+    """The report, with the results of the written model on ONNX Runtime's providers, converted to ONNX."""
+    further = check.judge_as_onnx(reference.probes, Gate(providers=providers))
+    notes = Notes(dict.fromkeys([*report.notes, *further.notes]))
+    notes.add("info", f"TensorFlow ran the result on the CPU. For {', '.join(providers)}, it was converted to ONNX.")
+    results = [*report.results, *further.results]
+    return replace(report, results=results, notes=notes, providers=further.providers, unmet=further.unmet)

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.commands.shared.overwriting import Inputs
 from onnx_rnn.core.notes import Notes
-from onnx_rnn.core.options import Tolerance
 from onnx_rnn.gate.baseline import load_baseline, regressions
 from onnx_rnn.gate.report import Report
 from onnx_rnn.gate.reports.writing import check_report_path, write_report
@@ -16,18 +14,17 @@ from onnx_rnn.gate.settings import Gate
 
 
 class Gating:
-    def __init__(self, gate: Gate, others: Iterable[Path]) -> None:
-        """Refuses bad usage before any work is done. `others` are files that no report may replace."""
+    def __init__(self, gate: Gate, inputs: Inputs) -> None:
+        """Refuses bad usage before any work is done. No report may replace one of `inputs`, or the baseline."""
         self._gate, self._reports = gate, [Path(path) for path in gate.reports]
-        Tolerance().overridden(gate.atol, gate.rtol)
         self._baseline = None if gate.baseline is None else load_baseline(Path(gate.baseline))
-        kept = {path.resolve() for path in (*others, *([Path(gate.baseline)] if gate.baseline else []))}
         for path in self._reports:
             check_report_path(path)
-            if path.resolve() in kept:
-                raise RefusedError(f"--report '{path}' would replace one of the inputs. Choose another name.")
+        for protected in (inputs, Inputs(None, None, gate.baseline)):
+            protected.refuse_overwriting(*self._reports, flag="--report")
 
     def conclude(self, report: Report) -> Report:
+        """The report, with what --require-gpu-reference and --baseline find."""
         notes, unmet = Notes(report.notes), list(report.unmet)
         if self._gate.require_gpu_reference and report.evidence != "gpu-original":
             unmet.append(

@@ -5,47 +5,27 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+from onnx_rnn.commands.shared.overwriting import Inputs
 from onnx_rnn.core import files
 from onnx_rnn.core.errors import RefusedError
-from onnx_rnn.core.options import SourceOptions
+from onnx_rnn.core.options import as_path
 from onnx_rnn.gate.reference import Reference, load_reference, reference_path
 
 _NAME_BYTES = 255
-_KNOWN_ENDINGS = (
-    ".h5",
-    ".hdf5",
-    ".keras",
-    ".json",
-    ".pb",
-    ".pbtxt",
-    ".meta",
-    ".index",
-    ".ckpt",
-    ".zip",
-    ".gz",
-    ".tar",
-    ".tgz",
-)
+_KNOWN_ENDINGS = ".h5 .hdf5 .keras .json .pb .pbtxt .meta .index .ckpt .zip .gz .tar .tgz"
 
 
-def read_paths(source: object, options: SourceOptions, *others: object) -> list[Path]:
-    """The files that a command reads, and so must not write."""
-    given = (source, options.weights, options.custom_objects, *others)
-    return [Path(item) for item in given if isinstance(item, str | os.PathLike)]
-
-
-def output_path(source: object, output: Path | None, inputs: list[Path]) -> Path:
-    """By default, the source's name in the current folder."""
+def output_path(source: object, output: Path | None, inputs: Inputs) -> Path:
+    """The ONNX file to write. If `output` is None or a folder, it is named after the source."""
     if output is None or os.path.isdir(output):
-        name = Path(os.path.realpath(source)).name if isinstance(source, Path) else "model"
-        while Path(name).suffix.lower() in _KNOWN_ENDINGS:
+        name = Path(os.path.realpath(path)).name if (path := as_path(source)) else "model"
+        while Path(name).suffix.lower() in _KNOWN_ENDINGS.split():
             name = Path(name).stem
         output = (output or Path()) / f"{name or 'model'}.onnx"
     if len(os.fsencode(reference_path(unverified_path(output)).name)) > _NAME_BYTES:
         raise RefusedError(f"The name '{output.name}' leaves no room for its reference's. Give a shorter one with -o.")
-    for written in filter(os.path.exists, (output, reference_path(output))):
-        if any(os.path.exists(given) and written.samefile(given) for given in inputs):
-            raise RefusedError(f"Writing '{written}' would replace one of the inputs. Choose another name with -o.")
+    kept = unverified_path(output)
+    inputs.refuse_overwriting(output, reference_path(output), kept, reference_path(kept))
     return output
 
 
@@ -68,6 +48,7 @@ def protected_reference(output: Path) -> Reference | None:
 
 
 def is_protected(output: Path) -> bool:
+    """Whether the reference beside `output` must not be replaced."""
     try:
         return protected_reference(output) is not None
     except RefusedError:
@@ -75,7 +56,7 @@ def is_protected(output: Path) -> bool:
 
 
 def publish(staged: Path, staged_reference: Path | None, target: Path) -> None:
-    """The model goes last, so it never stands beside files that are not yet there."""
+    """Move finished files into place. The model goes last, so it never appears without its other files."""
     for weights in staged.parent.glob("*.data"):
         files.publish(weights, target.with_name(weights.name))
     if staged_reference:

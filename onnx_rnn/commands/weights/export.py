@@ -1,4 +1,4 @@
-"""Export recurrent weights to an .npz file. docs/weights.md describes it."""
+"""Export recurrent weights to an .npz file. docs/reference/formats.md describes it."""
 
 from __future__ import annotations
 
@@ -40,6 +40,8 @@ class ExportedLayer:
 
 @dataclass(frozen=True, eq=False)
 class Weights:
+    """What `weights` found. `path` is the .npz file, if one was written."""
+
     layout: str
     layers: list[ExportedLayer]
     notes: list[Note]

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Literal
+from typing import Literal
+
+import onnx
 
 from onnx_rnn.core.inputs import Feed
 from onnx_rnn.core.options import Tolerance
@@ -14,8 +16,7 @@ from onnx_rnn.edge.timing import latency_of_each, on_one_thread
 from onnx_rnn.gate.judgement.drift import compare
 from onnx_rnn.gate.reference import Probe
 from onnx_rnn.onnx_file.file import OnnxFile
-from onnx_rnn.onnx_file.runtimes.isolation import RuntimeFailure
-from onnx_rnn.onnx_file.runtimes.session import Session
+from onnx_rnn.onnx_file.runtimes.runtime import Runtime, RuntimeFailure
 
 Goal = Literal["speed", "size"]
 
@@ -37,12 +38,13 @@ class Choice:
     float_bytes: int
     form: Form = "float32"
     reason: str | None = None
-    """Why it got no further."""
+    """Why it was not given a smaller or faster form."""
 
 
 def choose(
     file: OnnxFile, goal: Goal, probes: Sequence[Probe], budget: Tolerance, timed: Feed, announce: Callable[[str], None]
-) -> tuple[Any, list[Choice]]:
+) -> tuple[onnx.ModelProto, list[Choice]]:
+    """The optimized model, and what became of each layer. `timed` is the input on which speed is measured."""
     layers, model = weighted_layers(file.proto), file.proto
     choices = {layer: Choice(layer.name, layer.op_type, layer.size_bytes) for layer in layers}
     forms: dict[Weighted, Form] = {}
@@ -67,18 +69,19 @@ def choose(
     return model, list(choices.values())
 
 
-def latencies(models: Sequence[Any], feed: Feed) -> list[float]:
+def latencies(models: Sequence[onnx.ModelProto], feed: Feed) -> list[float]:
     return latency_of_each([partial(on_one_thread, model, feed) for model in models], _TIMING_SECONDS, copies=3)
 
 
-def _no_faster(model: Any, trial: Any, feed: Feed) -> str | None:
+def _no_faster(model: onnx.ModelProto, trial: onnx.ModelProto, feed: Feed) -> str | None:
     before, after = latencies([model, trial], feed)
     return None if before >= _LEAST_SPEED_UP * after else f"takes {after / before:.2f} times as long"
 
 
-def over_budget(file: OnnxFile, trial: Any, probes: Sequence[Probe], budget: Tolerance) -> str | None:
+def over_budget(file: OnnxFile, trial: onnx.ModelProto, probes: Sequence[Probe], budget: Tolerance) -> str | None:
+    """How `trial` fails the budget, as the end of a sentence, or None if it does not."""
     try:
-        session = Session(file, trial)
+        session = Runtime().load(file, trial)
         for probe in probes:
             for name, actual in session.run(probe.inputs, list(probe.outputs)).items():
                 found = compare(name, "output", actual, probe.outputs[name], budget)

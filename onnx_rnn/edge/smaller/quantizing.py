@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
 from onnx_rnn.core.array import Array
-from onnx_rnn.onnx_file.nodes import RECURRENT_OPS, attribute
+from onnx_rnn.onnx_file.nodes import RECURRENT_OPS, all_graphs, attribute
 
 Form = Literal["float32", "float16", "int8", "int8 arithmetic", "int8 arithmetic, one scale"]
 RUNTIME_DOMAIN = "com.microsoft"
@@ -33,17 +33,17 @@ class Weighted:
     has_integer_kernel: bool
 
 
-def weighted_layers(model: Any) -> list[Weighted]:
-    """Largest first."""
-    tensors = {t.name: t for graph in _graphs(model.graph) for t in graph.initializer if t.data_type == _FLOAT}
-    readers: dict[str, list[Any]] = {}
-    for graph in _graphs(model.graph):
+def weighted_layers(model: onnx.ModelProto) -> list[Weighted]:
+    """The layers that have weights worth shrinking, the largest first."""
+    tensors = {t.name: t for graph in all_graphs(model.graph) for t in graph.initializer if t.data_type == _FLOAT}
+    readers: dict[str, list[onnx.NodeProto]] = {}
+    for graph in all_graphs(model.graph):
         for node in graph.node:
             for name in tensors.keys() & set(node.input):
                 readers.setdefault(name, []).append(node)
     layers, main_outputs = [], {name for node in model.graph.node for name in node.output if name}
     claimed = {value.name for value in (*model.graph.input, *model.graph.output)}
-    for node in (node for graph in _graphs(model.graph) for node in graph.node):
+    for node in (node for graph in all_graphs(model.graph) for node in graph.node):
         axes = tuple((name, along) for name, along in _scale_axes(node, tensors) if name not in claimed)
         if axes:
             claimed |= {name for name, _ in axes}
@@ -60,15 +60,9 @@ def weighted_layers(model: Any) -> list[Weighted]:
     return sorted(layers, key=lambda layer: -layer.size_bytes)
 
 
-def _graphs(graph: Any) -> Iterator[Any]:
-    yield graph
-    for node in graph.node:
-        for item in node.attribute:
-            if item.HasField("g"):
-                yield from _graphs(item.g)
-
-
-def _scale_axes(node: Any, tensors: Mapping[str, Any]) -> tuple[tuple[str, tuple[int, ...]], ...]:
+def _scale_axes(
+    node: onnx.NodeProto, tensors: Mapping[str, onnx.TensorProto]
+) -> tuple[tuple[str, tuple[int, ...]], ...]:
     """One scale for each output channel, or for each row of an embedding."""
     found: dict[str, tuple[int, ...]] = {}
     for position in (1, 2) if node.op_type in RECURRENT_OPS else (0,) if node.op_type == "Gather" else (1,):
@@ -83,12 +77,12 @@ def _scale_axes(node: Any, tensors: Mapping[str, Any]) -> tuple[tuple[str, tuple
     return tuple(found.items())
 
 
-def in_forms(model: Any, forms: Mapping[Weighted, Form]) -> Any:
-    """A copy of the model."""
+def in_forms(model: onnx.ModelProto, forms: Mapping[Weighted, Form]) -> onnx.ModelProto:
+    """A copy of the model, with each of these layers in the given form."""
     result = onnx.ModelProto()
     result.CopyFrom(model)
     stored = {name: (form, axes) for layer, form in forms.items() for name, axes in layer.axes if form != "float32"}
-    for graph in reversed(list(_graphs(result.graph))):  # inner ones first, since rebuilding a graph copies them
+    for graph in reversed(list(all_graphs(result.graph))):  # inner ones first, since rebuilding a graph copies them
         arrays = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer if tensor.name in stored}
         added: dict[str, Array] = {}
         nodes = [node for name, array in arrays.items() for node in _store(name, array, *stored[name], added)]
@@ -107,12 +101,15 @@ def in_forms(model: Any, forms: Mapping[Weighted, Form]) -> Any:
     return result
 
 
-def needs_onnxruntime(model: Any) -> bool:
+def needs_onnxruntime(model: onnx.ModelProto) -> bool:
     return any(node.domain == RUNTIME_DOMAIN for node in model.graph.node)
 
 
-def _store(name: str, array: Array, form: Form, axes: tuple[int, ...], added: dict[str, Array]) -> list[Any]:
-    """The nodes that give the tensor back. A runtime folds a Cast and a Mul on loading, unlike DequantizeLinear."""
+def _store(name: str, array: Array, form: Form, axes: tuple[int, ...], added: dict[str, Array]) -> list[onnx.NodeProto]:
+    """Put the tensor's smaller form into `added`, and return the nodes that turn that back into float32.
+
+    These are a Cast and a Mul, which a runtime computes once when it loads. It would run DequantizeLinear on each call.
+    """
     small, scale = f"{name}/{form.split()[0]}", f"{name}/scale"
     if form == "float16":
         with np.errstate(over="ignore"):  # an infinity then fails the budget
@@ -135,8 +132,8 @@ def _store(name: str, array: Array, form: Form, axes: tuple[int, ...], added: di
     return []
 
 
-def _in_integers(node: Any) -> list[Any]:
-    """The activations are quantized as they come, so no calibration is needed."""
+def _in_integers(node: onnx.NodeProto) -> list[onnx.NodeProto]:
+    """The nodes that compute an LSTM or a MatMul in int8. They scale each input as it comes, with no calibration."""
     if node.op_type == "LSTM":
         x, w, r, *rest = list(node.input) + [""] * (8 - len(node.input))
         inputs = [x, f"{w}/int8", f"{r}/int8", *rest, f"{w}/scale", f"{w}/zero", f"{r}/scale", f"{r}/zero"]

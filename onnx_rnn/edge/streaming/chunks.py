@@ -14,14 +14,13 @@ from onnx_rnn.core.notes import Notes
 from onnx_rnn.core.options import Tolerance
 from onnx_rnn.gate.judgement.drift import compare
 from onnx_rnn.gate.judgement.matching import match_reference
-from onnx_rnn.gate.judgement.verdicts import NOISE_FACTOR
-from onnx_rnn.gate.judgement.windows import WINDOW
+from onnx_rnn.gate.judgement.noise import may_be_rounding
+from onnx_rnn.gate.layers.interface import WINDOW
 from onnx_rnn.gate.reference import Probe, Reference
 from onnx_rnn.gate.report import Comparison, ProbeResult, Report
 from onnx_rnn.onnx_file.file import OnnxFile
 from onnx_rnn.onnx_file.metadata import TIME, Metadata
-from onnx_rnn.onnx_file.runtimes.isolation import Runtime, RuntimeFailure
-from onnx_rnn.onnx_file.runtimes.session import Session
+from onnx_rnn.onnx_file.runtimes.runtime import Runtime, RuntimeFailure
 
 _CHUNK_SIZES = ((1,), (2,), (3, 1, 7, 2, 16))
 _MOST_CHUNKS = 256
@@ -30,7 +29,7 @@ _MOST_CHUNKS = 256
 
 def with_chunks(report: Report, file: OnnxFile, reference: Reference, cpu: Runtime) -> Report:
     """The report, with one more result for each probe if the model streams."""
-    # int8 arithmetic scales by the chunk, and a drift budget says nothing of states.
+    # An optimized file is left out: its int8 scales depend on the chunk, and its budget does not cover states.
     if not (report.passed and file.metadata and file.metadata.streaming) or file.is_optimized:
         return report
     runner = _Runner(file, file.metadata, report.tolerance, cpu)
@@ -41,7 +40,7 @@ def with_chunks(report: Report, file: OnnxFile, reference: Reference, cpu: Runti
 
 class _Runner:
     def __init__(self, file: OnnxFile, metadata: Metadata, tolerance: Tolerance, cpu: Runtime) -> None:
-        self.session, self.tolerance = Session(file, runtime=cpu), tolerance
+        self.session, self.tolerance = cpu.load(file), tolerance
         self.states, self.lengths = metadata.states, metadata.lengths
         self.axes = {
             value.name: axis
@@ -60,12 +59,12 @@ class _Runner:
     def judge(self, probe: Probe, is_chaotic: bool) -> ProbeResult:
         name = f"{probe.name}, in chunks"
         steps = min(array.shape[self.axes[key]] for key, array in probe.inputs.items() if key in self.axes)
-        noise = max([0.0, *probe.layer_noise.values(), *probe.output_noise.values()])
+        has_noise = any([*probe.layer_noise.values(), *probe.output_noise.values()])
         try:
             deciding = comparisons = _worst(self.compare(probe.inputs, [0, steps]))
             failed = [comparison for comparison in comparisons if not comparison.agrees]
             # Chunks round differently, and a model that amplifies rounding is judged over short windows.
-            if failed and (all(c.max_error <= NOISE_FACTOR * noise for c in failed) if noise else is_chaotic):
+            if failed and (all(may_be_rounding(probe, c) for c in failed) if has_noise else is_chaotic):
                 deciding = _worst(self.compare(probe.inputs, _cuts(0, steps, [WINDOW])))
         except RuntimeFailure as failure:
             return ProbeResult(name, "unverified", [], explanation=str(failure))
@@ -84,7 +83,7 @@ class _Runner:
             feed = feed | self.carried(whole)
 
     def run(self, feed: Feed, cuts: Sequence[int]) -> Feed:
-        """Outputs with a time axis are joined. The others, states among them, are the last chunk's."""
+        """Run the chunks between `cuts`. Outputs with a time axis are joined; the others are the last chunk's."""
         results: list[Feed] = []
         for start, stop in pairwise(cuts):
             chunk = {

@@ -23,7 +23,8 @@ from onnx_rnn.core.refusals import SeveralSignaturesError
 from onnx_rnn.from_tensorflow.files.checkpoint_names import checkpoint_prefix
 from onnx_rnn.from_tensorflow.files.checkpoints import Checkpoint, Variables, latest_prefix
 from onnx_rnn.from_tensorflow.files.cudnn_checkpoints import restore_with_cudnn
-from onnx_rnn.from_tensorflow.files.detect import detect, refuse_stand_in
+from onnx_rnn.from_tensorflow.files.detect import refuse_stand_in
+from onnx_rnn.from_tensorflow.files.locating import Located, weights_prefix
 from onnx_rnn.from_tensorflow.graph.graph import Graph, Node, as_tensor, index_of, node_of, plain_name
 from onnx_rnn.from_tensorflow.graph.inline import read_graph
 from onnx_rnn.from_tensorflow.graph.raw import RawGraph, unknown_name
@@ -63,16 +64,16 @@ def read_proto(path: Path) -> Any:
     )
 
 
-def read_file(path: Path, options: SourceOptions, scratch: Path, notes: Notes) -> TensorFlowFile:
-    """A file that holds a proto. Its variables come from --weights or from beside it."""
-    proto = read_proto(path)
+def read_file(found: Located, options: SourceOptions, notes: Notes) -> TensorFlowFile:
+    """Read a graph's file. Its variables come from --weights, or else from the checkpoint that goes with it."""
+    path, scratch, proto = found.path, found.scratch, read_proto(found.path)
     if isinstance(proto, saved_model_pb2.SavedModel):
         return _saved_model(path, proto, options, scratch, notes)
     prefix: Path | None
     if options.weights:
-        prefix = _weights_prefix(Path(options.weights))
-    elif isinstance(proto, tf.compat.v1.MetaGraphDef):
-        prefix = checkpoint_prefix(path)
+        prefix = weights_prefix(Path(options.weights))
+    elif found.checkpoint or isinstance(proto, tf.compat.v1.MetaGraphDef):
+        prefix = found.checkpoint or checkpoint_prefix(path)
     else:
         prefix = (
             latest_prefix(path.parent) if any(node.op.startswith(("Restore", "Save")) for node in proto.node) else None
@@ -83,39 +84,9 @@ def read_file(path: Path, options: SourceOptions, scratch: Path, notes: Notes) -
     return _assemble("frozen graph" if is_frozen else "checkpoint", path, proto, prefix, options, scratch, notes)
 
 
-def read_checkpoint(path: Path, options: SourceOptions, scratch: Path, notes: Notes) -> TensorFlowFile:
-    """Any member of a checkpoint, its prefix, or the `checkpoint` file that names it."""
-    prefix = _weights_prefix(path)
-    graphs = [Path(f"{prefix}.meta"), prefix.with_name("graph.pbtxt"), prefix.parent.parent / "saved_model.pb"]
-    graph = next(
-        (candidate for candidate in graphs[: 3 if prefix.name == "variables" else 2] if candidate.is_file()), None
-    )
-    if graph is None:
-        raise RefusedError(
-            f"The checkpoint '{prefix}' has weights but no architecture: '{graphs[0].name}' is missing. "
-            "Give the graph (.meta, .pb or .pbtxt) as the source, and this checkpoint with --weights."
-        )
-    if graph.name == "saved_model.pb":
-        return read_file(graph, options, scratch, notes)
-    weights = _weights_prefix(Path(options.weights)) if options.weights else prefix
-    return _assemble("checkpoint", graph, read_proto(graph), weights, options, scratch, notes)
-
-
-def _weights_prefix(path: Path) -> Path:
-    if detect(path) not in ("folder", "checkpoint"):
-        raise RefusedError(
-            f"'{path}' is not a TensorFlow checkpoint. Give --weights one, unpacked if it is in an archive."
-        )
-    if path.is_dir() or path.name == "checkpoint":
-        if prefix := latest_prefix(path if path.is_dir() else path.parent):
-            return prefix
-        raise RefusedError(f"There is no checkpoint in '{path}'. Give one of a checkpoint's own files.")
-    return checkpoint_prefix(path)
-
-
 def _saved_model(path: Path, proto: Any, options: SourceOptions, scratch: Path, notes: Notes) -> TensorFlowFile:
     serving = [meta for meta in proto.meta_graphs if list(meta.meta_info_def.tags) == ["serve"]]
-    prefix = _weights_prefix(Path(options.weights)) if options.weights else path.parent / "variables" / "variables"
+    prefix = weights_prefix(Path(options.weights)) if options.weights else path.parent / "variables" / "variables"
     return _assemble("SavedModel", path, (serving or proto.meta_graphs)[0], prefix, options, scratch, notes)
 
 
@@ -160,22 +131,28 @@ def _check_constants(graph: Graph) -> None:
             )
 
 
+def _choose_signature(keys: list[str], options: SourceOptions, notes: Notes) -> str | None:
+    """None if there is none to use, so that the outputs must be named or found."""
+    if options.signature is not None:
+        if options.signature not in keys:
+            raise unknown_name("--signature", options.signature, keys or ["no signature"])
+        return options.signature
+    if len(keys) < 2:
+        return next(iter(keys), None)
+    if "serving_default" in keys:
+        notes.add("info", f"The signature is 'serving_default'. --signature chooses among {', '.join(keys)}.")
+        return "serving_default"
+    if options.outputs:
+        return None
+    raise SeveralSignaturesError(
+        f"The model has several signatures: {', '.join(keys)}. Choose one with --signature.",
+        remedy={"signature": keys[0]},
+    )
+
+
 def _apply_signature(raw: RawGraph, signatures: dict[str, Any], options: SourceOptions, notes: Notes) -> None:
-    signatures = {key: signatures[key] for key in sorted(signatures) if not key.startswith("__saved_model")}
-    key = options.signature
-    if key is not None and key not in signatures:
-        raise unknown_name("--signature", key, signatures or ["no signature"])
-    if key is None and signatures:
-        key = "serving_default" if "serving_default" in signatures else next(iter(signatures))
-        if key != "serving_default" and len(signatures) > 1:
-            if options.outputs:
-                return
-            raise SeveralSignaturesError(
-                f"The model has several signatures: {', '.join(signatures)}. Choose one with --signature.",
-                remedy={"signature": key},
-            )
-        if len(signatures) > 1:
-            notes.add("info", f"The signature is '{key}'. --signature chooses among {', '.join(signatures)}.")
+    """Take the graph's inputs and outputs from a SavedModel's signature."""
+    key = _choose_signature([key for key in sorted(signatures) if not key.startswith("__saved_model")], options, notes)
     if key is None:
         return
     graph, signature = raw.graph, signatures[key]

@@ -98,7 +98,7 @@ def _pin(graph: Graph, name: str, tensor: str, value: object, notes: Notes) -> N
             array = np.broadcast_to(array, shape.as_list()).copy()
         elif not shape.is_compatible_with(array.shape):
             raise ValueError
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         raise RefusedError(
             f"--set {name}={value} does not fit: '{name}' is {dtype.name} of shape {shape}. Give a value of that kind."
         ) from None

@@ -5,23 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.from_tensorflow.files.keras_config import Config, dictionaries
 from onnx_rnn.from_tensorflow.graph.graph import Graph, Node
-from onnx_rnn.source.description import Dropout
+from onnx_rnn.source.description import IN_TRAINING, Dropout
 
 ON_THE_STATE = "on the recurrent state"
-ALWAYS_ON, IN_TRAINING = "on at inference", "only in training"
+ALWAYS_ON = "on at inference"
 FUSED_OPS = ("CudnnRNN", "CudnnRNNV2", "CudnnRNNV3", "BlockLSTM", "BlockLSTMV2", "LSTMBlockCell", "GRUBlockCell")
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault")
 KERAS_RECURRENT = ("LSTM", "GRU", "SimpleRNN", "RNN", "CuDNNLSTM", "CuDNNGRU", "ConvLSTM1D", "ConvLSTM2D", "ConvLSTM3D")
 _TESTS = ("Floor", "GreaterEqual", "Less")
-
-
-def is_still_on(dropout: Iterable[Dropout], refusal: RefusedError) -> bool:
-    """Whether a model was refused because its dropout gives another answer on each run."""
-    is_random = "RandomUniform" in str(refusal) and "draws random numbers at inference" in str(refusal)
-    return is_random and any(one.control != IN_TRAINING for one in dropout)
 
 
 def _place(follows_a_layer: bool, feeds_a_layer: bool) -> str:
@@ -31,7 +24,7 @@ def _place(follows_a_layer: bool, feeds_a_layer: bool) -> str:
 
 
 def keras_dropout(config: Config) -> list[Dropout]:
-    """Goes by the order of the layers, which Keras keeps from the inputs to the outputs."""
+    """The dropout of a configuration. Its place follows from the order of the layers: from input to output."""
     found: list[tuple[int, bool | None, bool]] = []  # layers before it, whether it feeds one, whether it is forced
     count = 0
     for entry, is_forced in _keras_layers(config, False):

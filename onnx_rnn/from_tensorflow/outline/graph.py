@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import itertools
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.notes import Notes
 from onnx_rnn.core.options import SourceOptions
-from onnx_rnn.from_tensorflow.files import graph_files as tensorflow_files
+from onnx_rnn.core.refusals import PreprocessingError, SeveralSignaturesError
+from onnx_rnn.from_tensorflow.files.graph_files import TensorFlowFile, read_file
 from onnx_rnn.from_tensorflow.files.locating import Located
 from onnx_rnn.from_tensorflow.graph.graph import Graph, Node, as_tensor, index_of, node_of, plain_name
 from onnx_rnn.from_tensorflow.graph.inline import inline_calls
 from onnx_rnn.from_tensorflow.graph.likely_outputs import find_outputs, likely_outputs
 from onnx_rnn.from_tensorflow.outline.dropout import FUSED_OPS, PLACEHOLDERS, GraphDropout
+from onnx_rnn.from_tensorflow.outline.trial import Outline
 from onnx_rnn.source.description import Inspection, LayerSummary, TensorSummary
 
 _PIPELINE_OPS = ("IteratorGetNext", "IteratorGetNextSync", "QueueDequeueV2", "QueueDequeueManyV2", "QueueDequeueUpToV2")
-_PREPROCESSING = re.compile(r"(?:input pipeline|lookup tables|number of bins)\. Give --inputs (\S+) to start after it")
 _MOST_ATTEMPTS = 8
 _CUDNN_KINDS = {"lstm": "LSTM", "gru": "GRU"}
 
@@ -29,72 +29,75 @@ def _last_nodes(graph: Graph) -> list[str]:
     return [node.name for node in graph if node.name not in read]
 
 
-class GraphOutline:
+class GraphOutline(Outline):
     def __init__(self, found: Located, options: SourceOptions) -> None:
-        self.obstacles: list[str] = []
-        self.options = options
+        super().__init__(options)
         file = self._read(found)
         graph = self._graph = file.raw.graph
         self._choose_outputs()
         graph.prune()
         inline_calls(graph, file.raw.library)
-        cut = self._cut = {*graph.inputs.values(), *map(as_tensor, options.inputs)}
         graph.nodes = {node.name: node for node in graph.ancestors(graph.outputs.values(), controls=True)}
 
-        def is_fed(tensor: str) -> bool:
-            op = graph.maker(tensor).op
-            return op in _PIPELINE_OPS or (tensor in cut and op not in PLACEHOLDERS)
-
-        self._needed = graph.ancestors(graph.outputs.values(), stop=is_fed)
-        self._dropout = GraphDropout(graph)
+        self._cut = {*graph.inputs.values(), *map(as_tensor, options.inputs)}
+        """The tensors at which the model starts."""
+        self._needed = graph.ancestors(graph.outputs.values(), stop=self._starts_inside)
         self._names = {node_of(tensor): name for name, tensor in graph.inputs.items()}
-        self._rates = {self._name(node): node.attrs["dtype"].is_bool for node in self._dropout.rate_inputs()}
-        fed = [node for node in self._needed if node.op in PLACEHOLDERS]
-        flags = [self._name(node) for node in fed if node.attrs["dtype"].is_bool and not node.attrs["shape"].rank]
-        inputs = [self._summary(node) for node in fed if self._name(node) not in (*flags, *self._rates)]
-        self._cut_pipeline([tensor.name for tensor in inputs])
-        if not (self._cut or self.options.inputs or fed):
-            self.obstacles.append("The graph has no placeholder, so --inputs must name the tensors to feed.")
+        dropout = GraphDropout(graph)
+        self._rates = {self._name(node): node.attrs["dtype"].is_bool for node in dropout.rate_inputs()}
+        """The inputs that set a rate of dropout, each with whether it is a flag and not a number."""
+
+        inputs, switches = self._inputs_and_switches()
+        outputs = [TensorSummary(name) for name in graph.outputs]
         self.inspection = Inspection(
-            file.format,
-            file.producer,
-            [*(TensorSummary(k) for k, t in graph.inputs.items() if node_of(t) in graph.nodes and is_fed(t)), *inputs],
-            [TensorSummary(name) for name in graph.outputs],
-            list(dict.fromkeys([*flags, *self._rates])),
-            self._dropout.described(),
-            list(self._layers()),
+            file.format, file.producer, inputs, outputs, switches, dropout.described(), list(self._layers())
         )
 
-    def _read(self, found: Located) -> tensorflow_files.TensorFlowFile:
-        read = tensorflow_files.read_checkpoint if found.content == "checkpoint" else tensorflow_files.read_file
+    def _read(self, found: Located) -> TensorFlowFile:
         try:
-            return read(found.path, self.options, found.scratch, Notes())
-        except RefusedError as error:
-            if self.options.signature or not (several := re.search(r"several signatures: ([^,]+),", str(error))):
-                raise
-            self.obstacles.append(str(error))
-            self.options = replace(self.options, signature=several[1])
-            return read(found.path, self.options, found.scratch, Notes())
+            return read_file(found, self.options, Notes())
+        except SeveralSignaturesError as refusal:
+            self.work_around(refusal)
+            return read_file(found, self.options, Notes())
 
     def _choose_outputs(self) -> None:
+        """Take the user's outputs, or else the signature's, or else those that `convert` finds, or else guess."""
         graph = self._graph
         tensors = {plain_name(name): graph.outputs.get(name, as_tensor(name)) for name in self.options.outputs}
         graph.outputs = {name: t for name, t in tensors.items() if node_of(t) in graph.nodes} or graph.outputs
-        if not graph.outputs:
-            try:
-                graph.outputs = find_outputs(graph, Notes())
-            except RefusedError:
-                likely = likely_outputs(graph)
-                ends = [name for name in likely if graph.nodes[name].op != "Exit"] or likely
-                chosen = [name for name in ends if "/" not in name] or ends  # the author named these
-                graph.outputs = {name: as_tensor(name) for name in chosen or _last_nodes(graph)}
-                if chosen and not self.options.outputs:
-                    others = ", ".join([name for name in likely if name not in chosen][:8])
-                    self.obstacles.append(
-                        "The graph does not say which tensors are its outputs, so --outputs must. The line has the "
-                        f"likeliest.{f' Others are {others}.' if others else ''}"
-                    )
-                    self.options = replace(self.options, outputs=chosen)
+        try:
+            graph.outputs = graph.outputs or find_outputs(graph, Notes())
+        except RefusedError:
+            graph.outputs = {name: as_tensor(name) for name in self._guess_outputs() or _last_nodes(graph)}
+
+    def _guess_outputs(self) -> list[str]:
+        likely = likely_outputs(self._graph)
+        ends = [name for name in likely if self._graph.nodes[name].op != "Exit"] or likely
+        chosen = [name for name in ends if "/" not in name] or ends  # the author named these
+        if chosen and not self.options.outputs:
+            others = ", ".join([name for name in likely if name not in chosen][:8])
+            message = (
+                "The graph does not say which tensors are its outputs, so --outputs must name them. The line below has "
+                f"the likeliest.{f' Others are {others}.' if others else ''}"
+            )
+            self.work_around(RefusedError(message, remedy={"outputs": chosen}))
+        return chosen
+
+    def _starts_inside(self, tensor: str) -> bool:
+        """Whether the model is fed at this tensor, though it is not a placeholder."""
+        op = self._graph.maker(tensor).op
+        return op in _PIPELINE_OPS or (tensor in self._cut and op not in PLACEHOLDERS)
+
+    def _inputs_and_switches(self) -> tuple[list[TensorSummary], list[str]]:
+        graph, fed = self._graph, [node for node in self._needed if node.op in PLACEHOLDERS]
+        flags = [self._name(node) for node in fed if node.attrs["dtype"].is_bool and not node.attrs["shape"].rank]
+        switches = list(dict.fromkeys([*flags, *self._rates]))
+        placeholders = [self._summary(node) for node in fed if self._name(node) not in switches]
+        self._cut_pipeline([tensor.name for tensor in placeholders])
+        if not (self._cut or self.options.inputs or fed):
+            self.work_around(RefusedError("The graph has no placeholder, so --inputs must name the tensors to feed."))
+        inner = [name for name, t in graph.inputs.items() if node_of(t) in graph.nodes and self._starts_inside(t)]
+        return [*map(TensorSummary, inner), *placeholders], switches
 
     def _name(self, node: Node) -> str:
         return self._names.get(node.name, node.name)
@@ -108,14 +111,15 @@ class GraphOutline:
         read = {t for node in self._needed for t in node.inputs if self._graph.maker(t).op in _PIPELINE_OPS} - self._cut
         if read and not self.options.inputs:
             cuts = [plain_name(tensor) for tensor in sorted(read, key=lambda t: (node_of(t), index_of(t)))]
-            self.obstacles.append(f"The graph reads from an input pipeline, which is cut off at {', '.join(cuts)}.")
             required = [name for name in placeholders if name not in self.options.set]
-            self.options = replace(self.options, inputs=[*cuts, *required])
+            message = f"The graph reads from an input pipeline, which is cut off at {', '.join(cuts)}."
+            self.work_around(RefusedError(message, remedy={"inputs": [*cuts, *required]}))
 
-    def cut_off(self, refusal: str) -> bool:
+    def learn_from(self, refusal: RefusedError) -> bool:
         """Start after the preprocessing that `convert` refuses, if no recurrent layer is lost by that."""
-        graph, advice = self._graph, _PREPROCESSING.search(refusal)
-        cuts = {as_tensor(name) for name in advice[1].split(",")} if advice else set()
+        if not isinstance(refusal, PreprocessingError):
+            return False
+        graph, cuts = self._graph, {as_tensor(name) for name in refusal.remedy.get("inputs", ())}
         if not cuts or cuts <= self._cut or not all(node_of(tensor) in graph.nodes for tensor in cuts):
             return False
         if any(node.op in (*FUSED_OPS, "Tanh", "Sigmoid") for node in graph.ancestors(cuts)):
@@ -132,7 +136,7 @@ class GraphOutline:
         return True
 
     def _layers(self) -> Iterator[LayerSummary]:
-        """What can be said without the weights."""
+        """The fused ops and loops, as far as they can be described without their weights."""
         for node in self._needed:
             if node.op.startswith("CudnnRNN") and node.op in FUSED_OPS:
                 direction = "bidirectional" if node.attrs["direction"] == "bidirectional" else "forward"
@@ -144,7 +148,7 @@ class GraphOutline:
                 yield LayerSummary(node.name.removesuffix("/LoopCond"), "loop", layout="graph")
 
     def attempts(self) -> Iterator[SourceOptions]:
-        """Options to try, the likeliest first. Only one value of each rate turns its dropout off."""
+        """After the options as they are, try 0 and 1 for each rate of dropout. Only one of the two turns it off."""
         yield self.options
         open_rates = [name for name in self._rates if name not in map(plain_name, self.options.set)]
         choices = [

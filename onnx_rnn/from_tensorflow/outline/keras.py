@@ -5,12 +5,12 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.options import SourceOptions
+from onnx_rnn.core.refusals import NeedsCodeError
 from onnx_rnn.from_tensorflow.files import keras_config as configs
 from onnx_rnn.from_tensorflow.files.detect import detect
 from onnx_rnn.from_tensorflow.files.keras_config import Config
@@ -22,17 +22,17 @@ from onnx_rnn.from_tensorflow.keras.version import KerasVersion
 from onnx_rnn.from_tensorflow.keras.vetting import vet
 from onnx_rnn.from_tensorflow.lift.bare_weights import StoredCell, hdf5_cells
 from onnx_rnn.from_tensorflow.outline.dropout import KERAS_RECURRENT, keras_dropout
+from onnx_rnn.from_tensorflow.outline.trial import Outline
 from onnx_rnn.source.description import Inspection, LayerSummary, TensorSummary
 
-CUSTOM_OBJECTS, WEIGHTS = "CUSTOM_OBJECTS.py", "WEIGHTS.h5"
-"""What the `convert` line calls the files that the user has yet to supply."""
 _KINDS = {"LSTM": "LSTM", "GRU": "GRU", "SimpleRNN": "RNN"}
 
 
-class KerasOutline:
+class KerasOutline(Outline):
     def __init__(self, found: Located, options: SourceOptions) -> None:
         assert found.config is not None
-        self.options, self.obstacles, self._is_blocked = options, list[str](), False
+        super().__init__(options)
+        self._is_blocked = False
         config, stated = found.config, options.keras_version or found.keras_version
         if keras1.is_keras1(config) or any(kind == "Merge" for kind, _ in configs.objects(config)):
             config = keras1.upgrade(config | {"keras_version": stated or "1.2.2"})
@@ -52,17 +52,18 @@ class KerasOutline:
         )
 
     def _find_weights(self, found: Located) -> Path | None:
-        if self.options.weights or found.weights or found.content != "Keras JSON":
-            path = Path(self.options.weights or found.weights or found.path)
+        """The HDF5 file that holds the weights, if one is at hand."""
+        if (stated := self.options.weights or (found.pair and found.pair.weights)) or found.content != "Keras JSON":
+            path = Path(stated or found.path)
             return path if _is_hdf5(path) else None
-        self.obstacles.append("The file is an architecture without weights. Their HDF5 file goes with --weights.")
         beside = [path for path in sorted(found.path.parent.iterdir()) if _is_hdf5(path)]
         self._is_blocked = len(beside) != 1
-        self.options = replace(self.options, weights=WEIGHTS if self._is_blocked else beside[0])
+        message = "The file is an architecture without weights. Their HDF5 file goes with --weights."
+        self.work_around(RefusedError(message, remedy={"weights": "WEIGHTS.h5" if self._is_blocked else beside[0]}))
         return None if self._is_blocked else beside[0]
 
     def _find_code(self, config: Config, version: KerasVersion) -> None:
-        """Only the header of each piece of bytecode is looked at."""
+        """Note each custom layer and Lambda that needs code. Of their bytecode, only the header is read."""
         config, stubs = copy.deepcopy(config), dict[str, Any]()
         normalize(config, version, set())
         for entry in configs.dictionaries(config):
@@ -81,23 +82,16 @@ class KerasOutline:
     def _noting_obstacle(self) -> Iterator[None]:
         try:
             yield
-        except RefusedError as error:
-            message = str(error)
-            if wants_leave_to_run_code(message):
-                self.obstacles.append(message)
-                self._is_blocked, self.options = True, replace(self.options, allow_code=True)
-            elif "--custom-objects" in message:
-                self.obstacles.append(message)
-                self._is_blocked, self.options = True, replace(self.options, custom_objects=CUSTOM_OBJECTS)
+        except NeedsCodeError as refusal:
+            self._is_blocked = True
+            self.work_around(refusal)
+        except RefusedError:
+            pass  # the trial export will run into it, and report it
 
     def attempts(self) -> Iterator[SourceOptions]:
-        """There are none where the model cannot be built without code or files that are not at hand."""
+        """Nothing is tried if the model needs code or files that are not at hand."""
         if not self._is_blocked:
             yield self.options
-
-
-def wants_leave_to_run_code(refusal: str) -> bool:
-    return "add --allow-code" in refusal
 
 
 def _never_called(*arguments: object) -> None:

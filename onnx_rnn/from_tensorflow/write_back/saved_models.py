@@ -3,30 +3,29 @@
 from __future__ import annotations
 
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
 
+from onnx_rnn.core.array import Array
 from onnx_rnn.core.errors import OnnxRnnError, brief
 from onnx_rnn.core.inputs import Feed
-from onnx_rnn.core.notes import Notes
-from onnx_rnn.core.options import SourceOptions
-from onnx_rnn.from_tensorflow.branches import Branches, Original
 from onnx_rnn.from_tensorflow.graph.graph import Graph
 from onnx_rnn.from_tensorflow.graph.protos import is_bulky, write_graph
 from onnx_rnn.from_tensorflow.graph.session import Session
 from onnx_rnn.from_tensorflow.original.graph import expand_block_ops
-from onnx_rnn.from_tensorflow.original.recording import Recorder, Rejected
-from onnx_rnn.from_tensorflow.source_side import SourceSide
+from onnx_rnn.from_tensorflow.original.references import Original
+from onnx_rnn.from_tensorflow.original.runner import GraphRunner
 from onnx_rnn.gate.reference import Probe
-from onnx_rnn.gate.two_models.sides import CannotRun, Side
-from onnx_rnn.onnx_file.file import OnnxFile
+from onnx_rnn.gate.runner import Rejected
 
 SIGNATURE = "serving_default"
 
 
 def standard_graph(original: Original) -> Graph:
+    """A copy of the original's graph with no fused op left, and with the source's own types for its outputs."""
     graph = original.graph.copy()
     expand_block_ops(graph)
     if left := [node.op for node in graph if "Cudnn" in node.op or "BlockLSTM" in node.op or "BlockCell" in node.op]:
@@ -43,7 +42,7 @@ def standard_graph(original: Original) -> Graph:
 
 
 def write_saved_model(graph: Graph, folder: Path) -> None:
-    """Large constants become variables, since a graph's file cannot exceed 2 GB."""
+    """Write the graph. Its large constants become variables, since a graph's file cannot exceed 2 GB."""
     graph, v1 = graph.copy(), tf.compat.v1
     graph.marks = {}
     graph.outputs = {
@@ -71,23 +70,19 @@ def write_saved_model(graph: Graph, folder: Path) -> None:
         builder.save()
 
 
-class SavedModelSide(Side):
-    """Outputs come from the files. Layers, which those do not show, come from the graph that was written."""
+class SavedModelRunner(GraphRunner):
+    """Takes the outputs from the written files. The layers, which those do not show, come from the written graph."""
 
-    def __init__(self, folder: Path, graph: Graph, source: SourceSide, resources: ExitStack) -> None:
-        self.specs, self.outputs, self.layers, self.notes = source.specs, source.outputs, (), Notes()
-        self._folder, self._resources = folder, resources
+    def __init__(self, folder: Path, graph: Graph, original: Original, resources: ExitStack) -> None:
+        super().__init__(
+            graph, resources.enter_context(Session(graph, graph.producer)), original.specs, original.states
+        )
         self._loaded = tf.saved_model.load(str(folder))
-        self._recorder = Recorder(graph, resources.enter_context(Session(graph, graph.producer)))
 
-    def run(self, name: str, feed: Feed) -> Probe:
+    def run(self, name: str, feed: Feed, weights: dict[str, Array] | None = None) -> Probe:
         try:
             with tf.device("CPU"):
                 results = self._loaded.signatures[SIGNATURE](**{key: tf.constant(array) for key, array in feed.items()})
-            layers = self._recorder.run(name, feed).layers
-        except (tf.errors.OpError, Rejected) as error:
-            raise CannotRun(brief(error)) from error
-        return Probe(name, feed, {key: np.asarray(tensor) for key, tensor in results.items()}, layers)
-
-    def as_onnx(self) -> OnnxFile:
-        return SourceSide(Branches(self._folder, SourceOptions()), self._resources).as_onnx()
+        except tf.errors.OpError as error:
+            raise Rejected(brief(error)) from error
+        return replace(super().run(name, feed), outputs={key: np.asarray(tensor) for key, tensor in results.items()})

@@ -19,15 +19,17 @@ from onnx_rnn.from_tensorflow.files.locating import Located
 from onnx_rnn.from_tensorflow.keras.weights import from_cudnn
 from onnx_rnn.from_tensorflow.lift.bare_weights import Assumptions, StoredCell, bare_layers, hdf5_cells
 from onnx_rnn.gate.judgement.drift import compare, describe
+from onnx_rnn.gate.reference import Probe, Reference
 from onnx_rnn.gate.report import ProbeResult, Report
+from onnx_rnn.gate.settings import Gate
 from onnx_rnn.recurrence.evaluate import step
 from onnx_rnn.recurrence.unpacking import from_keras_cudnn
 
 _ROWS = 16
 
 
-def rewrite_weights(found: Located, path: Path, seed: int, tolerance: Tolerance) -> Report:
-    """tf-keras converts the arrays. Its own cells then run on the written file, against our reading of the source."""
+def rewrite_weights(found: Located, path: Path, seed: int, gate: Gate) -> Report:
+    """Write the file with arrays that tf-keras converts. Then run its cells on those, against our own reading."""
     bare_layers(found, Assumptions(), Notes())  # refuses damaged weights
     cells = [cell for cell in hdf5_cells(found.path)[0] if cell.layout == "keras-cudnn"]
     if not cells:
@@ -49,13 +51,16 @@ def rewrite_weights(found: Located, path: Path, seed: int, tolerance: Tolerance)
                 file[key] = array
     written = {next(iter(cell.arrays)): cell for cell in hdf5_cells(path)[0]}
     random, notes = np.random.default_rng(seed), Notes()
-    results = [_check(cell, written[next(iter(cell.arrays))], random, tolerance) for cell in cells]
+    # Each cell counts as an output, for a tolerance of its own.
+    outputs = Probe("", {}, {cell.name: np.zeros(0) for cell in cells})
+    tolerances = gate.tolerances_for(Reference([outputs], "cpu-rewritten", "convert"), notes)
+    results = [_check(cell, written[next(iter(cell.arrays))], random, tolerances.of(cell.name)) for cell in cells]
     notes.add("assumption", "Recurrent weights with a double-length bias are in cuDNN's layout.")
     for cell in cells:
         extra = ", reset_after=True" if cell.kind == "GRU" else ""
         units = len(list(cell.arrays.values())[1])
         notes.add("precondition", f"'{cell.name}' must be {cell.kind}({units}, recurrent_activation='sigmoid'{extra}).")
-    return Report("cpu-rewritten", tolerance, results, notes)
+    return Report("cpu-rewritten", tolerances.general, results, notes, tolerances=tolerances.named)
 
 
 def _widened(cell: StoredCell) -> list[Array]:

@@ -9,13 +9,12 @@ from itertools import takewhile
 import numpy as np
 
 from onnx_rnn.core.array import Array
-from onnx_rnn.gate.judgement.exact import ExactLayer
 from onnx_rnn.gate.judgement.masking import MASKED_STEPS, differs_at_masked_steps
+from onnx_rnn.gate.layers.reading import exact_sequence, places
 from onnx_rnn.gate.reference import Probe
 from onnx_rnn.gate.report import Comparison, Exact, ProbeResult
 from onnx_rnn.onnx_file.file import OnnxFile
-from onnx_rnn.onnx_file.nodes import is_reverse
-from onnx_rnn.onnx_file.runtimes.isolation import Runtime, RuntimeFailure
+from onnx_rnn.onnx_file.runtimes.runtime import Runtime, RuntimeFailure
 
 _MARKEDLY_FURTHER = 4
 
@@ -24,12 +23,13 @@ class Diagnosis:
     def __init__(self, file: OnnxFile, lost: Sequence[str], cpu: Runtime) -> None:
         """`lost` are the reference's layers that have no known place in the file."""
         self._file, self._lost, self._cpu = file, lost, cpu
-        self._described = file.metadata.layers if file.metadata else []
+        self._described = file.described_layers
         self._evaluated: set[tuple[str, str]] = set()
 
     def explained(
         self, result: ProbeResult, probe: Probe, outputs: Mapping[str, Array], layers: Mapping[str, Array]
     ) -> ProbeResult:
+        """The result, with hints added to its explanation. `outputs` and `layers` are what the provider computed."""
         culprit, exact, hints = result.culprit, None, []
         if culprit is None:
             return result
@@ -53,19 +53,21 @@ class Diagnosis:
         return replace(result, culprit=culprit, exact=exact, explanation=" ".join([result.explanation or "", *hints]))
 
     def _turned(self, result: ProbeResult) -> Comparison | None:
-        """A layer whose node runs against its description. On an input that never changes, only outputs show that."""
-        nodes = self._file.layer_nodes()
+        """A layer that runs the other way than in the source. If its input never changes, only outputs show that."""
+        if (traits := self._file.traits) is None:
+            return None
+        own = {layer.name for layer in self._described}
         names = [
-            own.name
-            for own in self._described
-            if own.name in nodes and own.has("reverse") != is_reverse(*nodes[own.name])
+            name
+            for name, (node, direction) in places(self._file).items()
+            if name in own and (name in traits.backward) != node.runs_backward(direction)
         ]
         return next((c for c in result.comparisons if c.kind == "layer" and c.name in names), None)
 
     def _exact(self, layer: str, probe: Probe, actual: Array) -> Exact | None:
         try:
             with np.errstate(all="ignore"):
-                exact = ExactLayer(self._file, layer, self._cpu).run(probe.inputs)
+                exact = exact_sequence(self._file, layer, probe.inputs, self._cpu)
         except RuntimeFailure:  # the drift stands without a diagnosis
             return None
         sides = actual, probe.layers[layer]

@@ -18,7 +18,7 @@ MASKED_STEPS = (
 
 
 def differs_at_masked_steps(actual: Array, expected: Array) -> bool:
-    """Whether two sequences part only at steps where one is zero and the other repeats its last output."""
+    """Whether two sequences differ only at steps where one is zero and the other repeats its last output."""
     if actual.ndim != 3 or actual.shape != expected.shape or actual.dtype.kind != "f":
         return False
     parted = ~np.isclose(actual, expected, rtol=1e-3, atol=1e-4).all(axis=2)
@@ -30,8 +30,8 @@ def differs_at_masked_steps(actual: Array, expected: Array) -> bool:
 
 
 def only_padding_drifts(file: OnnxFile, reference: Reference, results: Sequence[ProbeResult]) -> bool:
-    """The same difference, seen through later layers: a GPU's record parts only after masked layers that agree."""
-    masked = {layer.name for layer in file.metadata.layers if layer.has("masked")} if file.metadata else set()
+    """Whether a GPU's reference differs only on padded probes, and only after masked layers that themselves agree."""
+    masked = file.traits.masked if file.traits else []
     has_padding = {
         probe.name
         for probe in reference.probes

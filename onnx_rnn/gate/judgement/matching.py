@@ -11,6 +11,7 @@ import onnx
 
 from onnx_rnn.core.array import Array
 from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.core.inputs import Feed
 from onnx_rnn.core.notes import Notes
 from onnx_rnn.gate.reference import Probe, Reference
 from onnx_rnn.onnx_file.file import OnnxFile
@@ -20,58 +21,58 @@ _LARGEST_STATE = 1 << 30
 
 def match_reference(file: OnnxFile, reference: Reference, notes: Notes) -> Reference:
     """The reference under the file's names. A state that it does not give starts from zero."""
-    graph = file.proto.graph
-    stored = {tensor.name for tensor in graph.initializer}
-    inputs = {value.name: value for value in graph.input if value.name not in stored}
-    outputs = [value.name for value in graph.output]
-    states = {name for name in inputs if name.endswith("_in") and f"{name.removesuffix('_in')}_out" in outputs}
-    renamed: dict[str, str] = {}
-
-    def matched(probe: Probe) -> Probe:
-        required = [name for name in inputs if name not in states or name in probe.inputs]
-        feed = {
-            ours: _as_input(inputs[ours], probe.inputs[theirs])
-            for theirs, ours in _pair("input", probe.inputs, required, notes).items()
-        }
-        if missing := [name for name in required if name not in feed]:
-            raise RefusedError(
-                f"The reference has no values for the input '{missing[0]}'. Check that it is of this model."
-            )
-        sizes = {
-            dimension.dim_param: size
-            for name, array in reversed(feed.items())
-            for dimension, size in zip(inputs[name].type.tensor_type.shape.dim, array.shape, strict=False)
-            if dimension.dim_param
-        }
-        batch = sizes.get("batch") or len(np.atleast_1d(next(iter(feed.values()), 0)))
-        feed |= {name: _zeros(inputs[name], sizes, batch) for name in states - set(feed)}
-        own = [name for name in outputs if name in probe.outputs or f"{name.removesuffix('_out')}_in" not in states]
-        names = _pair("output", probe.outputs, own, notes)
-        renamed.update(names)
-        if unchecked := [name for name in own if name not in names.values()]:
-            notes.add("warning", f"The reference has nothing to compare these outputs with: {', '.join(unchecked)}.")
-        return replace(
-            probe,
-            inputs=feed,
-            outputs={ours: probe.outputs[theirs] for theirs, ours in names.items()},
-            output_noise={names[name]: noise for name, noise in probe.output_noise.items() if name in names},
-        )
-
-    probes = [matched(probe) for probe in reference.probes]
+    probes, renamed = [], dict[str, str]()
+    for probe in reference.probes:
+        feed, names = _feed(file, probe, notes), _output_names(file, probe, notes)
+        outputs = {ours: probe.outputs[theirs] for theirs, ours in names.items()}
+        noise = {names[name]: noise for name, noise in probe.output_noise.items() if name in names}
+        probes.append(replace(probe, inputs=feed, outputs=outputs, output_noise=noise))
+        renamed |= names
     dtypes = {renamed.get(name, name): dtype for name, dtype in reference.output_dtypes.items()}
     return replace(reference, probes=probes, output_dtypes=dtypes)
 
 
-def output_aliases(original: Reference, matched: Reference) -> dict[str, list[str]]:
-    """For each output under the file's name, the other names that a tolerance may give it."""
+def _feed(file: OnnxFile, probe: Probe, notes: Notes) -> Feed:
+    inputs, states = {value.name: value for value in file.inputs}, {f"{name}_in" for name in file.states}
+    required = [name for name in inputs if name not in states or name in probe.inputs]
+    names = _pair("input", probe.inputs, required, notes)
+    feed = {ours: _as_input(inputs[ours], probe.inputs[theirs]) for theirs, ours in names.items()}
+    if missing := [name for name in required if name not in feed]:
+        raise RefusedError(f"The reference has no values for the input '{missing[0]}'. Check that it is of this model.")
+    sizes = {
+        dimension.dim_param: size
+        for name, array in reversed(feed.items())
+        for dimension, size in zip(inputs[name].type.tensor_type.shape.dim, array.shape, strict=False)
+        if dimension.dim_param
+    }
+    batch = sizes.get("batch") or len(np.atleast_1d(next(iter(feed.values()), 0)))
+    return feed | {name: _zeros(inputs[name], sizes, batch) for name in states - set(feed)}
+
+
+def _output_names(file: OnnxFile, probe: Probe, notes: Notes) -> dict[str, str]:
+    """The file's name for each of the probe's outputs."""
+    states = {f"{name}_out" for name in file.states}
+    own = [name for name in file.output_names if name in probe.outputs or name not in states]
+    names = _pair("output", probe.outputs, own, notes)
+    if unchecked := [name for name in own if name not in names.values()]:
+        notes.add("warning", f"The reference has nothing to compare these outputs with: {', '.join(unchecked)}.")
+    return names
+
+
+def output_aliases(original: Reference, matched: Reference) -> dict[str, str]:
+    """The other names by which a tolerance may call an output, each with the file's name for that output."""
+    proper = matched.compared_names
     return {
-        ours: [theirs, ours.removesuffix(":0")]
+        alias: ours
         for before, after in zip(original.probes, matched.probes, strict=True)
         for theirs, ours in zip(before.outputs, after.outputs, strict=True)
+        for alias in (theirs, ours.removesuffix(":0"))
+        if alias not in proper
     }
 
 
 def _pair(kind: str, theirs: dict[str, Array], ours: list[str], notes: Notes) -> dict[str, str]:
+    """Match the reference's names to the file's: by name or, if the two have none in common, by order."""
     plain = {name.removesuffix(":0"): name for name in ours} | {name: name for name in ours}
     if all(name in plain for name in theirs) and len({plain[name] for name in theirs}) == len(theirs):
         return {name: plain[name] for name in theirs}
@@ -85,7 +86,7 @@ def _pair(kind: str, theirs: dict[str, Array], ours: list[str], notes: Notes) ->
     return dict(zip(theirs, ours, strict=True))
 
 
-def _dtype(value: Any) -> np.dtype[Any]:
+def _dtype(value: onnx.ValueInfoProto) -> np.dtype[Any]:
     try:
         return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type))
     except KeyError:
@@ -94,7 +95,7 @@ def _dtype(value: Any) -> np.dtype[Any]:
         ) from None
 
 
-def _as_input(value: Any, array: Array) -> Array:
+def _as_input(value: onnx.ValueInfoProto, array: Array) -> Array:
     # ONNX Runtime aborts the whole process on an empty batch or sequence.
     if not array.size or array.dtype.kind not in "biuf":
         raise RefusedError(f"The reference's input '{value.name}' is empty or not numeric. Make the reference again.")
@@ -107,7 +108,7 @@ def _as_input(value: Any, array: Array) -> Array:
     return cast
 
 
-def _zeros(value: Any, sizes: dict[str, int], batch: int) -> Array:
+def _zeros(value: onnx.ValueInfoProto, sizes: dict[str, int], batch: int) -> Array:
     shape = [size.dim_value or sizes.get(size.dim_param, batch) for size in value.type.tensor_type.shape.dim]
     if min(shape, default=1) < 0 or math.prod(shape) > _LARGEST_STATE:
         raise RefusedError(f"The model's input '{value.name}' has the shape {shape}. Convert the source again.")

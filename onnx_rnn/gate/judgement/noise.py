@@ -1,29 +1,47 @@
-"""How far rounding alone moves a model's results."""
+"""Measure how far rounding alone moves a model's results, and say whether an error could be just that.
+
+That distance is called the noise. It is found by running the model with its weights changed in the last bits.
+"""
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
-import onnx
 
 from onnx_rnn.core.array import Array
-from onnx_rnn.gate.judgement.windows import WindowedModel
-from onnx_rnn.gate.layers.reading import LayerReader
+from onnx_rnn.core.options import Tolerance
 from onnx_rnn.gate.reference import Probe
-from onnx_rnn.onnx_file.file import OnnxFile
-from onnx_rnn.onnx_file.runtimes.isolation import Runtime
+from onnx_rnn.gate.report import Comparison
 
 _PERTURBATION = 2.0**-22
 """Two units in the last place of a float32: the size of the differences between two correct implementations."""
 PERTURBED_RUNS = 2
+_NOISE_FACTOR = 32
+"""An error may be rounding if it is within this multiple of the noise."""
+_CALM_NOISE_FACTOR = 8
+"""The same for noise within the default tolerance. Only amplified rounding varies widely from run to run."""
+
+
+def may_be_rounding(probe: Probe, comparison: Comparison) -> bool:
+    """Whether an error is small enough to be rounding. That earns it a closer look over windows, and never a pass."""
+    noise = noise_of(probe, comparison)
+    factor = _NOISE_FACTOR if noise > Tolerance().atol else _CALM_NOISE_FACTOR
+    return comparison.mismatch is None and comparison.max_error <= factor * noise
+
+
+def noise_of(probe: Probe, comparison: Comparison) -> float:
+    if comparison.kind == "layer":
+        return probe.layer_noise.get(comparison.name, 0.0)
+    # A stream's states are outputs that the original does not have.
+    own = probe.output_noise.get(comparison.name, max(probe.output_noise.values(), default=0.0))
+    # A few perturbed runs may happen to miss an output that a layer's noise reaches.
+    return max([own, *probe.layer_noise.values()])
 
 
 def is_weight(array: Array) -> bool:
-    """Scalars and constant fills are left alone, since a model may test them for equality."""
+    """Whether an array may be perturbed. A scalar or a constant fill may not: a model may test it for equality."""
     return bool(array.dtype.kind == "f" and array.size > 1 and np.ptp(array) > 0)
 
 
@@ -50,44 +68,3 @@ def _distances(before: Mapping[str, Array], after: Mapping[str, Array], least: M
             moved = np.abs(array.astype(np.float64) - after[name]).ravel() if is_comparable else np.zeros(1)
         distances[name] = float(moved[np.isfinite(moved)].max(initial=least.get(name, 0.0)))
     return distances
-
-
-class FileNoise:
-    """Measures noise on the ONNX file, where the reference holds no figure of the original's.
-
-    A faulty file may be noisier than the original. That only earns it the judgement over windows, which it fails.
-    """
-
-    def __init__(self, file: OnnxFile, layers: Collection[str], runtime: Runtime) -> None:
-        random = np.random.default_rng(0)
-        self._layers, self._runtime = layers, runtime
-        self._files = [file, *(_perturbed_file(file, random) for _ in range(PERTURBED_RUNS))]
-
-    @cached_property
-    def _readers(self) -> list[LayerReader]:
-        return [LayerReader(file, self._layers, self._runtime, file.edited()) for file in self._files]
-
-    def added_to(self, probe: Probe) -> Probe:
-        return _with_noise(probe, [reader.run(probe.inputs) for reader in self._readers])
-
-    def over_windows(self, probe: Probe) -> dict[str, float]:
-        """How far rounding moves each layer within one window, where it has had no time to grow."""
-        runs = [WindowedModel(f, probe.layers, self._runtime).run(probe.inputs, probe.layers) for f in self._files]
-        return _with_noise(replace(probe, layer_noise={}), runs).layer_noise
-
-
-def _with_noise(probe: Probe, runs: list[tuple[dict[str, Array], dict[str, Array]]]) -> Probe:
-    plain, *others = (Probe(probe.name, {}, *run) for run in runs)
-    for moved in others:
-        probe = with_distance(probe, plain, moved)
-    return probe
-
-
-def _perturbed_file(original: OnnxFile, random: np.random.Generator) -> OnnxFile:
-    file = copy.copy(original)
-    file.proto = original.edited()
-    for tensor in file.proto.graph.initializer:
-        is_at_hand = tensor.data_type == onnx.TensorProto.FLOAT and not tensor.external_data
-        if is_at_hand and is_weight(array := onnx.numpy_helper.to_array(tensor)):
-            tensor.CopyFrom(onnx.numpy_helper.from_array(perturbed(array, random), tensor.name))
-    return file

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.core.errors import RefusedError, UnverifiedError
 from onnx_rnn.gate.report import Placement
 from onnx_rnn.gate.settings import Gate
 from onnx_rnn.onnx_file.nodes import RECURRENT_OPS
+from onnx_rnn.onnx_file.runtimes.runtime import Runtime, short_name
+from onnx_rnn.onnx_file.runtimes.server import NodePlace
 
 _GPU_PROVIDERS = ("cuda", "tensorrt", "nvtensorrtrtx", "rocm", "migraphx", "dml", "webgpu")
 _PACKAGES = {"cuda": "onnxruntime-gpu in place of onnxruntime", "webgpu": "onnxruntime-ep-webgpu"}
@@ -29,11 +31,8 @@ class Provider:
         return f"it is not installed. Install {_PACKAGES.get(self.name, 'a build of ONNX Runtime that has it')}."
 
 
-def short_name(provider: str) -> str:
-    return provider.strip().lower().removesuffix("executionprovider")
-
-
 def choose_providers(gate: Gate, installed: Sequence[str], known: Sequence[str]) -> list[Provider]:
+    """The providers that the gate asks for, followed by those that it only tries."""
     full_names = {short_name(name): name for name in installed}
     requested = list(dict.fromkeys(map(short_name, gate.providers))) or ["cpu"]
     if unknown := [name for name in requested if name not in {*full_names, *map(short_name, known), *_GPU_PROVIDERS}]:
@@ -48,7 +47,19 @@ def choose_providers(gate: Gate, installed: Sequence[str], known: Sequence[str])
     ]
 
 
-def place(provider: str, nodes: Sequence[tuple[str, str, str]] | None) -> tuple[list[Placement], str | None]:
+def require_providers(names: Sequence[str]) -> list[Provider]:
+    """The named providers, all of which must be installed. Call this before any long work."""
+    chosen = choose_providers(Gate(providers=names), *Runtime().describe()[1:])
+    if missing := next((provider for provider in chosen if provider.full_name is None), None):
+        raise UnverifiedError(f"{missing.name} cannot run: {missing.how_to_install}")
+    return chosen
+
+
+def beyond_the_cpu(names: Sequence[str]) -> list[str]:
+    return [name for name in names if short_name(name) != "cpu"]
+
+
+def place(provider: str, nodes: Sequence[NodePlace] | None) -> tuple[list[Placement], str | None]:
     """Where the recurrent nodes ran, and what fell back to the CPU, if anything did or may have."""
     everything = [Placement(name or op_type, op_type, short_name(where)) for name, op_type, where in nodes or ()]
     recurrent = [placement for placement in everything if placement.op_type in _PLACED_OPS]

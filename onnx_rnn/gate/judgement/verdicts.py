@@ -2,30 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from onnx_rnn.core.array import Array
 from onnx_rnn.core.notes import Notes
-from onnx_rnn.core.options import Tolerance
 from onnx_rnn.gate.judgement.diagnosis import Diagnosis
 from onnx_rnn.gate.judgement.drift import compare, describe
-from onnx_rnn.gate.judgement.noise import FileNoise
-from onnx_rnn.gate.judgement.pairing import lost_layers
-from onnx_rnn.gate.judgement.windows import WINDOW, WindowedModel
-from onnx_rnn.gate.layers.reading import LayerReader, padded
+from onnx_rnn.gate.judgement.file_noise import FileNoise
+from onnx_rnn.gate.judgement.noise import may_be_rounding, noise_of
+from onnx_rnn.gate.layers.interface import WINDOW
+from onnx_rnn.gate.layers.pairing import lost_layers
+from onnx_rnn.gate.layers.reading import LayerReader, places
+from onnx_rnn.gate.layers.sequences import padded
+from onnx_rnn.gate.layers.windows import WindowedModel
 from onnx_rnn.gate.reference import Probe, Reference
 from onnx_rnn.gate.report import Comparison, ProbeResult
+from onnx_rnn.gate.settings import Tolerances
 from onnx_rnn.onnx_file.file import OnnxFile
-from onnx_rnn.onnx_file.runtimes.isolation import Runtime, RuntimeFailure
-from onnx_rnn.onnx_file.runtimes.session import Session
+from onnx_rnn.onnx_file.runtimes.runtime import Runtime, RuntimeFailure
 
-NOISE_FACTOR = 32
-"""An error may be rounding if it is within this multiple of how far rounding moved the model itself."""
-_CALM_NOISE_FACTOR = 8
-"""The same where rounding stays within the default tolerance. Only amplified rounding varies widely between runs."""
 _CLEAR_EXCESS = 20
 """Over a short window, rounding may just miss the tolerance. It does not miss it by this multiple."""
 _WINDOW_NOISE_FACTOR = 4
@@ -34,17 +32,17 @@ _WINDOW_NOISE_FACTOR = 4
 
 @dataclass
 class Case:
-    """What is judged, whatever the provider. Whatever serves as a yardstick is computed on the CPU."""
+    """A file and its reference, for all providers. Noise and diagnoses are always computed on `cpu`."""
 
     file: OnnxFile
     reference: Reference
-    tolerance_of: Callable[[str], Tolerance]
+    tolerances: Tolerances
     cpu: Runtime
 
     @cached_property
     def layers(self) -> list[str]:
-        """In the order of the graph, so that the first failure is the nearest to its cause."""
-        return [name for name in self.file.layer_nodes() if any(name in p.layers for p in self.reference.probes)]
+        """The layers that are compared. They are in the graph's order, so the first failure is nearest the cause."""
+        return [name for name in places(self.file) if name in self.reference.layers]
 
     @cached_property
     def diagnosis(self) -> Diagnosis:
@@ -56,21 +54,21 @@ class Case:
 
     def compare_all(self, probe: Probe, outputs: Mapping[str, Array], layers: Mapping[str, Array]) -> list[Comparison]:
         comparisons = [
-            compare(name, "layer", layers[name], probe.layers[name], self.tolerance_of(name))
+            compare(name, "layer", layers[name], probe.layers[name], self.tolerances.of(name))
             for name in self.layers
             if name in layers and name in probe.layers
         ]
         for name, expected in probe.outputs.items():
             is_typed = self.reference.evidence != "supplied"
             dtype = self.reference.output_dtypes.get(name, str(expected.dtype)) if is_typed else None
-            comparisons.append(compare(name, "output", outputs[name], expected, self.tolerance_of(name), dtype))
+            comparisons.append(compare(name, "output", outputs[name], expected, self.tolerances.of(name), dtype))
         return comparisons
 
 
 class ProviderJudge:
     def __init__(self, case: Case, provider: str, runtime: Runtime) -> None:
         self.case, self.provider, self.runtime = case, provider, runtime
-        self.session = Session(case.file, runtime=runtime)
+        self.session = runtime.load(case.file)
         self.notes = Notes()
 
     @cached_property
@@ -86,7 +84,8 @@ class ProviderJudge:
 
     def _judge(self, probe: Probe) -> ProbeResult:
         # The outputs come from the file as it stands, since exposing a tensor may change how it is optimized.
-        outputs, layers = self.session.run(probe.inputs), self.layer_reader.read(probe.inputs)
+        outputs = self.session.run(probe.inputs)
+        layers = self.layer_reader.run(probe.inputs)[1] if self.case.layers else {}
         held = {name: padded(probe.layers[name], len(layers[name])) for name in layers if name in probe.layers}
         probe = replace(probe, layers=held)
         comparisons = self.case.compare_all(probe, outputs, layers)
@@ -96,7 +95,7 @@ class ProviderJudge:
         mover = "the original" if probe.output_noise else "the ONNX file"
         if not probe.output_noise:
             probe = self.case.file_noise.added_to(probe)
-        beyond = [c for c in failed if c.mismatch or c.max_error > _reach(_noise(probe, c))]
+        beyond = [comparison for comparison in failed if not may_be_rounding(probe, comparison)]
         if beyond:
             result = self._drift(probe, comparisons, beyond[0])
         else:
@@ -104,7 +103,7 @@ class ProviderJudge:
         return self.case.diagnosis.explained(replace(result, provider=self.provider), probe, outputs, layers)
 
     def _drift(self, probe: Probe, comparisons: list[Comparison], culprit: Comparison) -> ProbeResult:
-        """If an earlier layer is off by no more than its noise, windows tell whether the fault is there."""
+        """The result for a probe that drifts. If an earlier layer is slightly off too, windows tell which to blame."""
         failed = [comparison for comparison in comparisons if not comparison.agrees]
         if culprit is not failed[0] and not any(comparison.mismatch for comparison in failed):
             with suppress(RuntimeFailure):
@@ -125,7 +124,12 @@ class ProviderJudge:
         return [again.get((c.kind, c.name), c) for c in comparisons], clear, model.restarts_all
 
     def _inconsistency(self, probe: Probe, comparisons: list[Comparison]) -> ProbeResult | None:
-        """Windows run short forward nodes. They vouch for the real ones only if they retrace the provider's own run."""
+        """Compare the provider's full run with itself, restarted in windows. A difference is drift.
+
+        Windows use short forward nodes, so without this a provider's fault on long or backward runs would pass.
+        """
+        if not self.case.layers:
+            return None
         outputs, layers = self.layer_reader.run(probe.inputs)
         own = replace(
             probe,
@@ -142,8 +146,9 @@ class ProviderJudge:
         return ProbeResult(probe.name, "drift", comparisons, windowed, explanation, culprit=clear[0])
 
     def _over_windows(self, probe: Probe, comparisons: list[Comparison], mover: str) -> ProbeResult:
+        """Judge a probe whose errors may all be rounding. `mover` names the model on which noise was measured."""
         worst = max((c for c in comparisons if not c.agrees), key=lambda c: c.max_error)
-        moved = f"rounding its weights differently moves {mover} by {_noise(probe, worst):.1e}"
+        moved = f"rounding its weights differently moves {mover} by {noise_of(probe, worst):.1e}"
         windowed, clear, is_complete = self._windowed(probe, comparisons)
         failed = [comparison for comparison in windowed or comparisons if not comparison.agrees]
         if not failed:
@@ -156,17 +161,9 @@ class ProviderJudge:
             return ProbeResult(probe.name, "pass", comparisons, windowed)
         if clear:
             return _drift_over_windows(probe, comparisons, windowed, clear[0])
-        if is_complete and all(comparison.kind == "layer" for comparison in failed):
-            noise = self.case.file_noise.over_windows(probe)
-            if all(c.max_error <= _WINDOW_NOISE_FACTOR * noise[c.name] for c in failed):
-                self.notes.add(
-                    "info",
-                    f"On the probe '{probe.name}' with {self.provider}, the outputs agree, and {describe(failed[0])}. "
-                    f"That is accepted, since rounding alone moves it by {noise[failed[0].name]:.1e} within "
-                    f"{WINDOW} steps.",
-                )
-                accepted = [c if c.agrees else replace(c, is_rounding=True) for c in windowed]
-                return ProbeResult(probe.name, "pass", comparisons, accepted)
+        if is_complete and self._is_rounding_within_a_window(probe, failed):
+            accepted = [c if c.agrees else replace(c, is_rounding=True) for c in windowed]
+            return ProbeResult(probe.name, "pass", comparisons, accepted)
         remedy = (
             f"If such errors are acceptable, say so with --tolerance {failed[0].name}=ATOL."
             if is_complete
@@ -176,20 +173,23 @@ class ProviderJudge:
         explanation = f"{describe(failed[0])}. This may be no defect, since {moved}, but that cannot be shown. {remedy}"
         return ProbeResult(probe.name, "unverified", comparisons, windowed, explanation)
 
+    def _is_rounding_within_a_window(self, probe: Probe, failed: list[Comparison]) -> bool:
+        """Whether only inner layers miss the tolerance, and by little more than rounding does in a single window."""
+        if any(comparison.kind != "layer" for comparison in failed):
+            return False
+        noise = self.case.file_noise.over_windows(probe)
+        if not all(c.max_error <= _WINDOW_NOISE_FACTOR * noise[c.name] for c in failed):
+            return False
+        self.notes.add(
+            "info",
+            f"On the probe '{probe.name}' with {self.provider}, the outputs agree, and {describe(failed[0])}. "
+            f"That is accepted, since rounding alone moves it by {noise[failed[0].name]:.1e} within {WINDOW} steps.",
+        )
+        return True
+
 
 def _drift_over_windows(
     probe: Probe, comparisons: list[Comparison], windowed: list[Comparison], culprit: Comparison
 ) -> ProbeResult:
     explanation = f"{describe(culprit)}, even over windows of {WINDOW} steps."
     return ProbeResult(probe.name, "drift", comparisons, windowed, explanation, culprit=culprit)
-
-
-def _reach(noise: float) -> float:
-    return noise * (NOISE_FACTOR if noise > Tolerance().atol else _CALM_NOISE_FACTOR)
-
-
-def _noise(probe: Probe, comparison: Comparison) -> float:
-    if comparison.kind == "layer":
-        return probe.layer_noise.get(comparison.name, 0.0)
-    # A few perturbed runs may happen to miss an output that a layer's noise reaches.
-    return max([probe.output_noise.get(comparison.name, 0.0), *probe.layer_noise.values()])

@@ -1,36 +1,41 @@
-"""Read each recurrent layer's output from inside an ONNX model. A saturated softmax would hide its faults."""
+"""Find the nodes of a model's recurrent layers, and read their sequences while the model runs."""
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterable, Mapping
-from typing import Any
 
-import numpy as np
 import onnx
 
 from onnx_rnn.core.array import Array
+from onnx_rnn.gate.layers.interface import LayerNode
+from onnx_rnn.gate.layers.recurrent_node import RecurrentNode
 from onnx_rnn.onnx_file.file import OnnxFile
-from onnx_rnn.onnx_file.nodes import RECURRENT_OPS, is_reverse, optional
-from onnx_rnn.onnx_file.runtimes.isolation import Runtime
-from onnx_rnn.onnx_file.runtimes.session import Session
+from onnx_rnn.onnx_file.runtimes.runtime import Runtime
+
+LAYER_NODES: Mapping[str, type[LayerNode]] = {"LSTM": RecurrentNode, "GRU": RecurrentNode, "RNN": RecurrentNode}
+"""The ops whose sequences can be read. A layer in any other op is compared only through the model's outputs."""
+
+Place = tuple[LayerNode, int]
+"""A node, and one of its directions."""
 
 
-def reorder(sequence: Array, lengths: Array, reverse: bool) -> Array:
-    """Between time order and the order of running, for [time, batch, ...]. Steps past a row's length become zeros."""
-    time = np.arange(len(sequence))[:, None]
-    real = time < lengths
-    moved = sequence[np.where(real, lengths - 1 - time, time), np.arange(len(lengths))] if reverse else sequence
-    return np.where(real.reshape(real.shape + (1,) * (sequence.ndim - 2)), moved, 0)
+def layer_nodes(file: OnnxFile) -> list[LayerNode]:
+    return [LAYER_NODES[node.op_type](node) for node in file.proto.graph.node if node.op_type in LAYER_NODES]
 
 
-def pack(sequence: Array, real: Array) -> Array:
-    """Move each row's real steps to the front, and zero the rest."""
-    order = np.argsort(~real, axis=0, kind="stable")
-    return reorder(np.take_along_axis(sequence, order[..., None], axis=0), real.sum(axis=0), reverse=False)
+def places(file: OnnxFile) -> dict[str, Place]:
+    """Where each layer of the source is, for those whose sequences can be read. They are in the order of the graph."""
+    known = {layer.name: (layer.node, layer.direction) for layer in file.described_layers} | file.paired
+    return {
+        name: (found, direction)
+        for found in layer_nodes(file)
+        for name, (node_name, direction) in known.items()
+        if node_name == found.node.name and direction < found.directions
+    }
 
 
-def expose(model: Any, names: Iterable[str]) -> None:
+def expose(model: onnx.ModelProto, names: Iterable[str]) -> None:
+    """Make these tensors outputs of the model."""
     present = {output.name for output in model.graph.output}
     model.graph.output.extend(
         onnx.ValueInfoProto(name=name) for name in dict.fromkeys(names) if name and name not in present
@@ -38,42 +43,30 @@ def expose(model: Any, names: Iterable[str]) -> None:
 
 
 class LayerReader:
-    def __init__(self, file: OnnxFile, names: Iterable[str], runtime: Runtime | None = None, model: Any = None) -> None:
-        """`model` is an edited copy of the file's, to run in its place."""
-        found = file.layer_nodes()
-        names = [name for name in names if name in found]
-        self._outputs = [output.name for output in file.proto.graph.output]
-        self._layers: dict[str, tuple[Any, int]] = {}
-        self._session: Session | None = None
-        if names or model is not None:
-            serialized = self._exposing({name: found[name] for name in names}, model or file.edited())
-            self._session = Session(file, serialized, runtime)
+    """Runs a copy of `file.proto` that gives the sequences of the named layers as well as its own outputs."""
 
-    def _exposing(self, layers: Mapping[str, tuple[Any, int]], model: Any) -> bytes:
-        """It keeps no part of `model`, since that would keep all its weights in memory."""
-        nodes = {node.name: node for node in model.graph.node if node.op_type in RECURRENT_OPS}
-        for name, (original, direction) in layers.items():
-            node = nodes[original.name]
-            node.output[:1] = [optional(node.output, 0) or f"{node.name}/sequence"]
-            expose(model, [node.output[0], optional(node.input, 4)])
-            self._layers[name] = (copy.deepcopy(node), direction)
+    def __init__(self, file: OnnxFile, names: Iterable[str], runtime: Runtime) -> None:
+        found = places(file)
+        self._outputs, self._places = file.output_names, {name: found[name] for name in names if name in found}
+        self._session = runtime.load(file, self._revealing(file.copy().proto))
+
+    def _revealing(self, model: onnx.ModelProto) -> bytes:
+        """Bytes, so that the copy is freed before the runtime loads them."""
+        nodes = {node.name: node for node in model.graph.node if node.op_type in LAYER_NODES}
+        for found, _ in self._places.values():
+            expose(model, found.reveal(nodes[found.node.name]))
         return bytes(model.SerializeToString())
 
-    def read(self, feed: Mapping[str, Array]) -> dict[str, Array]:
-        """The layers' outputs, in the form in which a reference holds them."""
-        return self.run(feed)[1]
-
     def run(self, feed: Mapping[str, Array]) -> tuple[dict[str, Array], dict[str, Array]]:
-        """The model's outputs and the layers'."""
-        values = self._session.run(feed) if self._session else {}
-        layers = {}
-        for name, (node, direction) in self._layers.items():
-            sequence = values[node.output[0]][:, direction]
-            lengths = values.get(optional(node.input, 4), np.full(sequence.shape[1], len(sequence)))
-            layers[name] = reorder(sequence, lengths, is_reverse(node, direction))
-        return {name: values[name] for name in self._outputs if name in values}, layers
+        """The model's outputs, and the layers' sequences."""
+        values = self._session.run(feed)
+        layers = {name: found.sequence(values, direction) for name, (found, direction) in self._places.items()}
+        return {name: values[name] for name in self._outputs}, layers
 
 
-def padded(sequence: Array, steps: int) -> Array:
-    """A loop that stops at the longest row's end leaves out steps that the ONNX node gives as zeros."""
-    return np.pad(sequence, [(0, steps - len(sequence)), (0, 0), (0, 0)]) if steps > len(sequence) else sequence
+def exact_sequence(file: OnnxFile, layer: str, feed: Mapping[str, Array], runtime: Runtime) -> Array | None:
+    """A layer's sequence in float64, from the inputs that the runtime gives its node. None if that cannot be had."""
+    (found, direction), model = places(file)[layer], file.copy().proto
+    expose(model, found.node.input)
+    inputs = runtime.load(file, model).run(feed, [name for name in dict.fromkeys(found.node.input) if name])
+    return found.exact(inputs, direction)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -19,6 +20,8 @@ _ELEMENT_BUDGET = 2_000_000
 
 @dataclass(frozen=True)
 class Plan:
+    """The recipe for one probe. The fields after `scale` are varied for a model that rejects the plain form."""
+
     name: str
     batch: int
     time: int
@@ -44,6 +47,9 @@ _PLANS = (
 )
 
 
+PADDED_PROBES = [plan.name for plan in _PLANS if plan.padding != "none"]
+
+
 def plans(specs: Sequence[InputSpec]) -> list[Plan]:
     """The plans that mean something for these inputs."""
     kinds: set[Padding] = {"none"}
@@ -61,23 +67,20 @@ def plans(specs: Sequence[InputSpec]) -> list[Plan]:
 
 
 def variations(plan: Plan, specs: Sequence[InputSpec]) -> Iterator[Plan]:
-    """The plan, then others like it for a model that rejects it. A graph does not state what it requires."""
+    """The plan, and then others like it. A graph does not state what it requires of its inputs, so we try."""
     roles = {spec.role for spec in specs}
     names = {size for spec in specs for size in spec.shape if isinstance(size, str)}
+    free = names - {"batch"}
     # Convolutions and pooling need a least length, or a multiple; audio needs thousands of samples.
-    for time in (plan.time, *(plan.time * factor for factor in (8, 64, 1024) if names - {"batch"} and plan.time > 1)):
-        for positive in (False, True) if "values" in roles else (False,):
-            for same in (False, True) if len(names - {"batch"}) > 1 else (False,):
-                for share in (1.0, 0.2) if "lengths" in roles else (1.0,):
-                    for is_time in (False, True) if "size" in roles else (False,):
-                        yield replace(
-                            plan,
-                            time=time,
-                            same_times=same,
-                            is_positive=positive,
-                            length_share=share,
-                            size_is_time=is_time,
-                        )
+    times = [plan.time * factor for factor in ((1, 8, 64, 1024) if free and plan.time > 1 else (1,))]
+    for time, positive, same, share, is_time in itertools.product(
+        times,
+        (False, True) if "values" in roles else (False,),
+        (False, True) if len(free) > 1 else (False,),
+        (1.0, 0.2) if "lengths" in roles else (1.0,),
+        (False, True) if "size" in roles else (False,),
+    ):
+        yield replace(plan, time=time, same_times=same, is_positive=positive, length_share=share, size_is_time=is_time)
     if "batch" in names and plan.batch > 1:
         yield replace(plan, batch=1)
 
@@ -143,17 +146,14 @@ def _draw(plan: Plan, spec: InputSpec, shape: tuple[int, ...], random: np.random
     if spec.role == "mask":
         return np.ones(shape, bool) if len(shape) > 1 else np.asarray(random.random(shape) < 0.5)
     if spec.role == "ids":
-        limit = min(
-            spec.limit or 2,
-            np.iinfo(spec.dtype).max
-            if np.dtype(spec.dtype).kind in "iu"
-            else 2048
-            if spec.dtype == "float16"
-            else 1 << 24,
-        )
+        limit = min(spec.limit or 2, _largest_exact_id(np.dtype(spec.dtype)))
         ids = np.asarray(random.integers(0, limit, shape))
         return np.where(ids == spec.pad, (ids + 1) % limit, ids)  # padding goes only where the plan puts it
     return np.asarray(random.uniform(0.1, 1, shape) if plan.is_positive else random.standard_normal(shape)) * plan.scale
+
+
+def _largest_exact_id(dtype: np.dtype[Any]) -> int:
+    return int(np.iinfo(dtype).max) if dtype.kind in "iu" else 2048 if dtype == np.float16 else 1 << 24
 
 
 def _real_steps(padding: Padding, batch: int, steps: int, random: np.random.Generator) -> Array:

@@ -86,7 +86,7 @@ def _plot(
     spacing = next(n * 10**p for p in range(12) for n in (1, 2, 5) if n * 10**p * 7 >= last_step)
     return _Plot(
         f"{layer} on {provider}",
-        f"parts at step {min(steps, default=0)}" if failed else verdict,
+        f"differs from step {min(steps, default=0)}" if failed else verdict,
         not failed,
         lines,
         [(x(step), step) for step in range(0, last_step + 1, spacing)],

@@ -14,9 +14,11 @@ from onnx_rnn.gate.reports.html import to_html
 from onnx_rnn.gate.reports.junit import to_junit
 from onnx_rnn.gate.reports.markdown import to_markdown
 
+FORMAT = "onnx-rnn report"
+
 
 def to_json(report: Report) -> str:
-    head = {"format": "onnx-rnn report", "version": FORMAT_VERSION, "exit_status": EXIT_STATUSES[report.status]}
+    head = {"format": FORMAT, "version": FORMAT_VERSION, "exit_status": EXIT_STATUSES[report.status]}
     return json.dumps(head | {"report": jsonable(report)}, indent=1, allow_nan=False) + "\n"
 
 
@@ -26,6 +28,13 @@ _WRITERS: dict[str, Callable[[Report], str]] = {
     ".md": to_markdown,
     ".html": to_html,
 }
+
+
+def is_json_report(path: Path) -> bool:
+    if path.suffix.lower() != ".json":
+        return False
+    with files.reading(path), path.open("rb") as file:
+        return FORMAT.encode() in file.read(64)
 
 
 def check_report_path(path: Path) -> None:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Literal, TypeVar
 
 import numpy as np
@@ -11,15 +11,16 @@ import numpy as np
 from onnx_rnn.core.array import Array
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.notes import Notes
-from onnx_rnn.core.options import Tolerance
 from onnx_rnn.gate.judgement.drift import compare, describe
 from onnx_rnn.gate.judgement.judge import judge
-from onnx_rnn.gate.judgement.verdicts import NOISE_FACTOR
-from onnx_rnn.gate.layers.reading import padded
+from onnx_rnn.gate.judgement.noise import may_be_rounding
+from onnx_rnn.gate.layers.sequences import padded
 from onnx_rnn.gate.reference import Probe, Reference
-from onnx_rnn.gate.report import Comparison, ProbeResult
+from onnx_rnn.gate.report import Comparison, ProbeResult, Report, Status
+from onnx_rnn.gate.runner import Rejected, Runner
+from onnx_rnn.gate.settings import Gate, Tolerances
 from onnx_rnn.gate.two_models.pairing import Pair
-from onnx_rnn.gate.two_models.sides import CannotRun, ProbingSide, Side
+from onnx_rnn.onnx_file.file import OnnxFile
 
 Names = Mapping[str, str]
 T = TypeVar("T")
@@ -27,7 +28,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Correspondence:
-    """For names of one model, the other's."""
+    """What a second model calls each input, output and layer of the first."""
 
     inputs: Names
     outputs: Names
@@ -35,6 +36,9 @@ class Correspondence:
 
     def inverse(self) -> Correspondence:
         return Correspondence(*map(_inverse, (self.inputs, self.outputs, self.layers)))
+
+    def renamed_tolerances(self, tolerances: Tolerances) -> Tolerances:
+        return replace(tolerances, named=_renamed(tolerances.named, {**self.layers, **self.outputs}))
 
 
 def _inverse(names: Names) -> Names:
@@ -46,7 +50,7 @@ def _renamed(values: Mapping[str, T], names: Names) -> dict[str, T]:
 
 
 def match_names(first: Sequence[str], second: Sequence[str]) -> dict[str, str]:
-    """Equal names, and the others in order if there are equally many."""
+    """Match equal names. The rest are matched in order, if both lists have equally many left."""
     plain = {name.removesuffix(":0"): name for name in second}
     matched = {name: plain[name.removesuffix(":0")] for name in first if name.removesuffix(":0") in plain}
     rest = [name for name in first if name not in matched], [name for name in second if name not in matched.values()]
@@ -54,8 +58,11 @@ def match_names(first: Sequence[str], second: Sequence[str]) -> dict[str, str]:
     return {name: matched[name] for name in first if name in matched}
 
 
-def correspond(first: Side, second: Side, pairs: Sequence[Pair]) -> Correspondence:
-    """A layer that skips padding is not held against one that runs through it, since the model may discard that."""
+def correspond(first: Runner, second: Runner, pairs: Sequence[Pair]) -> Correspondence:
+    """Match the two models' inputs, outputs and layers.
+
+    A layer that skips padding is not matched with one that runs through it, since the model may discard those steps.
+    """
     return Correspondence(
         match_names(*([spec.name for spec in side.specs] for side in (first, second))),
         match_names(first.outputs, second.outputs),
@@ -67,41 +74,83 @@ def correspond(first: Side, second: Side, pairs: Sequence[Pair]) -> Corresponden
     )
 
 
-def cross_check(
-    first: ProbingSide, probes: Sequence[Probe], second: Side, names: Correspondence, tolerance: Tolerance, notes: Notes
-) -> tuple[list[ProbeResult], dict[str, str]]:
-    """The results, under the names of `first`, and the probes that `second` does not take, with its reasons."""
-    results, declined, doubtful = list[ProbeResult](), dict[str, str](), dict[int, Probe]()
-    back, dtypes = names.inverse(), {spec.name: spec.dtype for spec in second.specs}
-    for probe in probes:
-        feed = {name: array.astype(dtypes[name]) for name, array in _renamed(probe.inputs, names.inputs).items()}
-        try:
-            theirs = second.run(probe.name, feed)
-        except CannotRun as error:
-            declined[probe.name] = str(error)
-            continue
+@dataclass(frozen=True)
+class CrossCheck:
+    """Runs `second` on the probes of `first`. Results are under the names of `first`."""
+
+    first: Runner
+    second: Runner
+    second_as_onnx: Callable[[], OnnxFile]
+    """Only an ONNX file can be judged over windows. This is called only if that is needed."""
+    names: Correspondence
+    tolerances: Tolerances
+    notes: Notes
+
+    def run(self, probes: Sequence[Probe]) -> tuple[list[ProbeResult], list[tuple[Probe, str]]]:
+        """The results, and each probe that `second` rejects, with its reason."""
+        results, rejected, doubtful = list[ProbeResult](), list[tuple[Probe, str]](), dict[int, Probe]()
+        for probe in probes:
+            try:
+                result, probe = self._compare(probe)
+            except Rejected as rejection:
+                rejected.append((probe, str(rejection)))
+                continue
+            if result.status == "unverified":
+                doubtful[len(results)] = probe
+            results.append(result)
+        if doubtful and not any(result.culprit for result in results):  # otherwise they differ, whatever these show
+            for index, verdict in zip(doubtful, self._over_windows(list(doubtful.values())), strict=True):
+                windowed = renamed_comparisons(verdict.deciding, self.names.inverse())
+                results[index] = replace(
+                    results[index], status=verdict.status, windowed=windowed, explanation=verdict.explanation
+                )
+        return results, rejected
+
+    def _compare(self, probe: Probe) -> tuple[ProbeResult, Probe]:
+        """The result, which is "unverified" if every error may be rounding, and the probe with its noise if needed."""
+        back, dtypes = self.names.inverse(), {spec.name: spec.dtype for spec in self.second.specs}
+        feed = {name: array.astype(dtypes[name]) for name, array in _renamed(probe.inputs, self.names.inputs).items()}
+        theirs = self.second.run(probe.name, feed)
         comparisons = [
-            *_compare_all("layer", _renamed(theirs.layers, back.layers), probe.layers, tolerance),
-            *_compare_all("output", _renamed(theirs.outputs, back.outputs), probe.outputs, tolerance),
+            *_compare_all("layer", _renamed(theirs.layers, back.layers), probe.layers, self.tolerances),
+            *_compare_all("output", _renamed(theirs.outputs, back.outputs), probe.outputs, self.tolerances),
         ]
-        failed = [comparison for comparison in comparisons if not comparison.agrees]
-        probe = first.with_noise(probe) if failed else probe
-        culprit = next((comparison for comparison in failed if not _may_be_rounding(probe, comparison)), None)
-        if failed and not culprit:
-            doubtful[len(results)] = _translated(probe, names)
-        explanation = f"{describe(culprit or failed[0])}." if failed else None
-        status: Literal["pass", "drift"] = "drift" if failed else "pass"
-        results.append(ProbeResult(probe.name, status, comparisons, explanation=explanation, culprit=culprit))
-    if doubtful and any(result.culprit for result in results):  # they differ, whatever these would show
-        results = [replace(r, status="unverified") if index in doubtful else r for index, r in enumerate(results)]
-    elif doubtful:
-        verdicts = _over_windows(list(doubtful.values()), second, tolerance, notes)
-        for index, verdict in zip(doubtful, verdicts, strict=True):
-            windowed = renamed_comparisons(verdict.windowed or verdict.comparisons, back)
-            results[index] = replace(
-                results[index], status=verdict.status, windowed=windowed, explanation=verdict.explanation
+        if not (failed := [comparison for comparison in comparisons if not comparison.agrees]):
+            return ProbeResult(probe.name, "pass", comparisons), probe
+        if not probe.output_noise:
+            (probe,) = self.first.with_noise([probe], 0)
+        culprit = next((comparison for comparison in failed if not may_be_rounding(probe, comparison)), None)
+        status: Status = "drift" if culprit else "unverified"
+        explanation = f"{describe(culprit or failed[0])}."
+        return ProbeResult(probe.name, status, comparisons, explanation=explanation, culprit=culprit), probe
+
+    def judge_as_onnx(self, probes: Sequence[Probe], gate: Gate | None = None) -> Report:
+        """Have the gate judge the ONNX form of `second` on these probes. The report has the names of `second`."""
+        names = self.names.renamed_tolerances(self.tolerances)
+        return judge(self.second_as_onnx(), supplied([_translated(p, self.names) for p in probes], names), gate)
+
+    def _over_windows(self, probes: list[Probe]) -> list[ProbeResult]:
+        try:
+            report = self.judge_as_onnx(probes)
+            reason = report.failure
+        except RefusedError as error:
+            report, reason = None, str(error)
+        if report is None or len(report.results) != len(probes):
+            why = f"the models differ by no more than rounding moves either, and no closer look is possible: {reason}"
+            return [ProbeResult(probe.name, "unverified", [], explanation=why) for probe in probes]
+        if report.passed:
+            self.notes.add(
+                "info",
+                f"The model amplifies rounding on these probes: {', '.join(probe.name for probe in probes)}. "
+                "They were converted to ONNX and judged there, over short windows where needed, at the same tolerance.",
             )
-    return results, declined
+        return report.results
+
+
+def supplied(probes: list[Probe], tolerances: Tolerances) -> Reference:
+    """Probes as a reference that carries these tolerances."""
+    named = {name: asdict(tolerance) for name, tolerance in tolerances.named.items()}
+    return Reference(probes, "supplied", "user", tolerances.general, tolerances=named)
 
 
 def renamed_comparisons(comparisons: Sequence[Comparison], names: Correspondence) -> list[Comparison]:
@@ -110,7 +159,7 @@ def renamed_comparisons(comparisons: Sequence[Comparison], names: Correspondence
 
 
 def _compare_all(
-    kind: Literal["layer", "output"], actual: Mapping[str, Array], expected: Mapping[str, Array], tolerance: Tolerance
+    kind: Literal["layer", "output"], actual: Mapping[str, Array], expected: Mapping[str, Array], tolerances: Tolerances
 ) -> list[Comparison]:
     comparisons = []
     for name in (name for name in expected if name in actual):
@@ -121,15 +170,8 @@ def _compare_all(
             one, other = padded(one, len(other)), padded(other, len(one))
         if other.dtype == np.float16 and one.dtype != np.float16:  # only the actual value may have been rounded
             one, other = other, one
-        comparisons.append(compare(name, kind, one, other, tolerance))
+        comparisons.append(compare(name, kind, one, other, tolerances.of(name)))
     return comparisons
-
-
-def _may_be_rounding(probe: Probe, comparison: Comparison) -> bool:
-    noises = [probe.layer_noise.get(comparison.name, 0.0)]
-    if comparison.kind == "output":
-        noises = [probe.output_noise.get(comparison.name, 0.0), *probe.layer_noise.values()]
-    return comparison.mismatch is None and comparison.max_error <= NOISE_FACTOR * max(noises)
 
 
 def _translated(probe: Probe, names: Correspondence) -> Probe:
@@ -141,22 +183,3 @@ def _translated(probe: Probe, names: Correspondence) -> Probe:
         _renamed(probe.output_noise, names.outputs),
         _renamed(probe.layer_noise, names.layers),
     )
-
-
-def _over_windows(probes: list[Probe], side: Side, tolerance: Tolerance, notes: Notes) -> list[ProbeResult]:
-    """The first model amplifies rounding on these probes, so the gate judges the second one's ONNX form on them."""
-    try:
-        report = judge(side.as_onnx(), Reference(probes, "supplied", "user"), tolerance)
-        reason = report.failure
-    except RefusedError as error:
-        report, reason = None, str(error)
-    if report is None or len(report.results) != len(probes):
-        explanation = f"the models part by no more than rounding moves either, and no closer look is possible: {reason}"
-        return [ProbeResult(probe.name, "unverified", [], explanation=explanation) for probe in probes]
-    if report.passed:
-        notes.add(
-            "info",
-            f"The model amplifies rounding on these probes: {', '.join(probe.name for probe in probes)}. "
-            "They were judged by way of ONNX, over short windows where needed, at the same tolerance.",
-        )
-    return report.results

@@ -31,7 +31,7 @@ def named(result):
 
 @pytest.mark.parametrize(
     ("changed", "words"),
-    [(0, "look at what feeds it"), (3, "with other weights"), (5, "they part after them")],
+    [(0, "look at what feeds it"), (3, "with other weights"), (5, "models differ after them")],
 )
 @pytest.mark.slow
 def test_it_says_where_they_part(changed, words):

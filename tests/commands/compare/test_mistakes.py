@@ -27,7 +27,7 @@ def test_copied_cudnn_kernels_are_named_as_not_transposed():
     kernel, recurrent, bias = standard.get_weights()
     result = onnx_rnn.compare(standard, holding([kernel, recurrent, np.pad(bias, (0, 16))], CuDNNLSTM(4)))
     assert (result.verdict, named(result)) == ("different", ["cudnn-kernels-not-transposed"])
-    assert "first part at 'lstm', from step 0" in result.explanation
+    assert "first differ at 'lstm', from step 0" in result.explanation
 
 
 def test_three_mistakes_in_one_copy_are_all_named():

@@ -11,6 +11,7 @@ from onnx_rnn.from_tensorflow.write_back import keras_layers, saved_models, weig
 from tests.helpers.commands import cli
 from tests.helpers.keras_models import chain
 from tests.helpers.paths import MODELS
+from tests.helpers.samples import NOT_INSTALLED
 
 L = tf_keras.layers
 
@@ -69,3 +70,12 @@ def test_a_name_that_promises_another_format_is_refused(tmp_path, name):
     chain(CuDNNLSTM(4)).save_weights(tmp_path / "gpu.h5")
     with pytest.raises(RefusedError, match="Give -o"):
         onnx_rnn.rewrite(tmp_path / "gpu.h5", tmp_path / name)
+
+
+def test_a_provider_that_is_asked_for_must_run_the_result(tmp_path):
+    words = ["rewrite", MODELS / "keras1_gru.h5", "-o", tmp_path / "served", "--provider"]
+    result = cli(*words, f"cpu,{NOT_INSTALLED}")
+    assert result.exit_code == 3 and "not installed" in result.stderr
+    assert cli(*words, "nonsense").exit_code == 2
+    assert [path.name for path in tmp_path.iterdir()] == ["served.unverified"]
+    assert cli(*words, "cpu").exit_code == 0

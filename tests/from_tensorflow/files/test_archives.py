@@ -27,7 +27,7 @@ from tests.helpers.paths import CHECKPOINT, CLASSIFIER
 )
 def test_a_packed_model_is_the_same_model(tmp_path, pack):
     (tmp_path / "download").write_bytes(pack(CLASSIFIER.read_bytes()))
-    assert read_source(tmp_path / "download").sha256 == read_source(CLASSIFIER).sha256
+    assert read_source(tmp_path / "download").identity.sha256 == read_source(CLASSIFIER).identity.sha256
 
 
 def with_wrong_checksum(content):

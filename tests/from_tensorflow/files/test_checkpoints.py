@@ -75,7 +75,7 @@ def test_a_variable_that_was_not_saved_does_not_take_the_weights_of_its_namesake
 def test_any_member_of_a_checkpoint_stands_for_it(tmp_path):
     folder = shutil.copytree(CHECKPOINT, tmp_path / "run [1]")
     paths = [folder, folder / "model.ckpt", *folder.iterdir()]
-    assert len({read_source(path, outputs=["logits"]).sha256 for path in paths}) == 1
+    assert len({read_source(path, outputs=["logits"]).identity.sha256 for path in paths}) == 1
 
 
 @pytest.mark.parametrize("ending", ["meta", "index", "data-00000-of-00001"])

@@ -29,8 +29,8 @@ def test_the_latest_served_version_is_found_inside_an_archive(tmp_path):
     (tmp_path / "all" / "tagger" / "9").mkdir()
     (tmp_path / "all" / "tagger" / "9" / "saved_model.pb").write_bytes(b"older")
     assert (
-        read_source(shutil.make_archive(tmp_path / "a", "gztar", tmp_path / "all")).sha256
-        == read_source(SAVED_MODEL).sha256
+        read_source(shutil.make_archive(tmp_path / "a", "gztar", tmp_path / "all")).identity.sha256
+        == read_source(SAVED_MODEL).identity.sha256
     )
 
 

@@ -2,7 +2,11 @@
 
 from dataclasses import replace
 
-from onnx_rnn import verify
+import pytest
+
+from onnx_rnn import Comparison, verify
+from onnx_rnn.gate.judgement.noise import may_be_rounding
+from onnx_rnn.gate.reference import Probe
 from tests.helpers.commands import said
 from tests.helpers.faults import change_weights, shift_output
 from tests.helpers.onnx_files import edit_model
@@ -31,3 +35,15 @@ def test_no_figure_for_noise_excuses_a_layer(tmp_path):
     edit_model(model, lambda m: change_weights(m, next(n for n in m.graph.node if n.name == "gru"), [1], scale))
     report = verify(model)
     assert report.status != "pass" and "'gru'" in report.failure
+
+
+@pytest.mark.parametrize(
+    ("noise", "error", "expected"),
+    [(5e-6, 3.9e-5, True), (5e-6, 4.1e-5, False), (1e-3, 0.031, True), (1e-3, 0.033, False)],
+)
+@pytest.mark.parametrize("name", ["y", "state_out"])
+def test_amplified_rounding_reaches_further_than_calm_rounding(noise, error, expected, name):
+    probe = Probe("p", {}, {}, output_noise={"y": noise})
+    assert may_be_rounding(probe, Comparison(name, "output", error, 2.0)) is expected
+    assert not may_be_rounding(probe, Comparison(name, "output", 0.0, 0.0, mismatch="has another shape"))
+    assert not may_be_rounding(probe, Comparison(name, "layer", error, 2.0))

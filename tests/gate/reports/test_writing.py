@@ -56,7 +56,7 @@ def test_the_page_plots_each_layer_and_needs_nothing_else(reports):
     parser.feed(reports["html"])
     assert not [tag for tag, given in elements if tag == "script" or given.keys() & {"src", "href"}]
     labels = [given["aria-label"] for tag, given in elements if tag == "svg"]
-    assert [label.rpartition(": ")[2] for label in labels] == ["agrees", "agrees", "parts at step 0"]
+    assert [label.rpartition(": ")[2] for label in labels] == ["agrees", "agrees", "differs from step 0"]
     lines = [given["points"].split() for tag, given in elements if tag == "polyline"]
     assert len(lines) == 3 * len(reports["report"].results) and len(lines[0]) == 12
     heights = [max(float(point.split(",")[1]) for point in line[1:]) for line in (lines[0], lines[2 * len(lines) // 3])]

@@ -1,0 +1,1 @@
+"""`optimize`: make an ONNX file smaller or faster, within a budget for drift."""

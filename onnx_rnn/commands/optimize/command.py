@@ -1,0 +1,147 @@
+"""`onnx_rnn.optimize`."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import get_args
+
+import onnx
+
+from onnx_rnn.commands.optimize.expected import budget_reference
+from onnx_rnn.commands.shared.outputs import output_path, protected_reference, publish
+from onnx_rnn.commands.shared.overwriting import Inputs
+from onnx_rnn.core import files
+from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.core.notes import Notes
+from onnx_rnn.core.option_table import check_keywords
+from onnx_rnn.core.options import PathLike, Tolerance
+from onnx_rnn.edge.feeds import first_row
+from onnx_rnn.edge.smaller.choosing import Choice, Goal, choose, latencies, over_budget
+from onnx_rnn.edge.smaller.quantizing import needs_onnxruntime
+from onnx_rnn.gate.judgement.judge import judge
+from onnx_rnn.gate.judgement.providers import require_providers
+from onnx_rnn.gate.probes.data import Data
+from onnx_rnn.gate.reference import Reference, load_reference, reference_path, save_reference
+from onnx_rnn.gate.report import Report
+from onnx_rnn.gate.settings import Gate
+from onnx_rnn.onnx_file.file import OnnxFile
+from onnx_rnn.onnx_file.metadata import OPTIMIZATION_KEY
+from onnx_rnn.onnx_file.runtimes.runtime import RuntimeFailure
+
+DEFAULT_BUDGET = Tolerance(atol=1e-2, rtol=0.0)
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Optimization:
+    """What `optimize` wrote, and what it gained."""
+
+    path: Path
+    reference_path: Path
+    goal: Goal
+    layers: list[Choice]
+    bytes_before: int
+    bytes_after: int
+    seconds_before: float
+    """For one run on one thread, of the first row of the data."""
+    seconds_after: float
+    needs_onnxruntime: bool
+    """Whether the result has operators that only ONNX Runtime knows."""
+    report: Report
+    """The result against its reference, whose tolerance is the budget."""
+
+
+def optimize(
+    model: PathLike,
+    output: PathLike,
+    *,
+    goal: Goal = "speed",
+    data: Data | None = None,
+    reference: PathLike | None = None,
+    seed: int = 0,
+    atol: float | None = None,
+    rtol: float | None = None,
+    providers: Sequence[str] = (),
+    progress: Callable[[str], None] | None = None,
+) -> Optimization:
+    """Write a faster or smaller model whose outputs stay within `atol + rtol * abs(expected)`, by default 0.01.
+
+    The budget is judged on `data` or, without real inputs, on random probes, to which a non-zero `seed` adds new ones.
+    The reference that is written beside it holds that budget, so `verify` replays the judgement.
+    """
+    if goal not in get_args(Goal):
+        raise RefusedError(f"There is no goal '{goal}'. Choose speed or size.")
+    check_keywords(seed=seed, providers=providers)
+    budget, announce = DEFAULT_BUDGET.overridden(atol, rtol), progress or (lambda step: None)
+    file = _open(Path(model))
+    stored = reference_path(file.path) if reference is None else Path(reference)
+    target = output_path(file.path, Path(output), Inputs(file.path, None, stored, data))
+    if protected_reference(target):
+        raise RefusedError(f"'{reference_path(target)}' was not made by a conversion. Move it, or choose another -o.")
+    require_providers(providers)
+
+    announce("Running the float model")
+    expected = _expected(file, load_reference(stored) if reference or stored.exists() else None, data, seed, budget)
+    timed = first_row(file, expected.probes[0].inputs)
+    smaller, choices = choose(file, goal, expected.probes, budget, timed, announce)
+    before, after = latencies([file.proto, smaller], timed)
+    notes = [*expected.notes, *_mark_as_optimized(smaller, goal, budget, choices)]
+    announce("Verifying")
+    report = _write(smaller, replace(expected, notes=notes), target, Gate(providers=providers))
+    sizes = file.path.stat().st_size, target.stat().st_size
+    return Optimization(
+        target, reference_path(target), goal, choices, *sizes, before, after, needs_onnxruntime(smaller), report
+    )
+
+
+def _open(path: Path) -> OnnxFile:
+    file = OnnxFile(path)
+    if path.name.endswith(".unverified.onnx"):
+        raise RefusedError(f"'{path}' failed its verification. Start from a model that `convert` verified.")
+    if file.is_optimized:
+        raise RefusedError(f"'{path}' is optimized already, and budgets would add up. Start from the float model.")
+    if any(tensor.data_location == onnx.TensorProto.EXTERNAL for tensor in file.proto.graph.initializer):
+        raise RefusedError(f"'{path}' keeps its weights in another file. `optimize` takes one file, of under 2 GB.")
+    return file
+
+
+def _expected(file: OnnxFile, given: Reference | None, data: Data | None, seed: int, budget: Tolerance) -> Reference:
+    try:
+        expected = budget_reference(file, given, data, seed, budget)
+    except RuntimeFailure:
+        file.refuse_if_invalid()
+        raise
+    if problem := over_budget(file, file.proto, expected.probes, budget):
+        raise RefusedError(f"The float model itself {problem}. Give a larger --atol, or real inputs with --data.")
+    return expected
+
+
+def _mark_as_optimized(model: onnx.ModelProto, goal: Goal, budget: Tolerance, choices: list[Choice]) -> Notes:
+    """Record the changes in the model's metadata. Returns what the user should know about them."""
+    notes = Notes()
+    if changed := {choice.layer: choice.form for choice in choices if choice.form != "float32"}:
+        record = {"version": FORMAT_VERSION, "goal": goal, "budget": asdict(budget), "layers": changed}
+        model.metadata_props.add(key=OPTIMIZATION_KEY, value=json.dumps(record))
+    else:
+        notes.add("warning", f"No change helps the {goal} within the budget, so the model is as it was.")
+    if needs_onnxruntime(model):
+        notes.add("warning", "The result runs only in ONNX Runtime, on a CPU: it uses that runtime's own int8 LSTM.")
+    return notes
+
+
+def _write(model: onnx.ModelProto, reference: Reference, target: Path, gate: Gate) -> Report:
+    with files.staging_folder(target) as folder:
+        staged, staged_reference = folder / "model.onnx", folder / "reference.npz"
+        with files.writing(target):
+            staged.write_bytes(model.SerializeToString())
+            save_reference(reference, staged_reference)
+        report = judge(OnnxFile(staged), load_reference(staged_reference), gate)
+        if not report.passed:
+            raise report.as_error(
+                f"The result is not shown to stay within the budget, so nothing was written. {report.failure}"
+            )
+        publish(staged, staged_reference, target)
+    return replace(report, model=target.name)

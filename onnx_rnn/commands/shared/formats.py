@@ -1,0 +1,79 @@
+"""The formats that a source may be in. A new format is a `Source` and a line in `_FORMATS`."""
+
+from __future__ import annotations
+
+import glob
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.core.options import SourceOptions, as_path
+from onnx_rnn.from_onnx.source import OnnxSource
+from onnx_rnn.from_tensorflow.files.finding import files_of
+from onnx_rnn.onnx_file.file import is_onnx
+from onnx_rnn.source.interface import Source
+
+_CONVERTER_PACKAGES = ("tensorflow", "tf-keras", "tf2onnx", "onnx-ir", "h5py")
+
+
+@dataclass(frozen=True)
+class _Format:
+    recognises: Callable[[object], bool]
+    """Whether a path or a live model is in this format. It must be quick, and import no framework."""
+    open: Callable[[object, SourceOptions, ExitStack], Source]
+    files: Callable[[Path], list[Path]]
+    """Every file that reading a path may open."""
+
+
+def require_tensorflow() -> None:
+    """The gate can be installed without the converter's packages. Call this before importing code that needs them."""
+    if missing := [package for package in _CONVERTER_PACKAGES if find_spec(package.replace("-", "_")) is None]:
+        raise RefusedError(
+            f"Reading a source model needs packages that are not installed. Run: pip install {' '.join(missing)}"
+        )
+
+
+def _open_onnx(given: object, options: SourceOptions, resources: ExitStack) -> Source:
+    return OnnxSource(as_path(given) or Path(), options, resources)
+
+
+def _onnx_files(path: Path) -> list[Path]:
+    return [path, *path.parent.glob(f"{glob.escape(path.name)}*data")]
+
+
+def _open_tensorflow(given: object, options: SourceOptions, resources: ExitStack) -> Source:
+    require_tensorflow()
+    from onnx_rnn.from_tensorflow.sources.opening import open_tensorflow
+
+    return open_tensorflow(given, options, resources)
+
+
+_FORMATS = (
+    _Format(is_onnx, _open_onnx, _onnx_files),
+    _Format(lambda given: True, _open_tensorflow, files_of),  # last, since it also explains what it does not know
+)
+
+
+def _format_of(given: object) -> _Format:
+    return next(candidate for candidate in _FORMATS if candidate.recognises(given))
+
+
+def open_source(given: object, options: SourceOptions | None, resources: ExitStack) -> Source:
+    """The source is usable until `resources` is closed."""
+    return _format_of(given).open(given, options or SourceOptions(), resources)
+
+
+def open_original(given: object, options: SourceOptions | None, resources: ExitStack) -> Source:
+    """The same for a command that converts or checks against its source, which therefore cannot be ONNX itself."""
+    if is_onnx(given):
+        raise RefusedError(
+            f"'{given}' is already an ONNX model. To check it, use `onnx-rnn verify`, or `onnx-rnn compare` for two."
+        )
+    return open_source(given, options, resources)
+
+
+def source_files(path: Path) -> list[Path]:
+    return _format_of(path).files(path)

@@ -1,0 +1,1 @@
+"""Read an ONNX file as a source, for `inspect`, `weights` and `compare`. Needs no TensorFlow."""

@@ -1,0 +1,74 @@
+"""Make the ONNX model of a lifted graph, with its metadata."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import onnx_ir as ir
+
+from onnx_rnn.core.errors import OnnxRnnError, RefusedError
+from onnx_rnn.core.inputs import InputSpec
+from onnx_rnn.core.notes import Notes
+from onnx_rnn.core.version import __version__
+from onnx_rnn.edge.streaming.states import add_states
+from onnx_rnn.from_tensorflow.graph.graph import Graph
+from onnx_rnn.from_tensorflow.original.references import Original
+from onnx_rnn.from_tensorflow.to_onnx.model import build_model
+from onnx_rnn.onnx_file.metadata import KEY, TRAITS_KEY, Layer, Metadata, Traits, as_text
+from onnx_rnn.onnx_graph.description import describe_layers
+from onnx_rnn.onnx_graph.sites import RECURRENCE
+
+
+def make_model(lifted: Graph, original: Original, opset: int, streaming: bool, notes: Notes) -> ir.Model:
+    inputs, outputs = list(original.graph.inputs), list(original.graph.outputs)
+    if (list(lifted.inputs), list(lifted.outputs)) != (inputs, outputs):
+        raise OnnxRnnError("The two readings of the source disagree on its inputs or outputs.")
+    adding = partial(add_states, inputs=inputs, outputs=outputs, states=original.states) if streaming else None
+    model = build_model(lifted, original.specs, original.half_outputs, opset, adding)
+    if not describe_layers(model.graph):
+        notes.add("warning", "No recurrent layer was found, so the model is converted as plain ops.")
+    if any(node.output_dtypes()[0].name == "float64" for node in lifted.with_op(RECURRENCE)):
+        notes.add(
+            "info", "The float64 recurrences run in float32 between casts, since ONNX Runtime has no other kernel."
+        )
+    if advice := next(filter(None, map(_advice_on_fixed_batch, original.specs)), None):
+        notes.add("info", advice)
+    return model
+
+
+def _advice_on_fixed_batch(spec: InputSpec) -> str | None:
+    if spec.batch_axis is None or spec.time_axis is None:
+        return None
+    if not (isinstance(batch := spec.shape[spec.batch_axis], int) and batch > 1):
+        return None
+    freed = ",".join("batch" if axis == spec.batch_axis else str(size) for axis, size in enumerate(spec.shape))
+    return f"The batch of '{spec.name}' is fixed at {batch}. To free it, try --shape {spec.name}={freed}."
+
+
+def add_metadata(model: ir.Model, original: Original, source_sha256: str, streaming: bool, notes: Notes) -> Metadata:
+    metadata = Metadata(
+        converter_version=__version__,
+        source_sha256=source_sha256,
+        layers=describe_layers(model.graph),
+        states=[*original.states, *model.meta["states"]],
+        preconditions=[note.text for note in notes if note.kind == "precondition"],
+        streaming=streaming,
+        lengths=[spec.name for spec in original.specs if spec.role == "lengths"],
+    )
+    recurrences = [one for node in model.graph.all_nodes() for one in node.meta.get("recurrences", ())]
+    traits = Traits(
+        backward=[one.name for one in recurrences if one.reverse],
+        masked=[one.name for one in recurrences if one.padding == "mask"],
+    )
+    model.metadata_props.update({KEY: as_text(metadata), TRAITS_KEY: as_text(traits)})
+    return metadata
+
+
+def require_canonical_nodes(layers: list[Layer]) -> None:
+    if not layers:
+        raise RefusedError("No recurrent layer was found. Without --require-canonical the model converts as plain ops.")
+    if kept := next((layer for layer in layers if layer.reason), None):
+        raise RefusedError(
+            f"'{kept.name}' has no canonical node: {kept.reason}. "
+            "Without --require-canonical it is exported as a loop, with the same results but slower."
+        )

@@ -1,0 +1,113 @@
+"""A Keras model as a source, from a file of any generation or from memory."""
+
+from __future__ import annotations
+
+import copy
+import json
+from functools import cached_property
+from pathlib import Path
+
+from onnx_rnn.core import files
+from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.core.malformed import refusing_malformed
+from onnx_rnn.from_tensorflow.files.detect import detect, refuse_stand_in
+from onnx_rnn.from_tensorflow.files.locating import Located, naming_archives
+from onnx_rnn.from_tensorflow.graph.graph import Graph
+from onnx_rnn.from_tensorflow.keras.loading import load_model
+from onnx_rnn.from_tensorflow.keras.model import KerasModel, from_live
+from onnx_rnn.from_tensorflow.lift.findings import Findings
+from onnx_rnn.from_tensorflow.lift.keras import lift_keras
+from onnx_rnn.from_tensorflow.original import gpu
+from onnx_rnn.from_tensorflow.original.keras import trace_original
+from onnx_rnn.from_tensorflow.original.references import Original, make_original
+from onnx_rnn.from_tensorflow.outline.dropout import keras_dropout
+from onnx_rnn.from_tensorflow.outline.keras import KerasOutline
+from onnx_rnn.from_tensorflow.sources.base import TensorFlowSource
+from onnx_rnn.recurrence.value import Recurrence
+from onnx_rnn.source.description import Dropout
+from onnx_rnn.source.interface import Identity
+
+
+class KerasSource(TensorFlowSource):
+    @cached_property
+    def _loaded(self) -> tuple[KerasModel, Identity]:
+        if self.found:
+            with naming_archives(self.found.archives), refusing_malformed("The Keras model"):
+                return self._load(self.found)
+        self._refuse_options("a live Keras model", "weights", "signature", "keras_version")
+        model = from_live(self.given)
+        assert model is not None
+        return model, Identity("live Keras model", f"Keras {model.version.text}", model.digest())
+
+    def _load(self, found: Located) -> tuple[KerasModel, Identity]:
+        assert found.config is not None
+        self._refuse_options("a Keras file", "signature")
+        if found.content == "Keras archive":
+            refuse_stand_in(found.path)
+        weights = self._separate_weights(found)
+        config = copy.deepcopy(found.config)  # loading edits it
+        model = load_model(config, found.keras_version, weights or found.path, self.options, self.notes)
+        digest = files.digest([*found.hashed, *filter(None, [weights])])
+        return model, Identity(found.content, f"Keras {model.version.text}", digest)
+
+    def _separate_weights(self, found: Located) -> Path | None:
+        """The weights that the user gave or that lie beside an architecture. None means those in the model's file."""
+        weights = Path(self.options.weights) if self.options.weights else None
+        if found.pair and not weights:
+            self.notes.add("assumption", found.pair.pairing)
+            weights = found.pair.weights
+        if weights is None and found.content == "Keras JSON":
+            raise RefusedError(
+                f"'{found.path}' is an architecture without weights. Give their HDF5 file with --weights."
+            )
+        if weights and detect(weights) != "hdf5":
+            raise RefusedError(
+                f"'{weights}' is not an HDF5 file. Give --weights the .h5 file from `model.save_weights()`, "
+                "unpacked if it is in an archive."
+            )
+        return weights
+
+    @property
+    def model(self) -> KerasModel:
+        return self._loaded[0]
+
+    @property
+    def identity(self) -> Identity:
+        return self._loaded[1]
+
+    @cached_property
+    def original(self) -> Original:
+        prepared, is_rewritten = trace_original(self.model, self.options, self.notes)
+        return make_original(prepared, is_rewritten, [], self.options, self.notes)  # tracing has marked the layers
+
+    def _graph_to_lift(self) -> tuple[Graph, Findings]:
+        prepared, kept = lift_keras(self.model, self.options, self.notes)
+        return prepared.graph, Findings(self.notes, kept)
+
+    def _layout_of(self, recurrence: Recurrence) -> str:
+        model, path = self.model, recurrence.name.partition("#")[0]
+        for layer in (visit.layer for visit in model.recurrent_layers() if visit.path == path):
+            arrays = model.stored.get(id(layer)) or (layer.get_weights() if model.is_cudnn(layer) else [])
+            if len(arrays) > 3:
+                return "keras 1"
+            if len(arrays) == 3 and arrays[2].shape == (2 * arrays[0].shape[1],):
+                return "keras-cudnn"
+        return "keras"
+
+    def _outline(self, found: Located) -> KerasOutline:
+        return KerasOutline(found, self.options)
+
+    def dropout(self) -> list[Dropout] | None:
+        if self.found and self.found.config:
+            with refusing_malformed("The model"):
+                return keras_dropout(self.found.config)
+        try:
+            return keras_dropout(json.loads(self.model.model.to_json()))
+        except (NotImplementedError, TypeError, ValueError):  # a subclass need not have a configuration
+            return None
+
+    def _uses_cudnn(self) -> bool:
+        return bool(gpu.cudnn_layers(self.model))
+
+    def _unchanged_graph(self) -> Graph | None:
+        return gpu.unchanged_keras_graph(self.model, self.original, self.options)

@@ -1,0 +1,194 @@
+"""Load and run models in a runtime. It is kept in a child process, so that a crash or a hang costs only one result."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import pickle
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import uuid
+import weakref
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from onnx_rnn.core.array import Array
+from onnx_rnn.core.errors import UnverifiedError, brief
+from onnx_rnn.core.inputs import Feed
+from onnx_rnn.core.option_table import DEFAULT_TIMEOUT
+from onnx_rnn.onnx_file.file import OnnxFile
+from onnx_rnn.onnx_file.runtimes import server
+from onnx_rnn.onnx_file.runtimes.server import NodePlace
+from onnx_rnn.onnx_file.runtimes.table import ONNX_RUNTIME, RuntimeKind
+
+_LARGE_BYTES = 32 << 20
+
+
+class RuntimeFailure(UnverifiedError):
+    """The runtime would not load the model, or would not run it on a probe."""
+
+
+@dataclass(frozen=True)
+class Measured:
+    load_seconds: float
+    first_run_seconds: float
+    memory_bytes: int | None
+    durations: list[float]
+    placements: list[NodePlace] | None
+
+
+class Runtime:
+    """A runtime in this process. Use it only for models and inputs that have already run in an `IsolatedRuntime`."""
+
+    def __init__(self, kind: RuntimeKind = ONNX_RUNTIME) -> None:
+        self.kind, self._numbers = kind, itertools.count()
+        self._released: list[int] = []  # models that nobody holds any more; the next call unloads them
+
+    def describe(self) -> tuple[str, list[str], list[str]]:
+        """Its version, the providers that are installed, and all providers that it knows of."""
+        version, installed, known = self.call("start", "describe")
+        return version, installed, known
+
+    def use(self, provider: str, options: Mapping[str, str]) -> bool:
+        """Load later models on this provider. Returns whether software imitates the device."""
+        return bool(self.call(f"start {short_name(provider)}", "use", provider, dict(options)))
+
+    def load(self, file: OnnxFile, edited: onnx.ModelProto | bytes | None = None) -> Session:
+        """Load the file as it is on the disk or, if given, an edited copy of its model."""
+        model = edited.SerializeToString() if isinstance(edited, onnx.ModelProto) else edited or str(file.path)
+        number = next(self._numbers)
+        session = Session(self, number, self._load(number, model, str(file.path.parent)))
+        weakref.finalize(session, self._released.append, number)
+        return session
+
+    def _load(self, number: int, model: str | bytes, folder: str) -> list[str]:
+        if isinstance(model, bytes) and len(model) > _LARGE_BYTES:
+            # From a file, ONNX Runtime makes two copies fewer. A full disk, or external weights, need the bytes.
+            with (
+                contextlib.suppress(OSError, RuntimeFailure),
+                tempfile.TemporaryDirectory(prefix="onnx-rnn-") as scratch,
+            ):
+                path = Path(scratch, f"{uuid.uuid4()}.onnx")
+                path.write_bytes(model)
+                return self._load(number, str(path), folder)
+        return list(self.call("load the model", "load", number, model, folder))
+
+    def measure(self, file: OnnxFile, threads: int, feed: Feed, seconds: float) -> Measured:
+        """Load the file, warm it up and time it. Its load time and memory mean something only in a fresh process."""
+        return Measured(**self.call("run the model", "measure", str(file.path), threads, feed, seconds))
+
+    def call(self, purpose: str, method: str, *arguments: object) -> Any:
+        """Call a method of `Server`. If it fails, the error says that the runtime "cannot `purpose`"."""
+        released = [self._released.pop() for _ in range(len(self._released))]
+        worked, result = self._exchange(released, method, arguments)
+        if not worked:
+            raise RuntimeFailure(f"{self.kind.title} cannot {purpose}: {brief(result)}")
+        return result
+
+    @cached_property
+    def _server(self) -> server.Server:
+        return server.Server(self.kind.adapter)
+
+    def _exchange(self, released: list[int], method: str, arguments: Sequence[object]) -> tuple[bool, Any]:
+        return self._server.answer(released, method, arguments)
+
+
+@dataclass(frozen=True, eq=False)
+class Session:
+    """A model that is loaded in a runtime."""
+
+    runtime: Runtime
+    number: int
+    inputs: list[str]
+
+    def run(self, feed: Mapping[str, Array], outputs: Sequence[str] | None = None) -> dict[str, Array]:
+        """The named outputs, or all of them. Arrays in `feed` that the model does not take are ignored."""
+        given = {name: feed[name] for name in self.inputs if name in feed}
+        results = self.runtime.call("run the model", "run", self.number, given, outputs)
+        # A sequence or a map becomes a single object, which agrees with nothing.
+        return {name: value if isinstance(value, np.ndarray) else np.asarray(None) for name, value in results.items()}
+
+    def placements(self, feed: Feed) -> list[NodePlace] | None:
+        """Where each node runs, or None if the runtime does not tell. It may run `feed` to find out."""
+        found: list[NodePlace] | None = self.runtime.call("list its nodes", "placements", self.number, feed)
+        return found
+
+
+def short_name(provider: str) -> str:
+    """As users write it: "cuda" for CUDAExecutionProvider."""
+    return provider.strip().lower().removesuffix("executionprovider")
+
+
+class IsolatedRuntime(Runtime):
+    """A runtime in a child process. Once that has died, every call fails with the same message."""
+
+    def __init__(self, timeout: float = DEFAULT_TIMEOUT, kind: RuntimeKind = ONNX_RUNTIME) -> None:
+        super().__init__(kind)
+        self._timeout, self._death = timeout, ""
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, map(str, sys.path)))}
+        environment.setdefault("MALLOC_MMAP_THRESHOLD_", str(1 << 20))  # glibc then returns what loading has freed
+        # Not multiprocessing, which a caller's own pool of daemonic workers may not use.
+        self._process: Any = subprocess.Popen(
+            [sys.executable, "-P", server.__file__, kind.adapter],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            env=environment,
+        )
+
+    def __enter__(self) -> IsolatedRuntime:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._process.kill()
+        self._process.wait()
+        for stream in (self._process.stdin, self._process.stdout, self._log):
+            with contextlib.suppress(OSError):
+                stream.close()
+
+    def _exchange(self, released: list[int], method: str, arguments: Sequence[object]) -> tuple[bool, Any]:
+        if self._death:
+            raise RuntimeFailure(self._death)
+        expired = threading.Event()
+
+        def give_up() -> None:
+            expired.set()
+            self._process.kill()
+
+        timer = threading.Timer(min(self._timeout, threading.TIMEOUT_MAX), give_up)
+        timer.start()
+        try:
+            pickle.dump((released, method, arguments), self._process.stdin, pickle.HIGHEST_PROTOCOL)
+            self._process.stdin.flush()
+            worked, result = pickle.load(self._process.stdout)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            self._death = self._cause_of_death(self._process.wait(), expired.is_set())
+            raise RuntimeFailure(self._death) from None
+        finally:
+            timer.cancel()
+        if not worked and method == "load":  # why a provider did not start is only in the log
+            result += "".join(f". {line}" for line in self._logged() if "Failed to" in line)
+        return worked, result
+
+    def _cause_of_death(self, status: int, timed_out: bool) -> str:
+        if timed_out:
+            return f"{self.kind.title} gave no answer in {self._timeout:g} s. If it is just slow, raise --timeout."
+        cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+        return f"{self.kind.title} crashed ({cause}). {brief(' '.join(self._logged()[-2:]) or 'It left no message.')}"
+
+    def _logged(self) -> list[str]:
+        self._log.seek(0)
+        text = re.sub(r"\x1b\[[\d;]*m", "", self._log.read().decode(errors="replace"))
+        return [re.sub(r"^[\d\- :.]+\[.*?\] ", "", line) for line in text.splitlines() if line.strip()]

@@ -1,0 +1,117 @@
+"""A source is whatever the user hands to a command: a file, a folder or a live model."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.core.inputs import InputSpec
+from onnx_rnn.core.notes import Notes
+from onnx_rnn.core.option_table import DEFAULT_OPSET
+from onnx_rnn.gate.probes.data import Data
+from onnx_rnn.gate.reference import Reference
+from onnx_rnn.gate.runner import Runner
+from onnx_rnn.onnx_file.file import OnnxFile
+from onnx_rnn.recurrence.layers import FoundLayer
+from onnx_rnn.recurrence.value import Recurrence
+from onnx_rnn.source.description import Dropout, Inspection
+
+
+@dataclass(frozen=True)
+class Identity:
+    format: str
+    """Such as "Keras HDF5"."""
+    producer: str
+    """Such as "Keras 2.2.4"."""
+    sha256: str
+
+
+class Source(ABC):
+    """Opening a source only recognises it. Each method loads what it needs, and may raise RefusedError."""
+
+    shows_masks = True
+    """Whether its layers tell a mask from lengths. An ONNX node takes lengths in both cases."""
+
+    def __init__(self, resources: ExitStack, notes: Notes) -> None:
+        """Whatever must be closed or deleted goes into `resources`. The source is usable until that is closed."""
+        self.resources, self.notes = resources, notes
+
+    # What it is.
+
+    @property
+    @abstractmethod
+    def identity(self) -> Identity: ...
+
+    @property
+    def specs(self) -> Sequence[InputSpec]:
+        """Its inputs."""
+        return self.runner.specs
+
+    @abstractmethod
+    def inspect(self) -> Inspection:
+        """Describe it without running any of its code. What `convert` would refuse is listed, and not raised."""
+
+    def dropout(self) -> list[Dropout] | None:
+        """Where it has dropout, or None if the format does not show that."""
+        return None
+
+    @abstractmethod
+    def layers(self) -> list[FoundLayer]:
+        """Its recurrent layers, in the directions and pairs that `convert` gives them."""
+
+    def layers_to_export(self, forget_bias: float | None, gate_activation: str | None) -> list[FoundLayer]:
+        """Its layers for `weights`. The arguments say what a file of weights alone cannot."""
+        if (forget_bias, gate_activation) != (None, None):
+            raise RefusedError(
+                "--forget-bias and --gate-activation are for weights alone, and this model states both. Leave them out."
+            )
+        return self.layers()
+
+    @cached_property
+    def comparable_layers(self) -> list[FoundLayer]:
+        """Its layers or, with a warning, none. The original may still run even if its layers cannot be read."""
+        try:
+            return self.layers()
+        except RefusedError as error:
+            self.notes.add("warning", f"Its recurrent layers cannot be read, so only outputs are compared. {error}")
+            return []
+
+    @property
+    def recurrences(self) -> list[Recurrence]:
+        return [recurrence for layer in self.comparable_layers for recurrence in layer.recurrences]
+
+    # Its ONNX graph, with a node for each recurrence.
+
+    def for_streaming(self) -> Source:
+        """The same model with a free time axis."""
+        return self
+
+    @abstractmethod
+    def export(self, path: Path, final_name: str, *, opset: int, require_canonical: bool, streaming: bool) -> None:
+        """Write it as ONNX, with our metadata. The file at `path` will later be renamed to `final_name`."""
+
+    def as_onnx(self) -> OnnxFile:
+        """Its ONNX form, in a scratch folder and not verified."""
+        path = Path(self.resources.enter_context(TemporaryDirectory(prefix="onnx-rnn-")), "model.onnx")
+        self.export(path, path.name, opset=DEFAULT_OPSET, require_canonical=False, streaming=False)
+        return OnnxFile(path)
+
+    # The original, run by its own framework.
+
+    @property
+    @abstractmethod
+    def runner(self) -> Runner: ...
+
+    @abstractmethod
+    def reference(self, data: Data | None, seed: int) -> Reference:
+        """Run the original on the CPU, on generated probes and on `data`."""
+
+    def record(self, data: Data | None, seed: int) -> Reference:
+        """The same with the strongest evidence that this machine allows, such as a run on its GPU."""
+        return self.reference(data, seed)

@@ -1,14 +1,13 @@
 """The lists of dependencies agree with each other."""
 
 import tomllib
-from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
 
 from onnx_rnn.from_tensorflow.releases import TESTED_RELEASES, requirement
+from tests.helpers.paths import ROOT
 
-ROOT = Path(__file__).parents[1]
 DECLARED = {
     entry.name: entry
     for entry in map(Requirement, tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"])

@@ -2,7 +2,9 @@
 
 import signal
 import subprocess
+from contextlib import suppress
 
+import psutil
 import pytest
 
 import onnx_rnn
@@ -65,3 +67,15 @@ def test_a_stopped_run_leaves_no_process_and_resumes(tmp_path, stop):
     result = onnx_rnn.batch(manifest, out, options=SourceOptions(allow_code=True), workers=1)
     assert statuses(result) == {"first.h5": "unchanged", "second.h5": "verified"}
     assert not list(out.rglob(".onnx-rnn-*"))
+
+
+@pytest.mark.slow
+def test_a_conversion_ends_when_its_supervisor_is_killed(tmp_path):
+    marker = tmp_path / "stalled"
+    code = f"import os, time; print(os.getpid(), file=open({str(marker)!r}, 'w'), flush=True)"
+    manifest = write_manifest(tmp_path, {"orphan": f"{code}; os.kill(os.getppid(), 9); time.sleep(1000)"})
+    result = onnx_rnn.batch(manifest, tmp_path / "out", options=SourceOptions(allow_code=True))
+    assert statuses(result) == {"orphan.h5": "crash"}
+    with suppress(psutil.NoSuchProcess):  # in a container, nothing may wait for an orphan, so it can stay a zombie
+        orphan = psutil.Process(int(marker.read_text()))
+        wait_until(lambda: orphan.status() == psutil.STATUS_ZOMBIE)

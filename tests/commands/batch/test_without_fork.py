@@ -1,13 +1,14 @@
 """`batch` as it runs on macOS and Windows, with a fresh interpreter for each model."""
 
 import shutil
-from pathlib import Path
+
+import pytest
 
 import onnx_rnn
+from tests.helpers.paths import KERAS1_GRU
 
-MODEL = Path(__file__).parents[3] / "models" / "keras1_gru.h5"
 
-
+@pytest.mark.slow
 def test_models_convert_and_keep_their_limits_without_fork(tmp_path, monkeypatch):
     (tmp_path / "site").mkdir()
     (tmp_path / "site" / "sitecustomize.py").write_text("import os\ndel os.fork, os.killpg, os.symlink")
@@ -22,7 +23,7 @@ def test_models_convert_and_keep_their_limits_without_fork(tmp_path, monkeypatch
         "verified": 'custom_objects = "good.py"\ntime_limit = 1e300',
     }
     for name in cases:
-        shutil.copy(MODEL, tmp_path / f"{name}.h5")
+        shutil.copy(KERAS1_GRU, tmp_path / f"{name}.h5")
     manifest = tmp_path / "models.toml"
     manifest.write_text("".join(f'[[model]]\nsource = "{name}.h5"\n{keys}\n' for name, keys in cases.items()))
 

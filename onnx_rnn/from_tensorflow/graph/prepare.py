@@ -103,7 +103,7 @@ def _refuse_fed_dropout(graph: Graph) -> None:
             if node.op == "Placeholder" and node.attrs["dtype"].is_floating and not node.attrs["shape"].rank:
                 name = next((k for k, v in graph.inputs.items() if v == node.output()), plain_name(node.output()))
                 raise RandomnessError(
-                    f"Dropout draws random numbers, and the input '{name}' sets its rate. Switch it off with "
+                    f"Dropout draws random numbers at a rate that the input '{name}' sets. Switch it off with "
                     f"--set {name}=1.0 if that is the share to keep, or --set {name}=0.0 if it is the share to drop."
                 )
 

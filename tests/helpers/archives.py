@@ -13,6 +13,7 @@ def zipped(members, method=zipfile.ZIP_DEFLATED):
 
 
 def tarred(name, kind=tarfile.REGTYPE, member=b""):
+    """A tar archive of one member. If that is a link, it points outside the archive."""
     info = tarfile.TarInfo(name)
     info.type, info.linkname, info.size = kind, "../outside", len(member)
     with tarfile.open(fileobj=(content := io.BytesIO()), mode="w") as archive:

@@ -9,11 +9,16 @@ from tests.helpers.paths import KERAS1_GRU
 
 
 def batch_command(*words):
+    """The words that run `onnx-rnn batch` in a process of its own."""
     return [sys.executable, "-m", "onnx_rnn", "batch", *map(str, words)]
 
 
 def write_manifest(folder, code_by_name, **limits_by_name):
-    """The user's own code is the one way to make a real conversion misbehave on purpose."""
+    """Write a manifest with a copy of one model for each name. Returns its path.
+
+    Each model runs its code as `custom_objects`, which is how a real conversion is made to misbehave.
+    A keyword gives further lines of TOML for the model of that name.
+    """
     tables = []
     for name, code in code_by_name.items():
         (folder / name).mkdir()
@@ -52,4 +57,5 @@ def has_ended(pid):
 
 
 def statuses(result):
+    """Each model's status by name, or "unchanged" if the batch did not convert it again."""
     return {model.name: "unchanged" if model.unchanged else model.status for model in result.models}

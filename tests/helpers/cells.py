@@ -11,14 +11,18 @@ BIASES = [weights(WIDTH, seed=seed) for seed in range(4)]
 
 
 def joined(gate, x, h):
+    """A gate's sum before its activation, from one kernel for x and h together."""
     return tf.concat([x, h], 1) @ KERNELS[gate] + BIASES[gate]
 
 
 def apart(gate, x, h):
+    """The same sum as `joined`, from one product for x and another for h."""
     return tf.matmul(h, KERNELS[gate][FEATURES:].T, transpose_b=True) + BIASES[gate] + x @ KERNELS[gate][:FEATURES]
 
 
 def lstm(total=joined, gate=tf.sigmoid, squash=tf.tanh, peepholes=False):
+    """An LSTM cell. `total` computes each gate's sum, and `gate` and `squash` are its activations."""
+
     def cell(x, h, c):
         def peep(index, seen):
             return seen * weights(WIDTH, seed=9 + index) if peepholes else 0
@@ -30,6 +34,8 @@ def lstm(total=joined, gate=tf.sigmoid, squash=tf.tanh, peepholes=False):
 
 
 def gru(mix, reset_after=False):
+    """A GRU cell whose new state is `mix(update, h, candidate)`."""
+
     def cell(x, h, c):
         update, reset = tf.sigmoid(joined(0, x, h)), tf.sigmoid(apart(1, x, h))
         if reset_after:
@@ -50,12 +56,15 @@ def zeros(x):
 
 
 def scanned(cell):
+    """A function of x[batch, time, features] that runs a cell in a loop, and gives h at each step, time first."""
     return lambda x: tf.scan(lambda state, step: cell(step, *state), tf.transpose(x, [1, 0, 2]), (zeros(x), zeros(x)))[
         0
     ]
 
 
 def unrolled(cell):
+    """A function of x[batch, time, features] that repeats a cell's ops for each step, with no loop."""
+
     def run(x):
         state, outputs = (zeros(x), zeros(x)), []
         for step in tf.unstack(x, axis=1):

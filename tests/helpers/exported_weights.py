@@ -23,6 +23,7 @@ TF1_SOURCES = {
     "peepholes": lambda: legacy_cells.LSTMCell(4, use_peepholes=True, forget_bias=0.5),
     "projection": lambda: legacy_cells.LSTMCell(5, num_proj=2),
 }
+# For each layout, the cells that it cannot hold, and words that the refusal must have.
 NO_EXACT_FORM = {
     "onnx": {"projection": "projection", "clip": "clip"},
     "keras": {"projection": "projection", "clip": "clip", "peepholes": "peepholes"},
@@ -35,12 +36,14 @@ CELL_NAMES = [*KERAS_SOURCES, *TF1_SOURCES, "clip"]
 
 
 def export_layer(cell_sources, name, layout, output=None):
+    """The one recurrent layer of a source from the `cell_sources` fixture, in a layout."""
     source, options, _ = cell_sources[name]
     (layer,) = onnx_rnn.weights(source, output, layout=layout, options=options).layers
     return layer
 
 
 def in_tf1(exported):
+    """Load an exported layer into tf-keras's copy of the TensorFlow 1 cell, and run it on SEQUENCES."""
     with tf.Graph().as_default(), v1.Session() as session:
         cell = getattr(legacy_cells, exported.target.rpartition(".")[2])(**exported.arguments)
         y = v1.nn.dynamic_rnn(cell, tf.constant(SEQUENCES), dtype=tf.float32)[0]
@@ -51,6 +54,7 @@ def in_tf1(exported):
 
 
 def assert_same_arrays(actual, expected):
+    """Two lists of exported layers have the same directions, array names and values."""
     assert [(layer.direction, list(layer.arrays)) for layer in actual] == [
         (e.direction, list(e.arrays)) for e in expected
     ]

@@ -10,11 +10,11 @@ GATES = {"LSTM": 4, "GRU": 3, "RNN": 1}
 ACTIVATIONS = {"LSTM": [b"Sigmoid", b"Tanh", b"Tanh"], "GRU": [b"Sigmoid", b"Tanh"], "RNN": [b"Tanh"]}
 
 
-def get(node, name, default=None):
+def _attribute(node, name, default=None):
     return next((helper.get_attribute_value(item) for item in node.attribute if item.name == name), default)
 
 
-def put(node, name, value):
+def _set_attribute(node, name, value):
     kept = [item for item in node.attribute if item.name != name]
     del node.attribute[:]
     node.attribute.extend([*kept, helper.make_attribute(name, value)])
@@ -22,7 +22,10 @@ def put(node, name, value):
 
 
 def change_weights(model, node, positions, change):
-    """`change` edits an array of [directions, gates, ...] in place. The node gets a copy, as weights may be shared."""
+    """Let `change` edit the node's inputs at `positions`, each as an array of [directions, gates, ...].
+
+    The node gets its own copy, because other nodes may share the weights. Returns whether anything changed.
+    """
     changed = False
     for position in positions:
         tensor = next(tensor for tensor in model.graph.initializer if tensor.name == node.input[position])
@@ -50,19 +53,23 @@ def direction_flipped(model, node):
     def swap(gates):
         gates[:] = gates[::-1].copy()
 
-    direction = get(node, "direction", b"forward")
+    direction = _attribute(node, "direction", b"forward")
     if direction == b"bidirectional":
         return change_weights(model, node, (1, 2, 3), swap)
-    return put(node, "direction", "reverse" if direction == b"forward" else "forward")
+    return _set_attribute(node, "direction", "reverse" if direction == b"forward" else "forward")
 
 
 def reset_toggled(model, node):
-    return node.op_type == "GRU" and put(node, "linear_before_reset", 1 - get(node, "linear_before_reset", 0))
+    return node.op_type == "GRU" and _set_attribute(
+        node, "linear_before_reset", 1 - _attribute(node, "linear_before_reset", 0)
+    )
 
 
 def activation_changed(model, node):
-    names = get(node, "activations", ACTIVATIONS[node.op_type] * (1 + (get(node, "direction") == b"bidirectional")))
-    return put(node, "activations", [*names[:-1], b"Softsign" if names[-1] != b"Softsign" else b"Tanh"])
+    names = _attribute(
+        node, "activations", ACTIVATIONS[node.op_type] * (1 + (_attribute(node, "direction") == b"bidirectional"))
+    )
+    return _set_attribute(node, "activations", [*names[:-1], b"Softsign" if names[-1] != b"Softsign" else b"Tanh"])
 
 
 def lengths_ignored(model, node):
@@ -91,6 +98,7 @@ FAULTS = (
 
 
 def plant(fault, source, node_name, target):
+    """Write a copy of `source` to `target` with a fault in one node. Returns False if the fault does not apply."""
     model = onnx.load(source)
     node = next(node for node in model.graph.node if node.name == node_name)
     if planted := fault(model, node):

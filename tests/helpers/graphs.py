@@ -20,7 +20,10 @@ def write_graph(build, path):
 
 
 def save_checkpoint(folder, build, *, seed=0, meta=True):
-    """`build` makes the output from x. Returns the prefix, the variables by name, and the output for SEQUENCES."""
+    """Save the graph y = build(x), with random variables, as a checkpoint in `folder`.
+
+    Returns the checkpoint's prefix, the variables by name, and y for SEQUENCES.
+    """
     random = np.random.default_rng(seed)
     with tf.Graph().as_default(), v1.Session() as session:
         x = v1.placeholder(tf.float32, [None, None, 3], "x")

@@ -11,7 +11,7 @@ from tests.helpers.onnx_files import ops, run_onnx
 
 
 def tidied(tmp_path, body, constants, result="y"):
-    """The ops that are left of a graph over x[a, b, 3], once it is seen to compute the same."""
+    """Clean up a graph of x[a, b, 3], check that its results are unchanged, and return the ops that are left."""
     model = onnx.parser.parse_model(
         f'<ir_version: 8, opset_import: ["": 17]> g (float[a, b, 3] x) => (float[?, ?, ?] {result}) {{ {body} }}'
     )

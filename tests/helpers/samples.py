@@ -24,6 +24,7 @@ def _with_random_weights(model, gain=1.0):
 
 
 def masked_model():
+    """An LSTM named "lstm" behind a Masking layer."""
     import keras
 
     x = keras.Input((None, 3), name="x")
@@ -44,6 +45,7 @@ def _saturated_model():
 
 
 def _chaotic_model():
+    """Its first layer amplifies rounding errors from step to step, until two correct runs disagree."""
     import keras
 
     x = keras.Input((90, 2), name="x")
@@ -95,7 +97,7 @@ def edit_reference(model, each_probe=lambda probe: probe, **fields):
 
 
 def small_model(path, nodes, arrays, x=None, y=None):
-    """A model from x to y as another converter might write it, with a sample beside it."""
+    """Write a graph from x to y with no metadata, as another converter might, and a reference beside it."""
     values = [[helper.make_tensor_value_info(name, TensorProto.FLOAT, ["a", "b", "c"])] for name in "xy"]
     graph = helper.make_graph(nodes, "small", *values, [numpy_helper.from_array(a, name) for name, a in arrays.items()])
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), path)

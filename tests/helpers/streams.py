@@ -15,11 +15,13 @@ def convert_streaming(source, folder, **options):
 
 
 def in_chunks(path, x):
+    """Stream `x` in the chunks that CUTS makes. Returns the first output of each chunk."""
     stream = onnx_rnn.Stream(path)
     return [next(iter(stream(chunk).values())) for chunk in np.split(x, CUTS, axis=1)]
 
 
 def speech_model():
+    """A causal convolution "front", an LSTM "lower", a GRU "upper" and a softmax, for nine steps."""
     return chain(
         layers.Conv1D(4, 3, padding="causal", dilation_rate=2, name="front"),
         layers.BatchNormalization(),

@@ -15,7 +15,7 @@ def wide_inputs(seed, rows=4):
 
 
 def write_wide_model(folder, kind="LSTM"):
-    """A bidirectional layer and a Dense one, time-major, with a reference."""
+    """Write m.onnx, a time-major bidirectional layer and a Dense one, with its reference. Returns the path."""
     random, gates = np.random.default_rng(0), UNITS * (4 if kind == "LSTM" else 3)
     shapes = {"W": (2, gates, WIDE_FEATURES), "R": (2, gates, UNITS), "B": (2, 2 * gates), "K": (UNITS, CLASSES)}
     weights = [numpy_helper.from_array(random.normal(0, 0.05, s).astype(np.float32), n) for n, s in shapes.items()]

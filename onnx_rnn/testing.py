@@ -13,9 +13,9 @@ from onnx_rnn.gate.reports.tables import problems, worst_rows
 
 
 def assert_verified(model: PathLike, reference: PathLike | None = None, **keywords: Any) -> Report:
-    """Takes what `onnx_rnn.verify` takes. Fails on drift, and also where the model could not be verified as asked.
+    """Call `onnx_rnn.verify`, and fail on drift or if the model could not be verified as asked.
 
-    The warnings of a report that passes become Python's.
+    If the model passes, the report's warnings are issued as Python warnings.
     """
     __tracebackhide__ = True  # pytest then points at the caller
     report = verify(model, reference, **keywords)

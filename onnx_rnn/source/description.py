@@ -79,7 +79,7 @@ class Inspection:
     producer: str | None = None
     inputs: list[TensorSummary] = field(default_factory=list)
     outputs: list[TensorSummary] = field(default_factory=list)
-    """The likely ones, where the file does not name them."""
+    """If the file does not name its outputs, these are the likeliest ones."""
     switches: list[str] = field(default_factory=list)
     """Inputs that steer training: flags, and rates of dropout."""
     dropout: list[Dropout] = field(default_factory=list)

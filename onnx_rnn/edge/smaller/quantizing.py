@@ -36,26 +36,21 @@ class Weighted:
 def weighted_layers(model: onnx.ModelProto) -> list[Weighted]:
     """The layers that have weights worth shrinking, the largest first."""
     tensors = {t.name: t for graph in all_graphs(model.graph) for t in graph.initializer if t.data_type == _FLOAT}
-    readers: dict[str, list[onnx.NodeProto]] = {}
-    for graph in all_graphs(model.graph):
-        for node in graph.node:
-            for name in tensors.keys() & set(node.input):
-                readers.setdefault(name, []).append(node)
-    layers, main_outputs = [], {name for node in model.graph.node for name in node.output if name}
-    claimed = {value.name for value in (*model.graph.input, *model.graph.output)}
-    for node in (node for graph in all_graphs(model.graph) for node in graph.node):
-        axes = tuple((name, along) for name, along in _scale_axes(node, tensors) if name not in claimed)
-        if axes:
-            claimed |= {name for name, _ in axes}
-            is_alike = all(
+    nodes = [node for graph in all_graphs(model.graph) for node in graph.node]
+    main_outputs = {name for node in model.graph.node for name in node.output if name}
+    layers, claimed = [], {value.name for value in (*model.graph.input, *model.graph.output)}
+    for node in nodes:
+        if axes := tuple((name, along) for name, along in _scale_axes(node, tensors) if name not in claimed):
+            claimed |= (names := {name for name, _ in axes})
+            # An integer kernel replaces the float weights, so every node that reads them must be able to use it.
+            has_kernel = (node.op_type, len(axes)) in (("LSTM", 2), ("MatMul", 1)) and all(
                 other.op_type == node.op_type
                 and _scale_axes(other, tensors) == axes
                 and main_outputs & set(other.output)
-                for name, _ in axes
-                for other in readers[name]
+                for other in nodes
+                if not names.isdisjoint(other.input)
             )
-            size = sum(4 * int(np.prod(tensors[name].dims)) for name, _ in axes)
-            has_kernel = is_alike and (node.op_type, len(axes)) in (("LSTM", 2), ("MatMul", 1))
+            size = sum(4 * int(np.prod(tensors[name].dims)) for name in names)
             layers.append(Weighted(node.name or axes[0][0], node.op_type, axes, size, has_kernel))
     return sorted(layers, key=lambda layer: -layer.size_bytes)
 

@@ -23,8 +23,8 @@ from onnx_rnn.from_tensorflow.files.finding import (
 def sole_model(folder: Path, shown_as: Path, notes: Notes) -> Found:
     """A SavedModel, the latest checkpoint or served version, or the only model below the folder.
 
-    `shown_as` is the archive, if the folder came out of one. Its user cannot point at a part of it, so nothing in it
-    takes precedence over another model.
+    `shown_as` is the archive, if the folder came out of one. In a plain folder, a SavedModel or checkpoint at the top
+    wins over any other model. In an archive it does not, since the user could not then choose the other one.
     """
     is_archive = shown_as.is_file()
     if not is_archive and (path := saved_model_file(folder) or latest_prefix(folder)):
@@ -64,14 +64,14 @@ def _names(models: list[Found], folder: Path) -> str:
 
 
 def _is_plain_archive(path: Path) -> bool:
-    """Beside a model, it most often holds data."""
+    """Whether this is an archive that is not named like a model. Beside a model, such a one most often holds data."""
     with suppress(RefusedError):
         return not is_named_as_model(path) and detect(path) in ("zip", "tar")
     return False
 
 
 def _latest_version(models: list[Found], folder: Path, notes: Notes) -> list[Found]:
-    """Of a TensorFlow Serving folder. Any other keeps all its models."""
+    """The latest version, if this is a TensorFlow Serving folder of numbered versions. Otherwise all the models."""
     versions = [found for found in models if found.source.name.isdecimal() and saved_model_file(found.source)]
     if len({found.source.parent for found in versions}) != 1:
         return models

@@ -24,7 +24,7 @@ def compare(
     tolerance: Tolerance,
     dtype: str | None = None,
 ) -> Comparison:
-    """`dtype` is the type that `actual` must have, if that is prescribed. Whole numbers must be equal."""
+    """Compare two arrays. Whole numbers must be equal. If `dtype` is given, `actual` must have that type."""
 
     def mismatch(problem: str) -> Comparison:
         return Comparison(name, kind, math.inf, math.inf, problem)

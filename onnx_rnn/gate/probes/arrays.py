@@ -17,7 +17,7 @@ from onnx_rnn.core.errors import RefusedError, brief
 
 
 def is_numpy_file(path: Path) -> bool:
-    """Also true of what cannot be opened, for which `read_arrays` gives the cause."""
+    """Whether a file starts like an .npy or .npz file. Also true if it cannot be opened, so `read_arrays` says why."""
     try:
         if not path.is_file():
             return True

@@ -51,14 +51,14 @@ class Table:
 
     @property
     def description(self) -> str:
-        """What was taken for the data, so that a wrong guess at a header or a column shows."""
+        """Which rows and columns were read, so that the user notices a wrong guess at a header or a column."""
         rows, columns = self.numbers.shape
         without = f", without {', '.join(self.left_out[:10])}" if self.left_out else ""
         return f"{rows} rows of {columns} numbers (from line {self.first_line}{without})"
 
 
 def read_table(path: Path, *, expects_one_column: bool = False) -> Table:
-    """Rows by columns, without titles, the header, pandas's index, and columns of text such as dates.
+    """The table's numbers, without titles, the header, pandas's index, and columns of text such as dates.
 
     `expects_one_column` settles whether `3,5` is one number or two.
     """
@@ -145,7 +145,7 @@ def _body(rows: list[_Row]) -> tuple[list[str], list[_Row]]:
 
 
 def _is_pandas_header(cells: list[str], below: list[_Row]) -> bool:
-    """Columns without names are headed 0, 1, 2, which a row of ids could be too."""
+    """Whether a row is the header 0, 1, 2, ... that pandas writes for unnamed columns, and not a row of ids."""
     numbers = list(dropwhile(lambda cell: not _is_number(cell), cells))
     if numbers != [str(index) for index in range(len(numbers))] or not any(row.cells != cells for row in below):
         return False
@@ -177,7 +177,7 @@ def _numbers(header: list[str], rows: list[_Row], separator: str) -> Table:
 
 
 def _decimal_mark(cells: list[tuple[int, str]], separator: str) -> str:
-    """That of the first number that can be read in only one way."""
+    """The decimal mark of the table: that of its first number that can be read in only one way."""
     unclear = None
     for line, cell in cells:
         marks = [point for point, pattern in _NUMBERS.items() if pattern.fullmatch(cell)]

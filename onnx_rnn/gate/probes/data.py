@@ -13,7 +13,7 @@ from onnx_rnn.core.array import Array
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.inputs import Feed, InputSpec
 from onnx_rnn.core.notes import Notes
-from onnx_rnn.core.options import PathLike
+from onnx_rnn.core.options import Dimension, PathLike
 from onnx_rnn.gate.probes.arrays import is_numpy_file, read_arrays
 from onnx_rnn.gate.probes.csv_tables import read_table
 
@@ -23,7 +23,7 @@ Data = PathLike | Mapping[str, ArrayLike] | Array
 def load_data(
     data: Data, specs: Sequence[InputSpec], states: Sequence[str] = (), notes: Notes | None = None
 ) -> list[Feed]:
-    """One feed, or several where the model's batch is fixed. A state that is not given starts from zero."""
+    """One feed, or several if the model's batch size is fixed. A state that is not given starts from zero."""
     notes = Notes() if notes is None else notes
     optional = {f"{name}_in" for name in states}
     required = [spec.name for spec in specs if spec.name not in optional]
@@ -54,7 +54,7 @@ def load_data(
 
 
 def _from_table(path: Path, spec: InputSpec, notes: Notes) -> Array:
-    """A row is one step of a sequence of features, or else one whole sample."""
+    """Shape a CSV table like an input. A row is one step of a sequence if its width fits, or else one sample."""
     leading = [axis for axis in (spec.batch_axis, spec.time_axis) if axis is not None]
     features = [size for axis, size in enumerate(spec.shape) if axis not in leading]
     width = math.prod(size if isinstance(size, int) else 0 for size in features)
@@ -62,22 +62,14 @@ def _from_table(path: Path, spec: InputSpec, notes: Notes) -> Array:
     read = read_table(path, expects_one_column=is_float and features == [1])
     notes.add("info", f"--data was read as {read.description}.")
     table = read.numbers
-    rows, columns = table.shape
-    steps = None if spec.time_axis is None else spec.shape[spec.time_axis]
     if len(spec.shape) == 1 and 1 in table.shape:
         return table.ravel()
-    if len(spec.shape) == 2 and (len(leading) < 2 or columns > 1):
+    if len(spec.shape) == 2 and (len(leading) < 2 or table.shape[1] > 1):
         return table.T if spec.batch_axis == 1 else table
-    if len(leading) == 2 and columns == width and not isinstance(steps, int):
-        samples = table[None]
-    elif len(leading) == 2 and columns == width and isinstance(steps, int) and rows >= steps:
-        # The last window overlaps the one before it, so that no row is lost.
-        samples = np.stack([table[min(start, rows - steps) :][:steps] for start in range(0, rows, steps)])
-    elif len(leading) == 2 and isinstance(steps, int) and columns == steps * width:
-        samples = table.reshape(rows, steps, width)
-    elif spec.batch_axis == 0 and spec.time_axis is None and columns == width:
-        return table.reshape(rows, *map(int, features))
-    else:
+    if spec.batch_axis == 0 and spec.time_axis is None and table.shape[1] == width:
+        return table.reshape(len(table), *map(int, features))
+    samples = _as_sequences(table, spec.shape[leading[1]], width) if len(leading) == 2 else None
+    if samples is None:
         raise RefusedError(
             f"'{path}' has {read.description}, which do not fit '{spec.name}' of shape "
             f"{list(spec.shape)}. Give a row for each step and a column for each feature, or an .npy file."
@@ -85,7 +77,19 @@ def _from_table(path: Path, spec: InputSpec, notes: Notes) -> Array:
     return np.moveaxis(samples.reshape(*samples.shape[:2], *map(int, features)), (0, 1), leading)
 
 
+def _as_sequences(table: Array, steps: Dimension, width: int) -> Array | None:
+    """The table as [samples, steps, width], or None if it does not fit."""
+    rows, columns = table.shape
+    if not isinstance(steps, int):
+        return table[None] if columns == width else None
+    if columns == width and rows >= steps:  # the last window overlaps the one before it, so that no row is lost
+        return np.stack([table[min(start, rows - steps) :][:steps] for start in range(0, rows, steps)])
+    return table.reshape(rows, steps, width) if columns == steps * width else None
+
+
 def _fit(spec: InputSpec, array: Array) -> Array:
+    """The array in the input's type, with a batch axis added if it lacks one. Refuses one that does not fit."""
+
     def refuse(problem: str) -> RefusedError:
         return RefusedError(
             f"--data for '{spec.name}' {problem}. The model takes {spec.dtype} of shape {list(spec.shape)}."
@@ -108,6 +112,7 @@ def _fit(spec: InputSpec, array: Array) -> Array:
 
 
 def _chunks(feed: Feed, specs: Sequence[InputSpec]) -> list[Feed]:
+    """Cut a feed into batches of the model's size, if that size is fixed."""
     axes = {spec.name: spec.batch_axis for spec in specs if spec.batch_axis is not None}
     fixed = {spec.shape[axes[spec.name]] for spec in specs if spec.name in axes}
     rows = {feed[name].shape[axis] for name, axis in axes.items()}

@@ -10,7 +10,7 @@ from onnx_rnn.gate.reports.tables import COLUMNS, problems, worst_rows
 
 
 def _text(text: str) -> str:
-    """Users' names stay text: no markup, link, mention or end of a table's cell."""
+    """Escape a user's text, so that it cannot become markup, a link, a mention or the end of a table's cell."""
     escaped = re.sub(r"([\\`*_\[\]<>|&~$!]|:(?=//)|(?<=www)\.)", r"\\\1", printable(text))
     return re.sub(r"([@#])", r"\1&#8203;", escaped)
 

@@ -13,13 +13,16 @@ Pair = tuple[Recurrence | None, Recurrence | None]
 
 
 def _fingerprint(recurrence: Recurrence) -> bytes:
-    """The same for the same recurrent kernels, however they were rearranged."""
+    """A hash of the recurrent kernels that stays the same if their values are rearranged."""
     values = np.concatenate([gate.recurrent.ravel() for gate in recurrence.cell.gates.values()], dtype=np.float32)
     return hashlib.sha256(np.sort(values).data).digest()
 
 
 def pair_up(first: Sequence[Recurrence], second: Sequence[Recurrence]) -> list[Pair]:
-    """By weights, then by name, then by order within each direction, then by order. In the order of `first`."""
+    """Give each recurrence of `first` its partner in `second`, followed by those of `second` that have none.
+
+    Partners are found by their weights, then by name, then by order within each direction, and last by order alone.
+    """
     prints = {id(recurrence): _fingerprint(recurrence) for recurrence in (*first, *second)}
     # Generated names, such as lstm_1, mean nothing unless both models use the same ones.
     names_count = {recurrence.name for recurrence in first} == {recurrence.name for recurrence in second}

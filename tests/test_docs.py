@@ -45,10 +45,10 @@ NOT_RUN = {
     "takes minutes": r"benchmarks/|tests/fuzz/",
     "runs these very tests": r"pytest -n|\.ci/run",
 }
-# .ci/run installs both of these, and the README's test command does not.
-if "NODE_PATH" not in os.environ:
+# The README's test command installs neither of these. CI installs both, so there they always run.
+if not os.environ.get("CI") and "NODE_PATH" not in os.environ:
     NOT_RUN["needs onnxruntime-web"] = r"^node "
-if not find_spec("distributed"):
+if not os.environ.get("CI") and not find_spec("distributed"):
     NOT_RUN["needs Dask"] = r"^dask |--scheduler"
 
 

@@ -18,9 +18,7 @@ from onnx_rnn.core.malformed import refusing_malformed
 from onnx_rnn.core.notes import Notes
 from onnx_rnn.from_tensorflow.files.checkpoint_cells import Tf1Cell, checkpoint_cells, likely_keras_version
 from onnx_rnn.from_tensorflow.files.checkpoints import Checkpoint
-from onnx_rnn.from_tensorflow.files.hdf5_cells import KERAS_PARTS
-from onnx_rnn.from_tensorflow.files.hdf5_cells import StoredCell as StoredCell
-from onnx_rnn.from_tensorflow.files.hdf5_cells import hdf5_cells as hdf5_cells
+from onnx_rnn.from_tensorflow.files.hdf5_cells import KERAS_PARTS, StoredCell, hdf5_cells
 from onnx_rnn.from_tensorflow.files.locating import Located
 from onnx_rnn.from_tensorflow.keras.version import KerasVersion
 from onnx_rnn.recurrence import layouts, unpacking

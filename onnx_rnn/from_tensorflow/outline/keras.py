@@ -13,6 +13,7 @@ from onnx_rnn.core.options import SourceOptions
 from onnx_rnn.core.refusals import NeedsCodeError
 from onnx_rnn.from_tensorflow.files import keras_config as configs
 from onnx_rnn.from_tensorflow.files.detect import detect
+from onnx_rnn.from_tensorflow.files.hdf5_cells import StoredCell, hdf5_cells
 from onnx_rnn.from_tensorflow.files.keras_config import Config
 from onnx_rnn.from_tensorflow.files.locating import Located
 from onnx_rnn.from_tensorflow.keras import keras1
@@ -20,7 +21,6 @@ from onnx_rnn.from_tensorflow.keras.defaults import normalize
 from onnx_rnn.from_tensorflow.keras.lambdas import resolve_lambdas
 from onnx_rnn.from_tensorflow.keras.version import KerasVersion
 from onnx_rnn.from_tensorflow.keras.vetting import vet
-from onnx_rnn.from_tensorflow.lift.bare_weights import StoredCell, hdf5_cells
 from onnx_rnn.from_tensorflow.outline.dropout import KERAS_RECURRENT, keras_dropout
 from onnx_rnn.from_tensorflow.outline.trial import Outline
 from onnx_rnn.source.description import Inspection, LayerSummary, TensorSummary

@@ -12,6 +12,7 @@ from onnx_rnn.core.options import SourceOptions, as_path
 from onnx_rnn.from_tensorflow.files.locating import locate
 from onnx_rnn.from_tensorflow.graph.functions import is_function
 from onnx_rnn.from_tensorflow.keras.model import from_live
+from onnx_rnn.from_tensorflow.releases import import_tested
 from onnx_rnn.from_tensorflow.sources.graph import GraphSource
 from onnx_rnn.from_tensorflow.sources.keras import KerasSource
 from onnx_rnn.from_tensorflow.sources.weights import WeightsSource
@@ -20,6 +21,7 @@ from onnx_rnn.from_tensorflow.sources.weights import WeightsSource
 def open_tensorflow(
     given: object, options: SourceOptions, resources: ExitStack
 ) -> KerasSource | GraphSource | WeightsSource:
+    import_tested("tensorflow")
     notes = Notes()
     if path := as_path(given):
         found = locate(path, Path(resources.enter_context(TemporaryDirectory(prefix="onnx-rnn-"))), notes)

@@ -15,9 +15,10 @@ from onnx_rnn.core.array import Array
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.notes import Notes
 from onnx_rnn.core.options import Tolerance
+from onnx_rnn.from_tensorflow.files.hdf5_cells import StoredCell, hdf5_cells
 from onnx_rnn.from_tensorflow.files.locating import Located
 from onnx_rnn.from_tensorflow.keras.weights import from_cudnn
-from onnx_rnn.from_tensorflow.lift.bare_weights import Assumptions, StoredCell, bare_layers, hdf5_cells
+from onnx_rnn.from_tensorflow.lift.bare_weights import Assumptions, bare_layers
 from onnx_rnn.gate.judgement.drift import compare, describe
 from onnx_rnn.gate.reference import Probe, Reference
 from onnx_rnn.gate.report import ProbeResult, Report

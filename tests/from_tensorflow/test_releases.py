@@ -8,6 +8,7 @@ import tf_keras
 
 import onnx_rnn
 from tests.helpers.keras_models import chain, saved
+from tests.helpers.paths import RELU_RNN
 
 
 @pytest.mark.parametrize(
@@ -25,6 +26,12 @@ def test_an_untested_release_is_refused(tmp_path, monkeypatch, package, installe
     with pytest.raises(onnx_rnn.RefusedError, match=f'{package} {installed} is installed.*pip install "{package}>='):
         onnx_rnn.convert(source, tmp_path / "m.onnx")
     assert not list(tmp_path.glob("*.onnx"))
+
+
+def test_an_untested_tensorflow_is_refused_for_a_graph_too(tmp_path, monkeypatch):
+    monkeypatch.setattr("tensorflow.__version__", "2.23.0")
+    with pytest.raises(onnx_rnn.RefusedError, match=r"tensorflow 2\.23\.0 is installed"):
+        onnx_rnn.convert(RELU_RNN, tmp_path / "m.onnx")
 
 
 @pytest.mark.parametrize(("package", "attribute"), [(keras, "use_cudnn"), (tf_keras, "_could_use_gpu_kernel")])

@@ -23,6 +23,7 @@ from onnx_rnn.from_tensorflow.original.references import Original, make_original
 from onnx_rnn.from_tensorflow.outline.dropout import keras_dropout
 from onnx_rnn.from_tensorflow.outline.keras import KerasOutline
 from onnx_rnn.from_tensorflow.sources.base import TensorFlowSource
+from onnx_rnn.recurrence.layouts import keras_layout
 from onnx_rnn.recurrence.value import Recurrence
 from onnx_rnn.source.description import Dropout
 from onnx_rnn.source.interface import Identity
@@ -87,11 +88,7 @@ class KerasSource(TensorFlowSource):
     def _layout_of(self, recurrence: Recurrence) -> str:
         model, path = self.model, recurrence.name.partition("#")[0]
         for layer in (visit.layer for visit in model.recurrent_layers() if visit.path == path):
-            arrays = model.stored.get(id(layer)) or (layer.get_weights() if model.is_cudnn(layer) else [])
-            if len(arrays) > 3:
-                return "keras 1"
-            if len(arrays) == 3 and arrays[2].shape == (2 * arrays[0].shape[1],):
-                return "keras-cudnn"
+            return keras_layout(model.stored.get(id(layer)) or (layer.get_weights() if model.is_cudnn(layer) else []))
         return "keras"
 
     def _outline(self, found: Located) -> KerasOutline:

@@ -22,10 +22,11 @@ from onnx_rnn.from_tensorflow.keras.internals import (
 from onnx_rnn.from_tensorflow.keras.model import KerasModel
 from onnx_rnn.from_tensorflow.keras.version import KerasVersion
 from onnx_rnn.from_tensorflow.keras.weights import from_cudnn
+from onnx_rnn.recurrence.names import HARD_SIGMOIDS
 
 TITLES = {2: "tf-keras", 3: "Keras 3"}
 TRAINING_SETTINGS = ("initializer", "regularizer", "constraint")
-_HARD_SIGMOID_SLOPES = {2: 0.2, 3: 1 / 6}
+_HARD_SIGMOID_SLOPES = {generation: hard.alpha or 0.0 for generation, hard in HARD_SIGMOIDS.items()}
 _RENAMED_IN_3 = {("LeakyReLU", "alpha"): "negative_slope"}
 _BASE_ARGUMENTS = {"name", "trainable", "dtype", "activity_regularizer"}
 _PER_STEP = ("Dense", "Activation", "Dropout")

@@ -29,8 +29,7 @@ class Adapter:
     def use(self, provider: str, options: dict[str, str]) -> bool:
         self._providers = [(provider, options), CPU] if provider != CPU else [(CPU, options)]
         if provider in (CUDA, TENSORRT):
-            if hasattr(onnxruntime, "preload_dlls"):
-                onnxruntime.preload_dlls()  # finds the CUDA and cuDNN that pip installed
+            onnxruntime.preload_dlls()  # finds the CUDA and cuDNN that pip installed
             # TF32 keeps 10 bits of a product, which is far outside the tolerance.
             if provider == CUDA:
                 self._providers[0] = (CUDA, {"use_tf32": "0"} | options)
@@ -54,11 +53,8 @@ class Adapter:
         return is_software or bool(devices[0].device.type == onnxruntime.OrtHardwareDeviceType.CPU)
 
     def load(self, model: str | bytes, folder: str, threads: int | None) -> Model:
-        # Only a provider that may decline nodes is worth a second session, and only a path can be kept cheaply.
-        is_profiled = len(self._providers) > 1 and isinstance(model, str)
-        return Model(
-            self._session(model, folder, threads), partial(self.profile, model, folder) if is_profiled else None
-        )
+        profile = partial(self.profile, model, folder) if isinstance(model, str) else None  # bytes would be kept twice
+        return Model(self._session(model, folder, threads), profile)
 
     def _session(self, model: str | bytes, folder: str, threads: int | None, profile: str = "") -> Any:
         options = onnxruntime.SessionOptions()
@@ -86,7 +82,7 @@ class Adapter:
         return session
 
     def profile(self, model: str | bytes, folder: str, feed: Mapping[str, Any]) -> list[tuple[str, str, str]]:
-        """Where the nodes of one run went. Older versions of ONNX Runtime tell that only in a profile."""
+        """Where the nodes of one run went. Before 1.24, ONNX Runtime tells that only in a profile."""
         with tempfile.TemporaryDirectory(prefix="onnx-rnn-") as scratch:
             session = self._session(model, folder, None, os.path.join(scratch, "profile"))
             session.run(None, feed)

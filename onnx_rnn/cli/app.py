@@ -5,6 +5,8 @@ from __future__ import annotations
 import atexit
 import gc
 import os
+import signal
+import sys
 from typing import Annotated
 
 import typer
@@ -42,4 +44,5 @@ def main() -> None:
     # Importing TensorFlow makes a million objects. Searching them for cycles, then and at exit, takes over a second.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that scratch files are deleted
     app(prog_name="onnx-rnn")

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 import onnx_rnn
+from onnx_rnn.cli import flags
 from onnx_rnn.cli.command import command
 from onnx_rnn.cli.summaries import show_conversion
 from onnx_rnn.cli.terminal import Terminal
@@ -18,9 +19,7 @@ from onnx_rnn.core.errors import VerificationError
 def convert(
     terminal: Terminal,
     source: Annotated[Path, typer.Argument(help="A Keras file, SavedModel, checkpoint or frozen graph.")],
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="The ONNX file. By default, SOURCE.onnx here.")
-    ] = None,
+    output: Annotated[str | None, flags.output("The ONNX file. By default, SOURCE.onnx here.")] = None,
     reference: Annotated[
         Path | None, typer.Option(help="A recorded reference, or a folder of samples, that it must match as well.")
     ] = None,

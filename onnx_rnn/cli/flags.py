@@ -19,6 +19,11 @@ from onnx_rnn.core.options import Dimension, SourceOptions
 SOURCE_OPTIONS = [field.name for field in fields(SourceOptions)]
 
 
+def output(text: str) -> Any:
+    """The -o flag. Annotate it as `str`, since a Path would drop the final slash that marks a folder."""
+    return typer.Option("--output", "-o", metavar="PATH", help=text)
+
+
 def parameter(name: str, panel: str | None, *, text: str | None = None, is_list: bool = False) -> inspect.Parameter:
     """The flag of an option. It is None unless given, so that the default is the function's own."""
     option, is_switch = OPTIONS[name], OPTIONS[name].metavar is None

@@ -8,6 +8,7 @@ from typing import Annotated, Any, cast
 import typer
 
 import onnx_rnn
+from onnx_rnn.cli import flags
 from onnx_rnn.cli.command import command
 from onnx_rnn.cli.summaries import show_notes, show_verdict
 from onnx_rnn.cli.terminal import Cell, Terminal, plain
@@ -30,7 +31,7 @@ def _row(choice: Choice) -> list[Cell]:
 def optimize(
     terminal: Terminal,
     model: Annotated[Path, typer.Argument(help="The ONNX file, in float32.")],
-    output: Annotated[Path, typer.Option("--output", "-o", help="The optimized ONNX file.")],
+    output: Annotated[str, flags.output("The optimized ONNX file.")],
     goal: Annotated[str, typer.Option(metavar="speed|size", help="What each change must improve.")] = "speed",
     reference: Annotated[
         Path | None, typer.Option(help="The model's reference. By default, the one beside it.")

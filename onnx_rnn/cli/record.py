@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 import onnx_rnn
+from onnx_rnn.cli import flags
 from onnx_rnn.cli.command import command
 from onnx_rnn.cli.summaries import show_notes
 from onnx_rnn.cli.terminal import Terminal, plain
@@ -19,7 +20,7 @@ from onnx_rnn.gate.report import EVIDENCE
 @command(onnx_rnn.record)
 def record(
     terminal: Terminal,
-    output: Annotated[Path, typer.Option("--output", "-o", help="The reference to write, such as M.reference.npz.")],
+    output: Annotated[str, flags.output("The reference to write, such as M.reference.npz.")],
     source: Annotated[Path | None, typer.Argument(help="A Keras file, SavedModel, checkpoint or frozen graph.")] = None,
     require_gpu: Annotated[
         bool, typer.Option("--require-gpu", help="Exit 3 and write nothing unless a GPU ran the recurrent ops.")
@@ -31,9 +32,9 @@ def record(
 ) -> int:
     """Run the original, on the GPU if there is one, and store what it computes as a reference."""
     if standalone:
-        if source or output.suffix != ".py":
+        if source or not output.endswith(".py"):
             raise RefusedError("--standalone takes no source. Write: onnx-rnn record --standalone -o recorder.py")
-        write_standalone_recorder(output)
+        write_standalone_recorder(Path(output))
         terminal.line(plain(f"Copy {output} to the GPU machine, and run it there with --help."))
         terminal.document(recorder=output)
         return 0

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 import onnx_rnn
+from onnx_rnn.cli import flags
 from onnx_rnn.cli.command import command
 from onnx_rnn.cli.summaries import show_notes
 from onnx_rnn.cli.terminal import Terminal, plain
@@ -20,9 +21,7 @@ _BARE = "Weights with no architecture"
 def weights(
     terminal: Terminal,
     source: Annotated[Path, typer.Argument(help="A source, an ONNX file, or weights alone in HDF5 or a checkpoint.")],
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="The .npz file. Without it, the weights are only listed.")
-    ] = None,
+    output: Annotated[str | None, flags.output("The .npz file. Without it, the weights are only listed.")] = None,
     layout: Annotated[str, typer.Option(help=f"One of {', '.join(LAYOUTS)}.")] = "gates",
     layer: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this layer. May be repeated.")] = None,
     forget_bias: Annotated[

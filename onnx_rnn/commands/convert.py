@@ -76,7 +76,7 @@ def convert(
     """
     check_keywords(opset=opset, seed=seed)
     gate, announce = make_gate(atol, rtol, keywords), progress or (lambda step: None)
-    target = output_path(source, None if output is None else Path(output), Inputs(source, options, data))
+    target = output_path(source, output or ".", Inputs(source, options, data))
     gating = Gating(gate, Inputs(source, options, data, reference, target))
     with ExitStack() as resources:
         job = _Job(target, reference, gate, resources)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from onnx_rnn.commands.shared.formats import open_original
+from onnx_rnn.commands.shared.outputs import file_to_write
 from onnx_rnn.commands.shared.overwriting import Inputs
 from onnx_rnn.core import files
 from onnx_rnn.core.errors import RefusedError, UnverifiedError
@@ -48,7 +49,7 @@ def record(
     Raises UnverifiedError if the model needs a GPU, or `require_gpu` is set, and none ran it.
     """
     check_keywords(seed=seed)
-    gate, target = make_gate(atol, rtol, {}), Path(output)
+    gate, target = make_gate(atol, rtol, {}), file_to_write(source, output, ".reference.npz")
     if target.suffix.lower() != ".npz" or target.is_dir():
         raise RefusedError(f"A reference is an .npz file, and -o is '{target}'. Give a name such as M.reference.npz.")
     Inputs(source, options, data).refuse_overwriting(target)

@@ -5,15 +5,18 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+import shutil
 import stat
 import tempfile
+import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from onnx_rnn.core.errors import RefusedError
 
 STAGING_PREFIX = ".onnx-rnn-"
+_LOCK_NAME = ".in-use"
 NOT_UTF8 = re.compile("[\ud800-\udfff]")
 """How Python spells the bytes of a file's name that it cannot decode."""
 
@@ -59,8 +62,34 @@ def staging_folder(target: Path) -> Iterator[Path]:
         scratch = tempfile.TemporaryDirectory(prefix=STAGING_PREFIX, dir=target.parent)
     except OSError as error:
         raise _cannot_write(target, error) from error
-    with scratch as folder:
+    with scratch as folder, ExitStack() as locks:
+        with suppress(OSError):  # some network file systems have no locks
+            locks.enter_context(_lock(Path(folder)))
+        _delete_abandoned(target.parent)
         yield Path(folder)
+
+
+def _lock(folder: Path) -> AbstractContextManager[object]:
+    """Held while a staging folder is in use. The system releases it if its process is killed."""
+    import filelock  # here, so that commands which write nothing start sooner
+
+    return filelock.FileLock(folder / _LOCK_NAME, blocking=False, fallback_to_soft=False)
+
+
+def _delete_abandoned(parent: Path) -> None:
+    """Delete the staging folders that killed runs have left."""
+    for lock_file in parent.glob(f"{STAGING_PREFIX}*/{_LOCK_NAME}"):
+        with suppress(OSError):  # which includes finding it locked
+            if time.time() - lock_file.stat().st_mtime > 1:  # the owner of a new one may not have locked it yet
+                with _lock(lock_file.parent):
+                    pass
+                shutil.rmtree(lock_file.parent)
+
+
+def refuse_special_file(target: Path) -> None:
+    """Giving a finished file the name of a pipe or a device would replace that, and not write to it."""
+    if os.path.exists(target) and not (os.path.isfile(target) or os.path.isdir(target)):
+        raise RefusedError(f"'{target}' is not a regular file, so it will not be replaced. Give the name of a file.")
 
 
 @contextmanager
@@ -74,6 +103,7 @@ def writing(target: Path) -> Iterator[None]:
 
 def publish(finished: Path, target: Path) -> None:
     """Give a finished file its name, once its bytes are on the disk."""
+    refuse_special_file(target)
     with writing(target):
         with finished.open("r+b") as file:
             os.fsync(file.fileno())

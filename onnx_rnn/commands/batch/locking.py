@@ -16,7 +16,7 @@ from onnx_rnn.core.errors import RefusedError
 @contextmanager
 def sole_use_of(folder: Path, jobs: list[Job]) -> Iterator[None]:
     """Lock the output folder. At the end, delete what killed conversions left there, in this run or an earlier one."""
-    import filelock  # the gate is installed without it
+    import filelock  # here, so that other commands start sooner
 
     path = folder / STATE_FOLDER / "lock"
     with files.writing(folder):

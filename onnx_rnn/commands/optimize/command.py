@@ -78,7 +78,7 @@ def optimize(
     budget, announce = DEFAULT_BUDGET.overridden(atol, rtol), progress or (lambda step: None)
     file = _open(Path(model))
     stored = reference_path(file.path) if reference is None else Path(reference)
-    target = output_path(file.path, Path(output), Inputs(file.path, None, stored, data))
+    target = output_path(file.path, output, Inputs(file.path, None, stored, data))
     if protected_reference(target):
         raise RefusedError(f"'{reference_path(target)}' was not made by a conversion. Move it, or choose another -o.")
     require_providers(providers)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.inputs import Feed
 from onnx_rnn.core.notes import Notes
@@ -57,9 +59,15 @@ def _probes(
         notes.add("info", "The reference holds your data. Keep that in mind before you share it.")
         if seed:
             notes.add("info", "The budget was judged on real inputs, so no probes were generated from --seed.")
-        return [] if data is None else _on_data(file, given_feeds(file, data)), real
+        feeds = [] if data is None else given_feeds(file, data)
+        new = [feed for feed in feeds if not any(_are_equal(feed, probe.inputs) for probe in real)]
+        return _on_data(file, new) if new else [], real
     notes.add("warning", "The budget was judged on random probes, which say little about real inputs. Give --data.")
     return _generated(file, seed) if seed or not given else [], stored
+
+
+def _are_equal(one: Feed, other: Feed) -> bool:
+    return one.keys() == other.keys() and all(np.array_equal(one[name], other[name]) for name in one)
 
 
 def _own_outputs(file: OnnxFile) -> list[str]:

@@ -8,20 +8,26 @@ from pathlib import Path
 from onnx_rnn.commands.shared.overwriting import Inputs
 from onnx_rnn.core import files
 from onnx_rnn.core.errors import RefusedError
-from onnx_rnn.core.options import as_path
+from onnx_rnn.core.options import PathLike, as_path
 from onnx_rnn.gate.reference import Reference, load_reference, reference_path
 
 _NAME_BYTES = 255
 _KNOWN_ENDINGS = ".h5 .hdf5 .keras .json .pb .pbtxt .meta .index .ckpt .zip .gz .tar .tgz"
 
 
-def output_path(source: object, output: Path | None, inputs: Inputs) -> Path:
-    """The ONNX file to write. If `output` is None or a folder, it is named after the source."""
-    if output is None or os.path.isdir(output):
-        name = Path(os.path.realpath(path)).name if (path := as_path(source)) else "model"
-        while Path(name).suffix.lower() in _KNOWN_ENDINGS.split():
-            name = Path(name).stem
-        output = (output or Path()) / f"{name or 'model'}.onnx"
+def file_to_write(source: object, output: PathLike, ending: str) -> Path:
+    """`output` itself or, if that is a folder or ends in a slash, a file in it that is named after the source."""
+    if os.path.basename(output) and not os.path.isdir(output):
+        return Path(output)
+    name = Path(os.path.realpath(path)).name if (path := as_path(source)) else "model"
+    while Path(name).suffix.lower() in _KNOWN_ENDINGS.split():
+        name = Path(name).stem
+    return Path(output, f"{name or 'model'}{ending}")
+
+
+def output_path(source: object, given: PathLike, inputs: Inputs) -> Path:
+    """The ONNX file to write. Refuses one whose files would replace an input."""
+    output = file_to_write(source, given, ".onnx")
     if len(os.fsencode(reference_path(unverified_path(output)).name)) > _NAME_BYTES:
         raise RefusedError(f"The name '{output.name}' leaves no room for its reference's. Give a shorter one with -o.")
     kept = unverified_path(output)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from onnx_rnn.commands.shared.formats import source_files
+from onnx_rnn.core import files
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.options import SourceOptions, as_path
 from onnx_rnn.gate.reference import sample_files
@@ -29,6 +30,7 @@ class Inputs:
 
     def refuse_overwriting(self, *written: Path, flag: str = "-o") -> None:
         for path in written:
+            files.refuse_special_file(path)
             if self._would_be_harmed_by(_real(path)):
                 raise RefusedError(
                     f"Writing '{path}' would replace one of the inputs. Choose another name with {flag}."

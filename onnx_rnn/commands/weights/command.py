@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from pathlib import Path
 
 from onnx_rnn.commands.shared.formats import open_source
+from onnx_rnn.commands.shared.outputs import file_to_write
 from onnx_rnn.commands.shared.overwriting import Inputs
 from onnx_rnn.commands.weights.export import Weights, export_layers, save_weights
 from onnx_rnn.core.notes import Notes
@@ -30,7 +30,7 @@ def weights(
     one of the layers exactly.
     """
     check_layout(layout)
-    target = None if output is None else Path(output)
+    target = None if output is None else file_to_write(source, output, ".weights.npz")
     if target:
         Inputs(source, options).refuse_overwriting(target)
     with ExitStack() as resources:

@@ -10,6 +10,7 @@ from pathlib import Path
 from onnx_rnn.core import files
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.malformed import refusing_malformed
+from onnx_rnn.core.options import as_path
 from onnx_rnn.from_tensorflow.files.detect import detect, refuse_stand_in
 from onnx_rnn.from_tensorflow.files.locating import Located, naming_archives
 from onnx_rnn.from_tensorflow.graph.graph import Graph
@@ -47,8 +48,17 @@ class KerasSource(TensorFlowSource):
             refuse_stand_in(found.path)
         weights = self._separate_weights(found)
         config = copy.deepcopy(found.config)  # loading edits it
-        model = load_model(config, found.keras_version, weights or found.path, self.options, self.notes)
-        digest = files.digest([*found.hashed, *filter(None, [weights])])
+        hashed = [*found.hashed, *filter(None, [weights])]
+        digest = files.digest(hashed)
+        try:
+            model = load_model(config, found.keras_version, weights or found.path, self.options, self.notes)
+        finally:  # a changed file is also the likeliest cause of any error
+            if as_path(self.options.custom_objects) and files.digest(hashed) != digest:
+                raise RefusedError(
+                    f"The model's files changed while the --custom-objects file '{self.options.custom_objects}' ran, "
+                    "as they do if it trains and saves a model. Restore them from a copy, and give a file that holds "
+                    "only imports and definitions."
+                )
         return model, Identity(found.content, f"Keras {model.version.text}", digest)
 
     def _separate_weights(self, found: Located) -> Path | None:

@@ -58,8 +58,10 @@ class WeightsSource(Source):
             if self.is_keras:
                 raise RefusedError(
                     f"'{path}' holds weights but no architecture. Give the architecture, from `model.to_json()`, as "
-                    "the source and this file with --weights; or build the model in Python, load the weights and call "
-                    "onnx_rnn.convert()."
+                    "the source and this file with --weights. You can also build the model in Python, load the weights "
+                    "and call onnx_rnn.convert(), but Keras's defaults have changed, and verification cannot notice "
+                    "that: for weights from Keras 2.2 or older, use tf_keras and set "
+                    "recurrent_activation='hard_sigmoid' unless the script chose another."
                 )
             raise RefusedError(
                 f"The checkpoint '{path}' has weights but no architecture: '{path.name}.meta' is missing. "

@@ -1,6 +1,7 @@
 """What `optimize` reads, writes and refuses."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -10,7 +11,7 @@ import onnx_rnn
 from onnx_rnn.gate.reference import Probe, Reference, load_reference, reference_path, save_reference
 from tests.helpers.commands import cli, said
 from tests.helpers.onnx_files import run_onnx
-from tests.helpers.samples import converted_sample
+from tests.helpers.samples import converted_sample, edit_reference
 from tests.helpers.wide_model import WIDE_FEATURES, wide_inputs, write_wide_model
 
 
@@ -100,3 +101,11 @@ def test_a_model_with_no_reference_is_judged_on_generated_probes_and_says_so(tmp
     report = onnx_rnn.optimize(model, tmp_path / "s.onnx", goal="size").report
     assert "random probes" in said(report, "warning") and "not checked against an original" in said(report)
     assert report.passed and report.evidence == "supplied"
+
+
+def test_data_that_the_reference_holds_is_not_stored_again(tmp_path):
+    path, held = write_wide_model(tmp_path), wide_inputs(0)
+    edit_reference(path, lambda probe: replace(probe, is_user_data=True))
+    for data, count, evidence in ((held, 1, "cpu-original"), (held + 1, 2, "supplied")):
+        report = onnx_rnn.optimize(path, tmp_path / "s.onnx", goal="size", data=data).report
+        assert (len(load_reference(tmp_path / "s.reference.npz").probes), report.evidence) == (count, evidence)

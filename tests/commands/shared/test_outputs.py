@@ -85,3 +85,12 @@ def test_the_source_is_never_overwritten(tmp_path):
 def test_a_name_that_is_too_long_is_refused(tmp_path, source, name):
     assert cli("convert", source, "-o", tmp_path / f"{name}.onnx").exit_code == 2
     assert not contents(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("command", "endings"),
+    [("convert", ["onnx", "reference.npz"]), ("record", ["reference.npz"]), ("weights", ["weights.npz"])],
+)
+def test_a_final_slash_means_a_folder(tmp_path, without_gpu, command, endings):
+    assert cli(command, KERAS1_GRU, "-o", f"{tmp_path}/new/").exit_code == 0
+    assert set(contents(tmp_path / "new")) == {f"keras1_gru.{ending}" for ending in endings}

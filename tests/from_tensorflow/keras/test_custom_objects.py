@@ -6,6 +6,7 @@ import pytest
 import tf_keras
 
 from onnx_rnn import RefusedError
+from tests.helpers.commands import assert_refused
 from tests.helpers.conversion import convert
 from tests.helpers.keras_models import both_generations, chain, edit_architecture, saved
 from tests.helpers.paths import CASES
@@ -63,3 +64,10 @@ def test_a_broken_objects_file_is_named(tmp_path):
     (tmp_path / "objects.py").write_text("import no_such_module")
     with pytest.raises(RefusedError, match=r"objects\.py.*no_such_module"):
         convert(CASES / "keras" / "k22_cudnn_stack" / "model.h5", tmp_path, custom_objects=tmp_path / "objects.py")
+
+
+@pytest.mark.parametrize("change", ["file['model_weights/dense/dense/bias:0'][0] = 7", "del file['model_weights']"])
+def test_a_file_that_changes_the_source_is_reported(h5, change):
+    script = h5.with_name("train.py")
+    script.write_text(f"import h5py\nwith h5py.File({str(h5)!r}, 'r+') as file:\n    {change}\n")
+    assert_refused(h5, "files changed while the --custom-objects file", "--custom-objects", script)

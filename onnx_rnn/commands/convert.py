@@ -25,7 +25,7 @@ from onnx_rnn.gate.probes.data import Data
 from onnx_rnn.gate.reference import Evidence, Reference, load_reference, reference_path, save_reference
 from onnx_rnn.gate.report import Report
 from onnx_rnn.gate.settings import Gate, GateKeywords, make_gate
-from onnx_rnn.onnx_file.file import OnnxFile
+from onnx_rnn.onnx_file.file import OnnxFile, is_onnx
 from onnx_rnn.onnx_file.inputs import input_specs
 from onnx_rnn.onnx_file.metadata import Layer
 from onnx_rnn.onnx_file.runtimes.runtime import IsolatedRuntime
@@ -77,6 +77,8 @@ def convert(
     check_keywords(opset=opset, seed=seed)
     gate, announce = make_gate(atol, rtol, keywords), progress or (lambda step: None)
     target = output_path(source, output or ".", Inputs(source, options, data))
+    # The given reference may be the one beside the model, which is then kept.
+    Inputs(None, None, reference, gate.baseline).refuse_overwriting(target, unverified_path(target), is_own=is_onnx)
     gating = Gating(gate, Inputs(source, options, data, reference, target))
     with ExitStack() as resources:
         job = _Job(target, reference, gate, resources)

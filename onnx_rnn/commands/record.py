@@ -52,7 +52,7 @@ def record(
     gate, target = make_gate(atol, rtol, {}), file_to_write(source, output, ".reference.npz")
     if target.suffix.lower() != ".npz" or target.is_dir():
         raise RefusedError(f"A reference is an .npz file, and -o is '{target}'. Give a name such as M.reference.npz.")
-    Inputs(source, options, data).refuse_overwriting(target)
+    Inputs(source, options, data).refuse_overwriting(target, is_own=lambda path: _evidence_of(path) is not None)
     with ExitStack() as resources:
         reference = gate.applied_to(open_original(source, options, resources).record(data, seed))
     if reference.evidence != "gpu-original":
@@ -79,11 +79,13 @@ def _check_weaker_evidence(reference: Reference, target: Path, require_gpu: bool
             + " ".join(note.text for note in reference.notes if note.kind == "warning")
             + " Check that TensorFlow sees a GPU, or leave out --require-gpu."
         )
-    if _is_from_gpu(target):
+    if _evidence_of(target) == "gpu-original":
         raise RefusedError(f"'{target}' was recorded on a GPU, and this run was not. Move it away, or change -o.")
 
 
-def _is_from_gpu(path: Path) -> bool:
+def _evidence_of(path: Path) -> Evidence | None:
+    """None unless the file is a reference that was recorded."""
     with suppress(RefusedError):
-        return load_reference(path).evidence == "gpu-original"
-    return False
+        if (evidence := load_reference(path).evidence) != "supplied":
+            return evidence
+    return None

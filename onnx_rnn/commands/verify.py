@@ -39,7 +39,6 @@ def verify(
     Without `providers`, the CPU must agree and each installed GPU provider is tried.
     Drift is a result and not an error: look at `passed`.
     """
-    check_keywords(seed=seed)
     gate, options = make_gate(atol, rtol, keywords, tries_installed=True), options or SourceOptions()
     gating = Gating(gate, Inputs(source, options, model, reference, data))
     with IsolatedRuntime(gate.timeout) as cpu:  # it starts while the files are read
@@ -58,6 +57,7 @@ def _expected(
     if source is not None:
         if reference is not None:
             raise RefusedError("--reference and --source are two ways to say what is right. Give one of them.")
+        check_keywords(seed=seed)
         with ExitStack() as resources:
             return open_original(source, options, resources).reference(data, seed)
     if data is not None or seed or options != SourceOptions():

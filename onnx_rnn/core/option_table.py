@@ -7,7 +7,7 @@ the flag of each of these keywords that its function takes.
 from __future__ import annotations
 
 import difflib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any, Literal
@@ -33,13 +33,13 @@ def _size_name(name: str) -> str:
     return name
 
 
-def _plain(value: object) -> object:
-    """From Python, a tuple may stand for a list, and a NumPy number for a number."""
+def plain_value(value: object) -> object:
+    """From Python, any iterable may stand for a list, and a NumPy number for a number."""
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    return list(map(_plain, value)) if isinstance(value, Collection) and not isinstance(value, str) else value
+        return {key: plain_value(item) for key, item in value.items()}
+    return list(map(plain_value, value)) if isinstance(value, Iterable) and not isinstance(value, str) else value
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Values:
 
     def allow(self, value: object) -> bool:
         try:
-            self._adapter.validate_python(_plain(value), strict=True)
+            self._adapter.validate_python(plain_value(value), strict=True)
         except ValidationError:
             return False
         return True

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from onnx_rnn.core.errors import RefusedError
-from onnx_rnn.core.option_table import OPTIONS, check_keywords
+from onnx_rnn.core.option_table import OPTIONS, check_keywords, plain_value
 
 PathLike = str | os.PathLike[str]
 Dimension = int | str
@@ -74,6 +74,8 @@ class Tolerance:
 
     def __post_init__(self) -> None:
         check_keywords(atol=self.atol, rtol=self.rtol)
+        for name in ("atol", "rtol"):  # JSON cannot hold a NumPy number
+            object.__setattr__(self, name, plain_value(getattr(self, name)))
 
     def overridden(self, atol: float | None, rtol: float | None) -> Tolerance:
         """This tolerance, with each part replaced that is not None."""

@@ -10,7 +10,7 @@ from typing import Any, TypedDict
 
 from onnx_rnn.core.errors import RefusedError, brief
 from onnx_rnn.core.notes import Notes
-from onnx_rnn.core.option_table import DEFAULT_TIMEOUT, check_keywords, check_table
+from onnx_rnn.core.option_table import DEFAULT_TIMEOUT, check_keywords, check_table, plain_value
 from onnx_rnn.core.options import PathLike, Tolerance
 from onnx_rnn.gate.reference import Reference
 
@@ -101,15 +101,19 @@ def make_gate(atol: float | None, rtol: float | None, keywords: GateKeywords, tr
     """Check the caller's settings, and add the project's. Every command that judges a model starts here."""
     if unknown := set(keywords) - set(GateKeywords.__annotations__):
         raise TypeError(f"unexpected keyword argument '{min(unknown)}'")
-    check_keywords(atol=atol, rtol=rtol, **{name: value for name, value in keywords.items() if name != "baseline"})
+    given: dict[str, Any] = {
+        name: plain_value(value) for name, value in {"atol": atol, "rtol": rtol, **keywords}.items()
+    }
+    if isinstance(given.get("providers"), dict):  # its keys name them, as when it is also the `provider_options`
+        given["providers"] = list(given["providers"])
+    check_keywords(**{name: value for name, value in given.items() if name != "baseline"})
     project = _project_settings(Path.cwd())
+    given |= {name: project.get(name) for name in ("atol", "rtol") if given[name] is None}
     return Gate(
-        atol=project.get("atol") if atol is None else atol,
-        rtol=project.get("rtol") if rtol is None else rtol,
         project_tolerances=project.get("tolerances", {}),
         uses_project=bool(project),
         tries_installed=tries_installed,
-        **keywords,
+        **given,
     )
 
 

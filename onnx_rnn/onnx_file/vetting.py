@@ -33,6 +33,14 @@ def vet_model(model: onnx.ModelProto, path: Path) -> None:
                 raise RefusedError(f"'{path}' is damaged: a name in it is not text. Convert the source again.")
 
 
+def external_files(model: onnx.ModelProto, path: Path) -> set[Path]:
+    """The files beside a vetted model in which it keeps weights."""
+    tensors = (message for message in _messages(model) if isinstance(message, onnx.TensorProto))
+    return {
+        path.parent / entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"
+    }
+
+
 def _messages(model: onnx.ModelProto) -> Iterator[Any]:
     """Every part of the model, wherever it is nested: tensors also hide in attributes, subgraphs and functions."""
     pending: list[Any] = [model]

@@ -48,6 +48,10 @@ def with_unique_names(layers: Iterable[FoundLayer]) -> list[FoundLayer]:
     return list(named.values())
 
 
+EQUATION_TRAITS = _ACTIVATIONS, _RESET, _PEEPHOLES, _CELL_CLIP = ("activations", "reset", "peepholes", "cell clip")
+"""The traits that choose a cell's equations."""
+
+
 def traits(recurrence: Recurrence) -> dict[str, str]:
     """Everything that decides what a recurrence computes, other than its weights, as text for the user."""
     cell = recurrence.cell
@@ -56,19 +60,19 @@ def traits(recurrence: Recurrence) -> dict[str, str]:
         "input size": str(cell.input_size),
         "units": str(cell.width),
         "direction": "backward" if recurrence.reverse else "forward",
-        "activations": " ".join(map(str, cell.activations)),
+        _ACTIVATIONS: " ".join(map(str, cell.activations)),
         "padding": {"none": "not masked", "lengths": "by lengths", "mask": "by mask"}[recurrence.padding],
     }
     if recurrence.padding != "none":
         fills = {"zeros": "zeros", "repeat": "the previous one", "repeat_initial": "the state"}
         found["output at padded steps"] = fills[recurrence.fill]
     if cell.kind == "GRU":
-        found["reset"] = "after" if cell.reset_after else "before"
+        found[_RESET] = "after" if cell.reset_after else "before"
     if cell.kind == "LSTM":
         found |= {
             "forget bias": f"{forget_bias(cell):g}",
-            "peepholes": "yes" if cell.has_peepholes else "no",
-            "cell clip": "no" if cell.cell_clip is None else f"{cell.cell_clip:g}",
+            _PEEPHOLES: "yes" if cell.has_peepholes else "no",
+            _CELL_CLIP: "no" if cell.cell_clip is None else f"{cell.cell_clip:g}",
             "projection": "no" if cell.projection is None else str(cell.state_sizes[0]),
         }
     return found
@@ -77,6 +81,6 @@ def traits(recurrence: Recurrence) -> dict[str, str]:
 def features(recurrence: Recurrence) -> list[str]:
     """The traits that differ from the usual, apart from the kind, sizes, direction and activations."""
     found = traits(recurrence)
-    usual = {"padding": "not masked", "reset": "", "forget bias": "0", "cell clip": "no", "projection": "no"}
+    usual = {"padding": "not masked", _RESET: "", "forget bias": "0", _CELL_CLIP: "no", "projection": "no"}
     mentions = [f"{name} {found[name]}" for name, value in usual.items() if found.get(name, value) != value]
     return mentions + ["peepholes"] * recurrence.cell.has_peepholes

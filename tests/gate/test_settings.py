@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 
 import onnx_rnn
@@ -69,3 +70,13 @@ def test_rewrite_is_judged_by_the_projects_tolerances(tmp_path, project):
     project("atol = 2e-5\ntolerances.score.rtol = 1e-3")
     report = onnx_rnn.rewrite(KERAS1_GRU, tmp_path / "served").report
     assert (report.tolerance, report.tolerances) == (Tolerance(2e-5), {"score": Tolerance(2e-5, 1e-3)})
+
+
+def test_numpy_numbers_and_iterators_are_taken_for_plain_values(tmp_path):
+    small, reports = np.float32(2**-10), map(str, [tmp_path / "r.json"])
+    keywords = {"atol": small, "tolerances": {"score": {"rtol": small}}, "providers": iter(["cpu"])}
+    model = onnx_rnn.convert(KERAS1_GRU, tmp_path / "m.onnx", reports=reports, **keywords).path
+    stored = json.loads((tmp_path / "r.json").read_text())["report"]["tolerances"]
+    assert stored == {"score": {"atol": 2**-10, "rtol": 2**-10}}
+    assert verify(model, seed=None, providers={"cpu": {}}).passed
+    assert onnx_rnn.optimize(model, tmp_path / "s.onnx", goal="size", atol=small).report.tolerance.atol == 2**-10

@@ -46,7 +46,7 @@ def compare(
             result = _with_dropout_on(first, second)
         else:
             result = contrast(first.source, second.source, data, seed, gate)
-            if result.same and (others := beyond_the_cpu(providers)):
+            if result.same and (others := beyond_the_cpu(gate.providers)):
                 result = on_providers(result, first.source, second.source, data, seed, replace(gate, providers=others))
     if first.dropout is None or second.dropout is None or set(first.dropout) == set(second.dropout):
         return result

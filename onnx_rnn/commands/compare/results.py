@@ -8,10 +8,9 @@ from typing import Literal
 from onnx_rnn.commands.compare.mistakes import Mistake
 from onnx_rnn.core.notes import Note
 from onnx_rnn.gate.report import ProbeResult
+from onnx_rnn.recurrence.layers import EQUATION_TRAITS
 
 Verdict = Literal["same", "different", "undecided"]
-CELL_SETTINGS = ("activations", "reset", "peepholes", "cell clip")
-"""The traits that choose a cell's equations."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ class LayerPair:
     @property
     def parts(self) -> bool:
         """Whether the two layers differ. What feeds a cell can make up for other weights, but not other equations."""
-        if self.same_cell is False and any(difference.what in CELL_SETTINGS for difference in self.differences):
+        if self.same_cell is False and any(difference.what in EQUATION_TRAITS for difference in self.differences):
             return True
         return (self.same_cell if self.agrees is None else self.agrees) is False
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from onnx_rnn.commands.compare.results import CELL_SETTINGS, LayerPair, Verdict
+from onnx_rnn.commands.compare.results import LayerPair, Verdict
 from onnx_rnn.gate.report import ProbeResult
+from onnx_rnn.recurrence.layers import EQUATION_TRAITS
 
 
 def verdict(pairs: Sequence[LayerPair], results: Sequence[ProbeResult], obstacle: str | None) -> tuple[Verdict, str]:
@@ -29,7 +30,7 @@ def _difference(pairs: Sequence[LayerPair], results: Sequence[ProbeResult]) -> s
         where = "The recurrent layers agree, so the models differ after them." if is_after else "They differ."
         return where + _effect(results)
     if differing:
-        settings = " and ".join(d.what for d in differing[0].differences if d.what in CELL_SETTINGS)
+        settings = " and ".join(d.what for d in differing[0].differences if d.what in EQUATION_TRAITS)
         return f"They differ in the {settings} of '{differing[0].a}'. No probe shows it, but other inputs can."
     return None
 

@@ -60,7 +60,8 @@ def rewrite(
     chosen, gate = _choose_target(to, target), make_gate(atol, rtol, {"providers": providers})
     ending = "" if chosen == "saved-model" else target.suffix
     unverified = target.with_name(f"{target.name.removesuffix(ending)}.unverified{ending}")
-    Inputs(source, options, data).refuse_overwriting(target, unverified)
+    inputs = Inputs(source, options, data)
+    inputs.refuse_overwriting(target)
     if chosen == "saved-model":
         check_folder(target)
 
@@ -73,6 +74,7 @@ def rewrite(
         with files.writing(target):
             written, report = Rewriter(staged, data, seed, gate, announce).write(opened, chosen, to is not None)
             kept_as = target if report.passed else unverified
+            inputs.refuse_overwriting(kept_as)
             (publish_folder if staged.is_dir() else files.publish)(staged, kept_as)
     if not report.passed:
         raise report.as_error(f"{report.failure} The model is kept as '{kept_as}'.")

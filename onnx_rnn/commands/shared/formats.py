@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import glob
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -13,7 +12,8 @@ from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.options import SourceOptions, as_path
 from onnx_rnn.from_onnx.source import OnnxSource
 from onnx_rnn.from_tensorflow.files.finding import files_of
-from onnx_rnn.onnx_file.file import is_onnx
+from onnx_rnn.onnx_file.file import OnnxFile, is_onnx
+from onnx_rnn.onnx_file.vetting import external_files
 from onnx_rnn.source.interface import Source
 
 _CONVERTER_PACKAGES = ("tensorflow", "tf-keras", "tf2onnx", "onnx-ir", "h5py")
@@ -41,7 +41,7 @@ def _open_onnx(given: object, options: SourceOptions, resources: ExitStack) -> S
 
 
 def _onnx_files(path: Path) -> list[Path]:
-    return [path, *path.parent.glob(f"{glob.escape(path.name)}*data")]
+    return [path, *external_files(OnnxFile(path).proto, path)]
 
 
 def _open_tensorflow(given: object, options: SourceOptions, resources: ExitStack) -> Source:

@@ -9,7 +9,7 @@ from onnx_rnn.commands.shared.overwriting import Inputs
 from onnx_rnn.core.notes import Notes
 from onnx_rnn.gate.baseline import load_baseline, regressions
 from onnx_rnn.gate.report import Report
-from onnx_rnn.gate.reports.writing import check_report_path, write_report
+from onnx_rnn.gate.reports.writing import check_report_path, is_report, write_report
 from onnx_rnn.gate.settings import Gate
 
 
@@ -21,11 +21,14 @@ class Gating:
         for path in self._reports:
             check_report_path(path)
         for protected in (inputs, Inputs(None, None, gate.baseline)):
-            protected.refuse_overwriting(*self._reports, flag="--report")
+            protected.refuse_overwriting(*self._reports, flag="--report", is_own=is_report)
 
     def conclude(self, report: Report) -> Report:
         """The report, with what --require-gpu-reference and --baseline find."""
         notes, unmet = Notes(report.notes), list(report.unmet)
+        others = (run for run in report.providers if run.is_requested and run.name != "cpu")
+        if not self._gate.allow_fallback and any(run.fallback or not run.ran for run in others):
+            unmet[0] += " To accept a provider that is missing or falls back, give --allow-fallback."
         if self._gate.require_gpu_reference and report.evidence != "gpu-original":
             unmet.append(
                 f"A GPU's reference is required, and the evidence is only {report.evidence}. "

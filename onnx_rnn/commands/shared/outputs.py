@@ -10,6 +10,7 @@ from onnx_rnn.core import files
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.options import PathLike, as_path
 from onnx_rnn.gate.reference import Reference, load_reference, reference_path
+from onnx_rnn.onnx_file.file import is_onnx
 
 _NAME_BYTES = 255
 _KNOWN_ENDINGS = ".h5 .hdf5 .keras .json .pb .pbtxt .meta .index .ckpt .zip .gz .tar .tgz"
@@ -30,8 +31,10 @@ def output_path(source: object, given: PathLike, inputs: Inputs) -> Path:
     output = file_to_write(source, given, ".onnx")
     if len(os.fsencode(reference_path(unverified_path(output)).name)) > _NAME_BYTES:
         raise RefusedError(f"The name '{output.name}' leaves no room for its reference's. Give a shorter one with -o.")
-    kept = unverified_path(output)
-    inputs.refuse_overwriting(output, reference_path(output), kept, reference_path(kept))
+    models = output, unverified_path(output)
+    inputs.refuse_overwriting(*models, is_own=is_onnx)
+    # A reference that `convert` did not write is never replaced, so one that is already there can do no harm.
+    inputs.refuse_overwriting(*map(reference_path, models), is_own=lambda path: path.suffix == ".npz")
     return output
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,11 +12,6 @@ from onnx_rnn.core import files
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.options import SourceOptions, as_path
 from onnx_rnn.gate.reference import sample_files
-from onnx_rnn.gate.reports.writing import is_json_report
-from onnx_rnn.onnx_file.file import is_onnx
-
-_RESULT_ENDINGS = (".onnx", ".npz", ".xml", ".md", ".html")
-"""No source has a part that ends like this, so a second run may replace its results inside a source's folder."""
 
 
 class Inputs:
@@ -28,28 +23,31 @@ class Inputs:
         self._models = list(filter(None, map(as_path, (source, options.weights))))
         self._others = list(filter(None, map(as_path, (options.custom_objects, *others))))
 
-    def refuse_overwriting(self, *written: Path, flag: str = "-o") -> None:
+    def refuse_overwriting(
+        self, *written: Path, flag: str = "-o", is_own: Callable[[Path], bool] = lambda path: False
+    ) -> None:
+        """Refuse to write an input, a part of one, a file in an input's folder, or a folder that holds an input.
+
+        `is_own` recognises the kind of file that is being written. A second run may replace such a file inside a
+        source's folder, where the first run may have put it.
+        """
         for path in written:
             files.refuse_special_file(path)
-            if self._would_be_harmed_by(_real(path)):
+            real = _real(path)
+            if self._is_given(real) or (self._is_part(real) and not (real.is_file() and is_own(real))):
                 raise RefusedError(
                     f"Writing '{path}' would replace one of the inputs. Choose another name with {flag}."
                 )
 
-    def _would_be_harmed_by(self, written: Path) -> bool:
-        given = list(map(_real, (*self._models, *self._others)))
-        if any(path.is_relative_to(written) or is_same_file(path, written) for path in given):
-            return True
+    def _is_given(self, written: Path) -> bool:
+        samples = (sample for folder in filter(os.path.isdir, self._others) for sample in sample_files(folder))
+        return any(_would_replace(written, path) for path in (*self._models, *self._others, *samples))
+
+    def _is_part(self, written: Path) -> bool:
         if not os.path.exists(written):
             return False
-        samples = (sample for folder in filter(os.path.isdir, self._others) for sample in sample_files(folder))
-        if any(is_same_file(sample, written) for sample in samples):
-            return True
-        is_inside = any(written.is_relative_to(path) for path in given)
-        is_part = is_inside or any(
-            _real(part).is_relative_to(written) or is_same_file(part, written) for part in self._parts()
-        )
-        return is_part and not _is_result(written)
+        is_inside = any(written.is_relative_to(_real(path)) for path in (*self._models, *self._others))
+        return is_inside or any(_would_replace(written, part) for part in self._parts())
 
     def _parts(self) -> Iterator[Path]:
         """The files that the models' paths stand for, such as the shards of a checkpoint."""
@@ -62,8 +60,8 @@ def _real(path: Path) -> Path:
     return Path(os.path.realpath(path))
 
 
-def _is_result(path: Path) -> bool:
-    return path.is_file() and (path.suffix.lower() in _RESULT_ENDINGS or is_onnx(path) or is_json_report(path))
+def _would_replace(written: Path, read: Path) -> bool:
+    return _real(read).is_relative_to(written) or is_same_file(read, written)
 
 
 def is_same_file(one: Path, other: Path) -> bool:

@@ -124,10 +124,8 @@ def _unmet(runs: list[ProviderRun], gate: Gate, notes: Notes) -> list[str]:
     for run in runs:
         if run.is_requested and (run.fallback or not run.ran):
             problem = f"With {run.name}, {run.fallback}." if run.ran else f"{run.name} did not run: {run.reason}"
-            if run.name == "cpu":
-                unmet.append(problem)
-            elif gate.allow_fallback:
+            if gate.allow_fallback and run.name != "cpu":
                 notes.add("warning", f"{problem.rstrip('.')}. --allow-fallback accepts that.")
             else:
-                unmet.append(f"{problem.rstrip('.')}. To accept that, give --allow-fallback.")
+                unmet.append(f"{problem.rstrip('.')}.")
     return unmet

@@ -9,7 +9,7 @@ from pathlib import Path
 from onnx_rnn.core import files
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.jsonable import jsonable
-from onnx_rnn.gate.report import EXIT_STATUSES, FORMAT_VERSION, Report
+from onnx_rnn.gate.report import EXIT_STATUSES, FORMAT_VERSION, VERDICTS, Report
 from onnx_rnn.gate.reports.html import to_html
 from onnx_rnn.gate.reports.junit import to_junit
 from onnx_rnn.gate.reports.markdown import to_markdown
@@ -30,11 +30,13 @@ _WRITERS: dict[str, Callable[[Report], str]] = {
 }
 
 
-def is_json_report(path: Path) -> bool:
-    if path.suffix.lower() != ".json":
-        return False
+def is_report(path: Path) -> bool:
+    """Whether a file starts like a report in one of our formats."""
+    starts = [f'"format": "{FORMAT}"', '<testsuites name="onnx-rnn"']
+    starts += [f"{heading}{verdict}: " for heading in ("### ", "<title>") for verdict in VERDICTS.values()]
     with files.reading(path), path.open("rb") as file:
-        return FORMAT.encode() in file.read(64)
+        head = file.read(512)
+    return any(start.encode() in head for start in starts)
 
 
 def check_report_path(path: Path) -> None:

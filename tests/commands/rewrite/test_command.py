@@ -76,6 +76,7 @@ def test_a_provider_that_is_asked_for_must_run_the_result(tmp_path):
     words = ["rewrite", MODELS / "keras1_gru.h5", "-o", tmp_path / "served", "--provider"]
     result = cli(*words, f"cpu,{NOT_INSTALLED}")
     assert result.exit_code == 3 and "not installed" in result.stderr
+    assert "--allow-fallback" not in result.stderr  # `rewrite` has no such flag
     assert cli(*words, "nonsense").exit_code == 2
     assert [path.name for path in tmp_path.iterdir()] == ["served.unverified"]
     assert cli(*words, "cpu").exit_code == 0

@@ -3,6 +3,8 @@
 import os
 import shutil
 
+import numpy as np
+import onnx
 import pytest
 
 import onnx_rnn
@@ -22,7 +24,9 @@ def sources(tmp_path, keras_files, monkeypatch):
     shutil.unpack_archive(keras_files[".keras"], tmp_path / "keras", "zip")
     shutil.copytree(CHECKPOINT, tmp_path / "run")
     shutil.copytree(SAVED_MODEL, tmp_path / "served")
-    (tmp_path / "served/notes.txt").write_text("kept")
+    for name in ("notes.txt", "README.md", "notes.onnx"):
+        (tmp_path / "served" / name).write_text("kept")
+    np.savez(tmp_path / "served/table.npz", table=np.ones(3))
     os.link(tmp_path / "keras/model.weights.h5", tmp_path / "linked.h5")
     monkeypatch.chdir(tmp_path)
     return tmp_path
@@ -40,6 +44,8 @@ def sources(tmp_path, keras_files, monkeypatch):
         ("run/model.ckpt.meta", "served/../run/model.ckpt.data-00000-of-00001"),
         ("run/checkpoint", "run/model.ckpt.index"),
         ("served", "served/notes.txt"),
+        ("served", "served/table.npz"),
+        ("served", "served/notes.onnx"),
         ("served/saved_model.pb", "served/variables/variables.index"),
     ],
 )
@@ -55,6 +61,10 @@ def test_no_part_of_a_source_is_replaced(sources, command, source, output):
         "convert keras -o m.onnx --report keras/config.json",
         "verify m.onnx --source keras --report keras/metadata.json",
         "rewrite keras -o linked.h5",
+        "convert served -o m.onnx --report served/README.md",
+        "record served -o served/table.npz",
+        "convert keras --reference served/table.npz -o served/table.npz",
+        "convert keras --baseline served/notes.txt -o served/notes.txt",
         "rewrite served/saved_model.pb -o served",
         "rewrite served/variables/variables.index -o served",
         "convert run/model.ckpt.meta --weights served/variables/variables -o served/variables/variables.index",
@@ -80,10 +90,18 @@ def test_a_sample_of_a_reference_folder_is_not_replaced(tmp_path):
         onnx_rnn.optimize(model, samples / "small.onnx", reference=samples)
 
 
-def test_a_second_run_replaces_its_own_results_inside_the_sources_folder(sources):
-    for _ in range(2):
-        result = cli("convert", "keras", "-o", "keras/m.onnx", "--report", "keras/r.json", "--report", "keras/r.md")
+def test_a_second_run_replaces_its_own_results_inside_the_sources_folder(sources, without_gpu):
+    reports = [f"--report=keras/r.{ending}" for ending in ("json", "xml", "md", "html")]
+    for words in [("convert", "keras", "-o", "keras/m.onnx", *reports), ("record", "keras", "-o", "keras/r.npz")] * 2:
+        result = cli(*words)
         assert result.exit_code == 0, result.output
+
+
+def test_the_external_weights_of_an_onnx_source_are_not_replaced(tmp_path):
+    model = converted_sample("classifier", tmp_path)
+    onnx.save(onnx.load(model), model, save_as_external_data=True, location="weights.bin")
+    with pytest.raises(onnx_rnn.RefusedError, match="would replace"):
+        onnx_rnn.weights(model, tmp_path / "weights.bin")
 
 
 def test_a_reference_that_was_given_is_left_as_it_was(tmp_path):

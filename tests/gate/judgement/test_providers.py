@@ -13,7 +13,7 @@ from tests.helpers.samples import NOT_INSTALLED, converted_sample
 def test_a_missing_provider_is_never_a_pass_unless_allowed(tmp_path):
     model = converted_sample("classifier", tmp_path)
     status, document = cli_json("verify", model, "--provider", f"cpu,{NOT_INSTALLED}")
-    assert status == 3 and "not installed" in document["error"]
+    assert status == 3 and "not installed" in document["error"] and "--allow-fallback" in document["error"]
     report = verify(model, providers=[NOT_INSTALLED], allow_fallback=True)
     assert report.passed and [(run.name, run.ran) for run in report.providers] == [
         (NOT_INSTALLED, False),

@@ -71,6 +71,7 @@ def test_a_planted_fault_exits_1(source, plant, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("source", [CLASSIFIER, KERAS1_GRU], ids=lambda path: path.name)
+@pytest.mark.slow
 def test_the_same_models_pass_without_a_fault(source, tmp_path):
     result = cli("convert", source, "-o", tmp_path / "model.onnx")
     assert result.exit_code == 0, result.output

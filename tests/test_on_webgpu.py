@@ -26,6 +26,7 @@ def places(report, provider):
     return {p.node: p.provider for run in report.providers if run.name == provider for p in run.placements}
 
 
+@pytest.mark.slow
 @pytest.mark.webgpu
 @pytest.mark.usefixtures("webgpu")
 class TestWebGpu:

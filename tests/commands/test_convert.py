@@ -19,6 +19,7 @@ def test_convert_keeps_the_name_free_if_a_provider_is_missing(tmp_path):
     assert [path.name for path in tmp_path.glob("*.onnx")] == ["m.unverified.onnx"]
 
 
+@pytest.mark.slow
 def test_convert_must_match_a_given_reference_too(tmp_path):
     given, model = converted_sample("classifier", tmp_path), tmp_path / "new.onnx"
     words = ["convert", CLASSIFIER, "-o", model, "--reference", reference_path(given), "--require-gpu-reference"]
@@ -39,6 +40,7 @@ def test_the_users_data_is_compared_and_mentioned(tmp_path):
         assert any(arrays[name].tolist() == [[0, 0, 7, 99]] for name in arrays)
 
 
+@pytest.mark.slow
 def test_the_summary_says_how_a_table_was_read(tmp_path):
     (tmp_path / "ids.csv").write_text("a,b,c\n1,2,3\n3,2,1\n")
     result = onnx_rnn.convert(CLASSIFIER, tmp_path / "m.onnx", data=tmp_path / "ids.csv")

@@ -143,6 +143,7 @@ def test_a_loss_that_asserts_does_not_hide_the_logits(tmp_path):
     assert found.is_ready
 
 
+@pytest.mark.slow
 def test_preprocessing_is_cut_off(tmp_path):
     with tf.Graph().as_default(), v1.Session() as session:
         ids = tf.strings.to_hash_bucket_fast(v1.placeholder(tf.string, [None, None], "words"), 9, name="ids")

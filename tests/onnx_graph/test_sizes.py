@@ -1,5 +1,6 @@
 """Free sizes are followed through the graph, and keep their names."""
 
+import pytest
 from tf_keras import layers
 
 from tests.helpers.arrays import values
@@ -8,6 +9,7 @@ from tests.helpers.keras_models import chain, sequences
 from tests.helpers.passes import tidied
 
 
+@pytest.mark.slow
 def test_a_repeated_vector_keeps_the_name_of_the_batch(tmp_path):
     model = chain(layers.GRU(4), layers.RepeatVector(5), sequences(layers.GRU, 2))
     shape = assert_converts(model, tmp_path, values(2, 7, 3)).graph.output[0].type.tensor_type.shape

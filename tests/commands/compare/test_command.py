@@ -92,6 +92,7 @@ def test_onnx_files_of_another_converter_are_compared_layer_by_layer(tmp_path):
     ] * 2
 
 
+@pytest.mark.slow
 def test_amplified_rounding_is_no_difference_and_hides_none(tmp_path):
     def chaotic():
         model = randomized(chain(L.SimpleRNN(48, return_sequences=True), shape=(120, 3)), scale=0.05)
@@ -108,6 +109,7 @@ def test_amplified_rounding_is_no_difference_and_hides_none(tmp_path):
     assert onnx_rnn.compare(a, b).verdict == "different"
 
 
+@pytest.mark.slow
 def test_shared_directions_and_dropout_are_listed_with_an_option_for_one_side(tmp_path):
     def both_ways(shared):
         def build(x):
@@ -132,6 +134,7 @@ def test_shared_directions_and_dropout_are_listed_with_an_option_for_one_side(tm
     assert "A: --set names 'keep_prob'" in refused.output
 
 
+@pytest.mark.slow
 def test_dropout_that_is_still_on_is_named_with_its_side(tmp_path):
     prefix = save_checkpoint(tmp_path, with_dropout("keep_prob"))[0]
     words = ("compare", prefix, prefix, "--outputs", "y", "--set", "keep_prob=1.0")

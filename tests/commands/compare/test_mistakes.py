@@ -65,6 +65,7 @@ def lstm_cell(tmp_path_factory):
         ([0, 1, 2, 3], 0, ["gates-permuted", "forget-bias-lost"]),
     ],
 )
+@pytest.mark.slow
 def test_an_lstm_cell_moved_to_keras_needs_its_gates_reordered_and_its_forget_bias(
     lstm_cell, order, forget_bias, mistakes
 ):

@@ -87,6 +87,7 @@ def budget_inputs(model, output, *flags):
     return [next(iter(probe.inputs.values())).tobytes() for probe in load_reference(reference_path(output)).probes]
 
 
+@pytest.mark.slow
 def test_a_seed_adds_probes_of_its_own_to_the_references(tmp_path):
     model = converted_sample("masked", tmp_path)
     plain, first, second = (budget_inputs(model, tmp_path / f"{seed}.onnx", "--seed", seed) for seed in range(3))

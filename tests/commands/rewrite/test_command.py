@@ -72,6 +72,7 @@ def test_a_name_that_promises_another_format_is_refused(tmp_path, name):
         onnx_rnn.rewrite(tmp_path / "gpu.h5", tmp_path / name)
 
 
+@pytest.mark.slow
 def test_a_provider_that_is_asked_for_must_run_the_result(tmp_path):
     words = ["rewrite", MODELS / "keras1_gru.h5", "-o", tmp_path / "served", "--provider"]
     result = cli(*words, f"cpu,{NOT_INSTALLED}")

@@ -22,6 +22,7 @@ def test_the_last_step_may_keep_its_axis_and_the_channels_may_come_first(tmp_pat
     assert_close(outputs[-1], model(x))
 
 
+@pytest.mark.slow
 def test_a_decoder_streams_beside_an_encoder_that_it_starts_from_and_attends_to(tmp_path):
     x, source = tf_keras.Input((None, 3), name="x"), tf_keras.Input((None, 4), name="source")
     summary = layers.Bidirectional(layers.GRU(2))(source)

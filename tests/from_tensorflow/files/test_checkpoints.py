@@ -35,6 +35,7 @@ def save_with_two_savers(folder, averaged_first):
 
 
 @pytest.mark.parametrize("averaged_first", [False, True])
+@pytest.mark.slow
 def test_of_two_savers_the_one_that_the_meta_graph_names_gives_the_keys(averaged_first, tmp_path):
     save_with_two_savers(tmp_path, averaged_first)
     for seed, name in enumerate(["model.meta", "averaged.meta"]):

@@ -42,6 +42,7 @@ def objects_file(tmp_path):
 
 @both_generations
 @pytest.mark.parametrize("suffix", [".h5", ".keras"])
+@pytest.mark.slow
 def test_a_custom_layer_is_never_taken_for_its_namesake_in_keras(package, suffix, objects_file, tmp_path):
     model = chain(package.layers.GRU(4), defined_under(package)["LayerNormalization"]())
     source, module = saved(model, tmp_path, suffix), sys.modules["keras"]

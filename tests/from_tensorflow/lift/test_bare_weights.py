@@ -18,6 +18,7 @@ L = tf_keras.layers
 
 
 @pytest.mark.parametrize("name", ["tf1_lstm", "tf1_gru", "projection", "peepholes"])
+@pytest.mark.slow
 def test_a_checkpoint_with_no_graph_shows_its_cells(tmp_path, name):
     def build(x):
         tf.Variable(tf.zeros([7, 16]), name="rnn/dense/kernel")
@@ -40,6 +41,7 @@ def test_canonical_cudnn_keys_need_no_graph(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["old.h5", "new.weights.h5", "checkpoint"])
+@pytest.mark.slow
 def test_weights_alone_match_the_whole_model(tmp_path, name):
     model = chain(L.Bidirectional(L.GRU(4, return_sequences=True)), L.Dense(3), L.LSTM(5))
     model.save_weights(tmp_path / name.replace("checkpoint", "model"))

@@ -45,6 +45,7 @@ def test_a_runtime_that_hangs_is_stopped(tmp_path):
     assert status == 3 and "no answer in 3 s" in document["error"]
 
 
+@pytest.mark.slow
 def test_the_gate_runs_in_a_daemonic_worker(tmp_path):
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         assert pool.apply(verify, [converted_sample("classifier", tmp_path)]).passed

@@ -15,6 +15,7 @@ def test_a_causal_convolution_with_batch_norm_is_one_node(tmp_path):
 
 
 @pytest.mark.parametrize("padding", ["same", "valid"])
+@pytest.mark.slow
 def test_an_image_convolution_keeps_its_dilation_over_a_free_width(tmp_path, padding):
     model = chain(layers.Conv2D(2, (2, 3), padding=padding, dilation_rate=(3, 2)), shape=(None, 9, 1))
     found = assert_converts(model, tmp_path, values(2, 11, 9, 1)).ops

@@ -36,7 +36,7 @@ STANDARD = {
 }
 
 
-@pytest.mark.parametrize("form", [scanned, unrolled])
+@pytest.mark.parametrize("form", [scanned, pytest.param(unrolled, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", STANDARD)
 def test_a_standard_cell_becomes_one_node(name, form, tmp_path):
     op, cell = STANDARD[name]
@@ -69,6 +69,7 @@ NEAR_MISSES = {
 
 
 @pytest.mark.parametrize("name", NEAR_MISSES)
+@pytest.mark.slow
 def test_a_near_miss_stays_an_exact_loop_with_its_reason(name, tmp_path):
     reason, cell = NEAR_MISSES[name]
     converted = assert_converts(scanned(cell), tmp_path, CELL_INPUT)

@@ -19,13 +19,13 @@ from onnx_rnn.commands.verify import verify
 from onnx_rnn.commands.weights.command import weights
 from onnx_rnn.commands.weights.export import ExportedLayer, Weights
 from onnx_rnn.core.errors import DriftError, OnnxRnnError, RefusedError, UnverifiedError, VerificationError
-from onnx_rnn.core.inputs import InputSpec
+from onnx_rnn.core.inputs import InputSpec, Scaling
 from onnx_rnn.core.notes import Note
 from onnx_rnn.core.options import SourceOptions, Tolerance
 from onnx_rnn.core.version import __version__
 from onnx_rnn.edge.smaller.choosing import Choice
 from onnx_rnn.edge.stream import Stream
-from onnx_rnn.gate.report import Comparison, Exact, Placement, ProbeResult, ProviderRun, Report
+from onnx_rnn.gate.report import Comparison, Exact, Placement, Power, ProbeResult, ProviderRun, Report
 from onnx_rnn.onnx_file.metadata import Layer
 from onnx_rnn.source.description import Dropout, Inspection, LayerSummary, TensorSummary
 
@@ -52,12 +52,14 @@ __all__ = [
     "Optimization",
     "Outcome",
     "Placement",
+    "Power",
     "ProbeResult",
     "ProviderRun",
     "Recording",
     "RefusedError",
     "Report",
     "Rewrite",
+    "Scaling",
     "SourceOptions",
     "Stream",
     "TensorSummary",

@@ -53,5 +53,7 @@ def show_verdict(terminal: Terminal, report: Report) -> None:
         for run in report.providers:
             terminal.line(plain("Provider:", "bold"), plain(f"{run.name} {run.summary}"))
     terminal.line(plain(f"{VERDICTS[report.status]}:".ljust(9), _STYLES[report.status]), plain(report.headline))
+    if report.power:
+        terminal.line(plain("Weights: ", "bold"), plain(report.power.summary))
     device = f", {report.reference_device}" if report.evidence == "gpu-original" and report.reference_device else ""
     terminal.line(plain("Evidence:", "bold"), plain(f"{report.evidence} ({EVIDENCE[report.evidence]}{device})"))

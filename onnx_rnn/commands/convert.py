@@ -5,24 +5,24 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Unpack, get_args
+from typing import Unpack
 
 from onnx_rnn.commands.shared.formats import open_original
 from onnx_rnn.commands.shared.gating import Gating
 from onnx_rnn.commands.shared.outputs import is_protected, output_path, protected_reference, publish, unverified_path
 from onnx_rnn.commands.shared.overwriting import Inputs, is_same_file
+from onnx_rnn.commands.shared.verifying import Maker, verify_file
 from onnx_rnn.core import files
 from onnx_rnn.core.errors import RefusedError, UnverifiedError
 from onnx_rnn.core.inputs import InputSpec
 from onnx_rnn.core.memory import release_memory
-from onnx_rnn.core.notes import Note, Notes
+from onnx_rnn.core.notes import Note
 from onnx_rnn.core.option_table import DEFAULT_OPSET, check_keywords
 from onnx_rnn.core.options import PathLike, SourceOptions
-from onnx_rnn.edge.streaming.chunks import with_chunks
-from onnx_rnn.gate.judgement.judge import judge
 from onnx_rnn.gate.probes.data import Data
-from onnx_rnn.gate.reference import Evidence, Reference, load_reference, reference_path, save_reference
+from onnx_rnn.gate.reference import Reference, load_reference, reference_path, save_reference
 from onnx_rnn.gate.report import Report
 from onnx_rnn.gate.settings import Gate, GateKeywords, make_gate
 from onnx_rnn.onnx_file.file import OnnxFile, is_onnx
@@ -83,13 +83,13 @@ def convert(
     with ExitStack() as resources:
         job = _Job(target, reference, gate, resources)
         announce("Reading the source")
-        job.read(open_original(source, options, resources), streaming)
+        job.read(partial(_open, source, options, streaming))
         announce("Exporting ONNX")
         job.export(opset, require_canonical, streaming)
         announce("Running the original")
         job.run_original(data, seed)
         announce("Verifying")
-        report = job.verify()
+        report = job.verify(seed)
         conversion = job.publish(report and gating.conclude(report), holds_data=data is not None)
 
     kept = f"The model is kept as '{conversion.path}'."
@@ -99,6 +99,11 @@ def convert(
     if not conversion.report.passed:
         raise conversion.report.as_error(f"{conversion.report.failure} {kept}", conversion)
     return conversion
+
+
+def _open(source: object, options: SourceOptions | None, streaming: bool, resources: ExitStack) -> Source:
+    opened = open_original(source, options, resources)
+    return opened.for_streaming() if streaming else opened
 
 
 class _Job:
@@ -116,8 +121,8 @@ class _Job:
     def _references(self) -> list[Reference]:
         return [reference for reference in (self._own, self._protected, self._given) if reference]
 
-    def read(self, source: Source, streaming: bool) -> None:
-        self._source = source.for_streaming() if streaming else source
+    def read(self, open_source: Callable[[ExitStack], Source]) -> None:
+        self._open, self._source = open_source, open_source(self._resources)
         self._identity, self._notes = self._source.identity, self._source.notes
         if self._protected and self._protected.source_sha256 not in (None, self._identity.sha256):
             raise RefusedError(
@@ -144,15 +149,17 @@ class _Job:
         del self._source
         release_memory(self._staged.stat().st_size)
 
-    def verify(self) -> Report | None:
+    def verify(self, seed: int) -> Report | None:
         """None if there is no reference at all."""
         file = self._file = OnnxFile(self._staged)
         for warning in (text for runtime in RUNTIMES.values() for text in runtime.warnings(file.proto.graph)):
             self._notes.add("warning", warning)
         if not self._references:
             return None
-        report = _judge_all(file, self._references, self._gate, self._cpu)
-        return with_chunks(report, file, self._references[0], self._cpu)
+        maker = Maker(self._open, self._specs, seed) if self._own else None
+        report, first = verify_file(file, self._references, self._gate, self._cpu, maker)
+        self._own = self._own and first
+        return report
 
     def publish(self, report: Report | None, holds_data: bool) -> Conversion:
         notes, file, passed = self._notes, self._file, report is not None and report.passed
@@ -188,20 +195,3 @@ class _Job:
         with files.writing(self._target):
             save_reference(replace(self._own if report.passed and self._own else deciding, origin="convert"), staged)
         return staged
-
-
-def _judge_all(file: OnnxFile, references: list[Reference], gate: Gate, cpu: IsolatedRuntime) -> Report:
-    """The model must match each one. Returns the report of the first that it does not, or of the best evidence."""
-    reports: list[Report] = []
-    for reference in references:
-        # A name that --tolerance gives need not be in every reference, as long as it is in the first.
-        named = {k: v for k, v in gate.tolerances.items() if k in reference.compared_names or not reports}
-        reports.append(judge(file, reference, replace(gate, tolerances=named), cpu))
-        if reports[-1].status == "drift":
-            return reports[-1]
-    strength = get_args(Evidence)
-    chosen = min(reversed(reports), key=lambda report: (report.passed, strength.index(report.evidence)))
-    notes = Notes(dict.fromkeys(note for report in reports for note in report.notes))
-    for other in (report for report in reports if report is not chosen and report.passed):
-        notes.add("info", f"The model also agrees with a reference of the level {other.evidence}: {other.headline}.")
-    return replace(chosen, notes=notes)

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Unpack
 
 from onnx_rnn.commands.shared.formats import open_original
 from onnx_rnn.commands.shared.gating import Gating
 from onnx_rnn.commands.shared.overwriting import Inputs
+from onnx_rnn.commands.shared.verifying import Maker, verify_file
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.option_table import check_keywords
 from onnx_rnn.core.options import PathLike, SourceOptions
-from onnx_rnn.edge.streaming.chunks import with_chunks
-from onnx_rnn.gate.judgement.judge import judge
 from onnx_rnn.gate.probes.data import Data
 from onnx_rnn.gate.reference import Reference, load_reference, reference_path
 from onnx_rnn.gate.report import Report
@@ -43,9 +43,8 @@ def verify(
     gating = Gating(gate, Inputs(source, options, model, reference, data))
     with IsolatedRuntime(gate.timeout) as cpu:  # it starts while the files are read
         file = OnnxFile(Path(model))
-        expected = _expected(file, reference, source, options, data, seed)
-        report = judge(file, expected, gate, cpu)
-        report = with_chunks(report, file, expected, cpu)
+        expected, maker = _expected(file, reference, source, options, data, seed)
+        report, _ = verify_file(file, [expected], gate, cpu, maker)
     report = gating.conclude(report)
     gating.write(report)
     return report
@@ -53,13 +52,14 @@ def verify(
 
 def _expected(
     file: OnnxFile, reference: PathLike | None, source: object, options: SourceOptions, data: Data | None, seed: int
-) -> Reference:
+) -> tuple[Reference, Maker | None]:
     if source is not None:
         if reference is not None:
             raise RefusedError("--reference and --source are two ways to say what is right. Give one of them.")
         check_keywords(seed=seed)
         with ExitStack() as resources:
-            return open_original(source, options, resources).reference(data, seed)
+            opened = open_original(source, options, resources)
+            return opened.reference(data, seed), Maker(partial(open_original, source, options), opened.specs, seed)
     if data is not None or seed or options != SourceOptions():
         raise RefusedError(
             "--data, --seed and the options for reading a model need --source, which computes the expected outputs."
@@ -69,4 +69,4 @@ def _expected(
         raise RefusedError(
             f"There is no '{path.name}' beside the model. Give --reference, or the original with --source."
         )
-    return load_reference(path)
+    return load_reference(path), None

@@ -9,9 +9,12 @@ from typing import Any
 
 
 def jsonable(value: Any) -> Any:
-    """A dataclass becomes a dictionary of its fields and its `JSON_PROPERTIES`. Infinity and NaN become None."""
+    """A dataclass becomes a dictionary of the fields in its `repr`, and of its `JSON_PROPERTIES`.
+
+    Infinity and NaN become None.
+    """
     if is_dataclass(value) and not isinstance(value, type):
-        names = [field.name for field in fields(value)]
+        names = [field.name for field in fields(value) if field.repr]
         names += getattr(value, "JSON_PROPERTIES", ())
         return {name: jsonable(getattr(value, name)) for name in names}
     if isinstance(value, dict):

@@ -71,7 +71,8 @@ def regressions(report: Report, baseline: Errors, notes: Notes) -> list[str] | N
     for (provider, kind, name), errors in _errors(report.results).items():
         earlier = baseline.get((provider, kind, name), {})
         if not (shared := errors.keys() & earlier.keys()):
-            notes.add("warning", f"The baseline has nothing for the {kind} '{name}' with {provider}.")
+            if kind != "head":  # its output is listed too, and the first release compared no heads
+                notes.add("warning", f"The baseline has nothing for the {kind} '{name}' with {provider}.")
             continue
         compared += 1
         now, then = (max(table[probe] for probe in shared) for table in (errors, earlier))

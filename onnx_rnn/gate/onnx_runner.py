@@ -43,7 +43,7 @@ class OnnxRunner(Runner):
     def run(self, name: str, feed: Feed) -> Probe:
         reader = self._reader  # outside the `try`, since a model that does not load has rejected nothing
         try:
-            return Probe(name, feed, *reader.run(feed))
+            return replace(reader.run(feed), name=name)
         except RuntimeFailure as failure:
             raise Rejected(str(failure)) from failure
 

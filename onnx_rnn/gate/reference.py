@@ -20,10 +20,11 @@ from onnx_rnn.core.stored import read_document
 from onnx_rnn.gate.probes.arrays import read_arrays
 
 FORMAT = "onnx-rnn reference"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Evidence = Literal["gpu-original", "cpu-original", "cpu-rewritten", "supplied"]
 Origin = Literal["convert", "record", "user"]
+Kind = Literal["output", "layer", "head"]
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,16 @@ class Probe:
     inputs: dict[str, Array]
     outputs: dict[str, Array]
     layers: dict[str, Array] = field(default_factory=dict)
-    """Each recurrence's output as [step, batch, size]: the real steps in the order in which they ran, then zeros."""
+    """Each recurrence's output as [step, batch, size], in the form that gate/layers/sequences.py describes."""
     output_noise: dict[str, float] = field(default_factory=dict)
     """How far each output moved when the original's weights were perturbed by a rounding error."""
     layer_noise: dict[str, float] = field(default_factory=dict)
     is_user_data: bool = False
+    is_extreme: bool = False
+    """Whether it lies far from real inputs on purpose. It may then turn out too sensitive to rounding to be judged."""
+    heads: dict[str, Array] = field(default_factory=dict)
+    """For each output that ends in a saturating op, such as a softmax, what it would be without that op."""
+    head_noise: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -55,6 +61,10 @@ class Reference:
     notes: list[Note] = field(default_factory=list)
     tolerances: dict[str, dict[str, float]] = field(default_factory=dict)
     """For single outputs or layers, an `atol` or `rtol` that replaces that of `tolerance`."""
+    head_ops: dict[str, list[str]] = field(default_factory=dict)
+    """For each of the probes' `heads`, the ops that were left out, by their ONNX names."""
+    version: int = 1
+    """Version 2 has probes that are fitted to the model, and is held to the stricter rules that this allows."""
 
     @property
     def layers(self) -> list[str]:
@@ -71,7 +81,7 @@ def reference_path(model: Path) -> Path:
     return model.with_name(f"{model.name.removesuffix('.onnx')}.reference.npz")
 
 
-_GROUPS = {"inputs": "in", "outputs": "out", "layers": "layer"}
+_GROUPS = {"inputs": "in", "outputs": "out", "layers": "layer", "heads": "head"}
 _Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
@@ -91,6 +101,9 @@ class _StoredProbe(BaseModel):
     layers: list[str]
     output_noise: dict[str, _Amount] = {}
     layer_noise: dict[str, _Amount] = {}
+    is_extreme: bool = False
+    heads: list[str] = []
+    head_noise: dict[str, _Amount] = {}
 
 
 class _Manifest(BaseModel):
@@ -107,6 +120,7 @@ class _Manifest(BaseModel):
     tolerance: dict[Literal["atol", "rtol"], _Amount]
     tolerances: dict[str, dict[Literal["atol", "rtol"], _Amount]] = {}
     notes: list[Note]
+    head_ops: dict[str, list[str]] = {}
     probes: list[_StoredProbe] = Field(min_length=1)
 
 
@@ -119,7 +133,7 @@ def save_reference(reference: Reference, path: Path) -> None:
         for group, folder in _GROUPS.items():
             arrays |= {f"{number}/{folder}/{i}": array for i, array in enumerate(getattr(probe, group).values())}
     plain = jsonable(replace(reference, probes=[]))
-    manifest = {"format": FORMAT, "version": FORMAT_VERSION, **plain, "probes": probes}
+    manifest = {"format": FORMAT, **plain, "probes": probes}
     with zipfile.ZipFile(path, "w") as archive:
         for name, array in {"manifest": np.frombuffer(json.dumps(manifest).encode(), np.uint8), **arrays}.items():
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:  # with no time stamp
@@ -147,7 +161,7 @@ def load_reference(path: Path) -> Reference:
         raise RefusedError(f"{what} is damaged: it lacks the array {error}. Make it again.") from None
     for probe in probes:
         _check_arrays(probe, path)
-    fields = {name: value for name, value in manifest if name not in ("format", "version")}
+    fields = {name: value for name, value in manifest if name != "format"}
     fields.update(probes=probes, tolerance=Tolerance(**fields["tolerance"]))
     return Reference(**fields)
 

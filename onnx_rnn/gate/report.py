@@ -9,7 +9,7 @@ from typing import Literal
 from onnx_rnn.core.errors import DriftError, UnverifiedError, VerificationError
 from onnx_rnn.core.notes import Note
 from onnx_rnn.core.options import Tolerance
-from onnx_rnn.gate.reference import Evidence
+from onnx_rnn.gate.reference import Evidence, Kind
 
 FORMAT_VERSION = 1
 
@@ -26,10 +26,10 @@ EVIDENCE: dict[Evidence, str] = {
 
 @dataclass(frozen=True)
 class Comparison:
-    """One output, or one recurrent layer's sequence, on one probe."""
+    """One output, one recurrent layer's sequence, or one head (an output before its last activation), on one probe."""
 
     name: str
-    kind: Literal["output", "layer"]
+    kind: Kind
     max_error: float
     excess: float
     """The largest error as a multiple of what the tolerance allows there."""
@@ -118,6 +118,25 @@ class ProbeResult:
 
 
 @dataclass(frozen=True)
+class Power:
+    """Which of the file's weight tensors the probes test. Each list holds the tensors' names."""
+
+    exercised: list[str]
+    """A change of 1% to any one of these would have been reported as drift."""
+    untested: list[str]
+    """These affect the results, but on the probes so little that such a change would have passed."""
+    inert: list[str]
+    """Even a drastic change to one of these moves no result."""
+
+    JSON_PROPERTIES = ("summary",)
+
+    @property
+    def summary(self) -> str:
+        total = len(self.exercised) + len(self.untested) + len(self.inert)
+        return f"{len(self.exercised)} of {total} weight tensors are exercised"
+
+
+@dataclass(frozen=True)
 class Report:
     """How a model compared with its reference, on every provider and probe. `passed` is the verdict."""
 
@@ -136,6 +155,8 @@ class Report:
     reference_device: str | None = None
     reference_versions: dict[str, str] = field(default_factory=dict)
     versions: dict[str, str] = field(default_factory=dict)
+    power: Power | None = None
+    """None unless the probes agree. It is not measured for a file that `optimize` has changed."""
 
     JSON_PROPERTIES = ("status", "max_error", "failure", "layer")
 
@@ -194,4 +215,7 @@ class Report:
         whole = max((c.max_error for r in self.results for c in r.comparisons if c.kind == "output"), default=0.0)
         if whole > self.max_error:
             largest += f" as judged over windows, and {whole:.1e} over whole sequences"
+        inner = (c for r in self.results if r.windowed for c in r.comparisons if c.kind != "output" and not c.agrees)
+        if (inside := max((comparison.max_error for comparison in inner), default=0.0)) > whole:
+            largest += f"; inside the model, the error over whole sequences reaches {inside:.1e}"
         return f"{passed} of {len(self.results)} {counted} agree; the largest error of an output is {largest}"

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,8 +15,9 @@ from onnx_rnn.core.inputs import InputSpec
 from onnx_rnn.core.notes import Notes
 from onnx_rnn.core.option_table import DEFAULT_OPSET
 from onnx_rnn.gate.probes.data import Data
-from onnx_rnn.gate.reference import Reference
-from onnx_rnn.gate.runner import Runner
+from onnx_rnn.gate.probes.generating import run_meaningfully
+from onnx_rnn.gate.reference import Probe, Reference
+from onnx_rnn.gate.runner import Rejected, Runner
 from onnx_rnn.onnx_file.file import OnnxFile
 from onnx_rnn.recurrence.layers import FoundLayer
 from onnx_rnn.recurrence.value import Recurrence
@@ -115,3 +116,11 @@ class Source(ABC):
     def record(self, data: Data | None, seed: int) -> Reference:
         """The same with the strongest evidence that this machine allows, such as a run on its GPU."""
         return self.reference(data, seed)
+
+    def extended(self, reference: Reference, probes: Sequence[Probe], seed: int) -> Reference:
+        """Its own reference, with what it computes from these probes' inputs. Those that it rejects are left out."""
+        further = []
+        for probe in probes:
+            with suppress(Rejected):
+                further.append(replace(run_meaningfully(self.runner, probe.name, probe.inputs), is_extreme=True))
+        return replace(reference, probes=[*reference.probes, *self.runner.with_noise(further, seed)])

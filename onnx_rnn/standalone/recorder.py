@@ -466,7 +466,7 @@ def read_data(path):
                     inputs[plain(re.sub("^in/", "", key))] = file[key]
             return [{"name": "your data", "is_user_data": True, "inputs": inputs, "outputs": outputs, "layers": {}}], {}
         manifest = json.loads(file["manifest"].tobytes().decode())
-        if manifest["version"] > 1:
+        if manifest["version"] > 2:
             raise Stop(2, "'{}' is of a newer format. Get a newer recorder from onnx-rnn.".format(path))
         for number, probe in enumerate(manifest["probes"]):
             for group, folder in (("inputs", "in"), ("layers", "layer")):
@@ -497,6 +497,7 @@ def write_reference(path, manifest, probes):
     arrays, manifest["probes"] = {}, []
     for number, probe in enumerate(probes):
         entry = {"name": probe["name"], "is_user_data": probe["is_user_data"]}
+        entry.update({"is_extreme": True} if probe.get("is_extreme") else {})
         for group, folder in (("inputs", "in"), ("outputs", "out"), ("layers", "layer")):
             entry[group] = list(probe[group])
             arrays.update(("{}/{}/{}".format(number, folder, i), a) for i, a in enumerate(probe[group].values()))

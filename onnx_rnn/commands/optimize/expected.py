@@ -53,7 +53,7 @@ def _probes(
     file: OnnxFile, given: Reference | None, data: Data | None, seed: int, notes: Notes
 ) -> tuple[list[Probe], list[Probe]]:
     """Those that the float model computes now, and those taken from the reference. Real inputs replace random ones."""
-    stored = given.probes if given else []
+    stored = [probe for probe in given.probes if not probe.is_extreme] if given else []  # a budget is for real inputs
     real = [probe for probe in stored if probe.is_user_data]
     if data is not None or real:
         notes.add("info", "The reference holds your data. Keep that in mind before you share it.")
@@ -94,4 +94,5 @@ def _generated(file: OnnxFile, seed: int) -> list[Probe]:
     return [
         Probe(f"{probe.name}, seed {seed}", probe.inputs, {name: probe.outputs[name] for name in _own_outputs(file)})
         for probe in probes
+        if not probe.is_extreme
     ]

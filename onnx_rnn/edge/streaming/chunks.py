@@ -34,7 +34,9 @@ def with_chunks(report: Report, file: OnnxFile, reference: Reference, cpu: Runti
         return report
     runner = _Runner(file, file.metadata, report.tolerance, cpu)
     chaotic = {result.probe for result in report.results if result.windowed}
-    results = [runner.judge(p, p.name in chaotic) for p in match_reference(file, reference, Notes()).probes]
+    judged = {result.probe for result in report.results}
+    probes = [probe for probe in match_reference(file, reference, Notes()).probes if probe.name in judged]
+    results = [runner.judge(probe, probe.name in chaotic) for probe in probes]
     return replace(report, results=[*report.results, *results])
 
 

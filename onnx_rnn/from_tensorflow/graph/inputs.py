@@ -66,8 +66,8 @@ def _shape_from_use(graph: Graph, name: str, tensor: str, notes: Notes) -> tf.Te
     if sum(size < 0 for size in target) != 1:
         raise RefusedError(
             f"The graph does not give the shape of '{name}'. "
-            f"State a size or a name for each axis, as in --shape {name}=batch,time,40 for a sequence or --shape "
-            f"{name}=batch for lengths."
+            f"State a size or a name for each axis, as in --shape {name}=batch,time,N for a sequence with N values "
+            f"in each step, or --shape {name}=batch for lengths. Put the model's own number in place of N."
         )
     width = math.prod(size for size in target if size >= 0)
     notes.add("info", f"'{name}' has no shape in the graph, and is declared [batch, {width}] (--shape changes that).")

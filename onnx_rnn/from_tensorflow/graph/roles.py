@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from onnx_rnn.core.inputs import InputSpec, Role
 from onnx_rnn.core.options import Dimension, SourceOptions
 from onnx_rnn.from_tensorflow.graph.constants import constant_value, slice_index
 from onnx_rnn.from_tensorflow.graph.graph import Graph, Node, Reader, plain_name
 from onnx_rnn.from_tensorflow.graph.prepare import Prepared
+from onnx_rnn.from_tensorflow.graph.scaling import input_scaling, strides_after
 
 Consumers = dict[str, list[Reader]]
 
@@ -49,11 +51,12 @@ def input_specs(prepared: Prepared, options: SourceOptions) -> list[InputSpec]:
             labels.get(i, f"{name}_axis{i}") if size is None else size for i, size in enumerate(shapes[name])
         ]
         uses = list(_uses(consumers, tensor))
-        role, limit = _role(graph, tensor, len(shape), uses)
-        dtype = graph.dtype(tensor).name
-        specs.append(
-            InputSpec(name, dtype, tuple(stated.get(name, shape)), role, batch, time, limit, _pad_value(graph, uses))
-        )
+        scaling = input_scaling(graph, consumers, tensor)
+        role, limit = _role(graph, tensor, len(shape), uses, is_scaled=scaling is not None)
+        sizes = tuple(stated.get(name, shape))
+        is_free = any(isinstance(size, str) for axis, size in enumerate(sizes) if axis != batch)
+        spec = InputSpec(name, graph.dtype(tensor).name, sizes, role, batch, time, limit, _pad_value(graph, uses))
+        specs.append(replace(spec, scaling=scaling, strides=strides_after(graph, tensor) if is_free else ()))
     return specs
 
 
@@ -101,7 +104,7 @@ def _uses(consumers: Consumers, tensor: str) -> Iterator[Reader]:
                 pending += node.outputs()
 
 
-def _role(graph: Graph, tensor: str, rank: int, uses: list[Reader]) -> tuple[Role, int | None]:
+def _role(graph: Graph, tensor: str, rank: int, uses: list[Reader], is_scaled: bool) -> tuple[Role, int | None]:
     """What an input holds and, for ids, the size of the smallest table that they index."""
     dtype = graph.dtype(tensor)
     if dtype.is_bool or (rank == 2 and _is_summed_to_a_count(graph, uses)):
@@ -113,7 +116,9 @@ def _role(graph: Graph, tensor: str, rank: int, uses: list[Reader]) -> tuple[Rol
     is_whole = dtype.is_integer or any(_casts_to_integer(node) for node, _ in uses)
     if is_whole and rank <= 2 and any(_reads_as_length(graph, *use) for use in uses):
         return "lengths", None
-    return ("ids", 8) if dtype.is_integer else ("values", None)
+    # Whole numbers that become floats and are scaled are measurements, such as pixels or audio samples.
+    is_measured = is_scaled and any(node.op == "Cast" and node.attrs["DstT"].is_floating for node, _ in uses)
+    return ("ids", 8) if dtype.is_integer and not is_measured else ("values", None)
 
 
 def _casts_to_integer(node: Node) -> bool:

@@ -65,7 +65,15 @@ class CudnnTap:
     index: int
 
 
-Tap = LoopTap | StepsTap | SequenceTap | CudnnTap
+@dataclass(frozen=True)
+class ArrayTap:
+    """What a loop writes in each iteration to the array that it carries through the Merge node `merge`."""
+
+    name: str
+    merge: str
+
+
+Tap = LoopTap | StepsTap | SequenceTap | CudnnTap | ArrayTap
 
 
 def add_taps(graph: Graph, taps: Sequence[Tap]) -> None:
@@ -78,9 +86,18 @@ def add_taps(graph: Graph, taps: Sequence[Tap]) -> None:
         elif isinstance(tap, SequenceTap) and node_of(tap.lengths or tap.sequence) in graph.nodes:
             hidden = tap.sequence
             real = tap.lengths and splice(graph, "tap", _within_lengths, [hidden, tap.lengths])[0]
+        elif isinstance(tap, ArrayTap) and (written := _written_value(graph, tap.merge)):
+            hidden, real = _collect(graph, tap.merge, written), None
         else:
             continue
         graph.marks |= {HIDDEN + tap.name: hidden} | ({REAL + tap.name: real} if real else {})
+
+
+def _written_value(graph: Graph, merge: str) -> str | None:
+    if merge not in graph.nodes:
+        return None
+    write = graph.maker(graph.origin(graph.next_value(graph.nodes[merge])))
+    return write.inputs[2] if write.op in ("TensorListSetItem", "TensorArrayWriteV3") else None
 
 
 def _tap_steps(graph: Graph, tap: StepsTap) -> tuple[str, str | None]:

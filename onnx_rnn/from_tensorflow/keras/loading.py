@@ -161,7 +161,8 @@ def _deserialize(config: Config, version: KerasVersion, custom: Mapping[str, Any
 def _build(model: Model, options: SourceOptions) -> None:
     if len(options.shape) != 1:
         raise RefusedError(
-            "The model does not record the shape of its input. Give it, as in --shape input=batch,time,40."
+            "The model does not record the shape of its input. Give it, as in --shape input=batch,time,N "
+            "with the number of values in each step for N."
         )
     (shape,) = options.shape.values()
     model.build(free_sizes(shape))

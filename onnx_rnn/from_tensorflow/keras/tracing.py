@@ -116,8 +116,8 @@ def _stated_specs(source: KerasModel, options: SourceOptions) -> tuple[Tensors, 
     """The inputs of a subclassed model, from --shape. Only Keras 2 remembers the types of the first call."""
     if not options.shape:
         raise RefusedError(
-            "The model does not record its inputs. Give the shape of each, in order, as in --shape x=batch,time,40, "
-            "or call it on keras.Input tensors inside a keras.Model."
+            "The model does not record its inputs. Give the shape of each, in order, as in --shape x=batch,time,N "
+            "with the number of values in each step for N, or call it on keras.Input tensors inside a keras.Model."
         )
     first_call = tf.nest.flatten((source.version.generation < 3 and source.model._saved_model_inputs_spec) or [])
     dtypes = [spec.dtype for spec in first_call] if len(first_call) == len(options.shape) else []

@@ -35,6 +35,8 @@ class Written:
     index: str
     """`index` and `value` name outputs of the step. `size` and `final` are tensors of the outer graph."""
     value: str
+    merge: str
+    """The Merge node that carries it."""
 
 
 @dataclass(frozen=True)
@@ -113,7 +115,9 @@ class _Extractor:
                     graph, merge, "holds an array that its loop does not write exactly once in each iteration"
                 )
             self.wanted |= {f"{merge.name} index": write.inputs[1], f"{merge.name} value": write.inputs[2]}
-            self.written.append(Written(empty.inputs[0], final, f"{merge.name} index", f"{merge.name} value"))
+            self.written.append(
+                Written(empty.inputs[0], final, f"{merge.name} index", f"{merge.name} value", merge.name)
+            )
         else:
             self.bound[merge.output()] = current = self._add_input(merge.name, initial)
             self.bound |= {switch.output(1): current} if switch else {}

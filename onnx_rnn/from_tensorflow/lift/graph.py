@@ -11,6 +11,7 @@ from onnx_rnn.from_tensorflow.graph.constants import is_zeros, static_shapes
 from onnx_rnn.from_tensorflow.graph.cudnn import CUDNN_OPS, pack_buffers
 from onnx_rnn.from_tensorflow.graph.folding import fold_constants
 from onnx_rnn.from_tensorflow.graph.graph import CHOICE, Graph, Node, TensorType
+from onnx_rnn.from_tensorflow.graph.taps import ArrayTap
 from onnx_rnn.from_tensorflow.lift.arrays import make_arrays_dense
 from onnx_rnn.from_tensorflow.lift.block_lstm import lift_block_lstm
 from onnx_rnn.from_tensorflow.lift.cells.columns import NoMatch
@@ -112,6 +113,9 @@ def _lift_or_keep(graph: Graph, loop: Loop, findings: Findings) -> None:
             return
         except NoMatch as failure:
             name, reason = findings.new_name(loop.name), str(failure) or "it is not a standard recurrence"
+    of_floats = [array for array in loop.written if loop.step.dtype(loop.step.outputs[array.value]).is_floating]
+    if of_floats and loop.condition_node not in findings.conditional:
+        findings.taps.append(ArrayTap(name, of_floats[0].merge))
     keep_loop(graph, loop, name, reason, partial(_lift_all, findings.inner()))
 
 

@@ -23,6 +23,7 @@ from onnx_rnn.from_tensorflow.graph.session import Session
 from onnx_rnn.from_tensorflow.graph.taps import HIDDEN, REAL, CudnnTap, Tap, add_taps
 from onnx_rnn.from_tensorflow.keras.model import KerasModel, Visit, call_name
 from onnx_rnn.from_tensorflow.keras.tracing import trace
+from onnx_rnn.from_tensorflow.original.heads import mark_heads
 from onnx_rnn.from_tensorflow.original.references import Original
 from onnx_rnn.from_tensorflow.original.runner import GraphRunner
 from onnx_rnn.from_tensorflow.patching import patched
@@ -64,7 +65,7 @@ def rerun_unchanged(reference: Reference, unchanged_graph: Callable[[], Graph | 
         for probe in reference.probes:
             try:
                 ran = GraphRunner(graph, session).run(probe.name, probe.inputs)
-                probes.append(replace(probe, outputs=ran.outputs, layers=ran.layers))
+                probes.append(replace(probe, outputs=ran.outputs, layers=ran.layers, heads=ran.heads))
             except Rejected as rejection:
                 rejections[probe.name] = str(rejection)
     if not probes:
@@ -117,7 +118,9 @@ def unchanged_keras_graph(model: KerasModel, original: Original, options: Source
     if model.stored or model.is_altered or has_old_masks:
         return None
     raw = trace(model, options, Notes(), partial(_tapping_cudnn_layers, model))
-    return prepare(raw, options, Notes()).graph
+    graph = prepare(raw, options, Notes()).graph
+    mark_heads(graph)
+    return graph
 
 
 @contextmanager
@@ -146,6 +149,7 @@ def unchanged_graph(source: Graph, taps: list[Tap]) -> Graph:
     """A copy of a graph with its cuDNN ops as they are, and with its layers marked."""
     graph, packed = source.copy(), source.copy()
     add_taps(graph, taps)
+    mark_heads(graph)
     pack_buffers(packed)
     for node in graph.with_op(*CUDNN_OPS):
         node.attrs["dropout"] = 0.0  # a graph saved for training would otherwise give random results

@@ -6,7 +6,7 @@ Standard layers compute in place of the cuDNN ones, which need a GPU.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from types import ModuleType
@@ -38,9 +38,14 @@ def standard_twin(source: KerasModel, layer: Layer, **settings: object) -> Layer
     return twin
 
 
-def trace_original(source: KerasModel, options: SourceOptions, notes: Notes) -> tuple[Prepared, bool]:
-    """The graph, and whether anything had to be rewritten to compute what the model once did."""
-    tracer = _Tracer(source, notes)
+def trace_original(
+    source: KerasModel, options: SourceOptions, notes: Notes, loops: Collection[str] = ()
+) -> tuple[Prepared, bool]:
+    """The graph, and whether anything had to be rewritten to compute what the model once did.
+
+    `loops` are the layers that stay loops in the ONNX file. Their marks hold every step, padded ones too.
+    """
+    tracer = _Tracer(source, notes, loops)
     prepared = prepare(trace(source, options, notes, tracer.changes), options, notes)
     version = source.version
     if version.generation == 1:
@@ -55,8 +60,8 @@ def trace_original(source: KerasModel, options: SourceOptions, notes: Notes) -> 
 
 
 class _Tracer:
-    def __init__(self, source: KerasModel, notes: Notes) -> None:
-        self.source, self.notes = source, notes
+    def __init__(self, source: KerasModel, notes: Notes, loops: Collection[str]) -> None:
+        self.source, self.notes, self.loops = source, notes, loops
         self.twins = {}
         self.saw_mask = False
         for visit in source.recurrent_layers():
@@ -106,7 +111,8 @@ class _Tracer:
                 f"'{visit.path}' is unrolled and goes backwards, so Keras zeroes its outputs by the mask in the wrong "
                 "order. The ONNX file does the same.",
             )
-        stack = source.stacked_cells(layer)
+        is_loop = call_name(visit.path, calls[visit.path]) in self.loops
+        stack = None if is_loop else source.stacked_cells(layer)
         name = call_name(visit.path if stack is None else f"{visit.path}/cell_{len(stack) - 1}", calls[visit.path])
         calls[visit.path] += 1
         is_called_per_step = source.version.generation == 3 and any(
@@ -114,7 +120,7 @@ class _Tracer:
         )
         if is_called_per_step or tf.compat.v1.get_default_graph() is not top:
             return call(inputs, **arguments)
-        with _tapping_loop(loop_module(source), layer, mask, marks, name):
+        with _tapping_loop(loop_module(source), layer, None if is_loop else mask, marks, name):
             return call(inputs, **arguments)
 
 
@@ -125,7 +131,8 @@ def _tapping_loop(
     run_loop = module.rnn
 
     def time_major(tensor: tf.Tensor) -> tf.Tensor:
-        return tensor if getattr(layer, "time_major", False) else tf.transpose(tensor, [1, 0, 2][: tensor.shape.rank])
+        order = [1, 0, *range(2, tensor.shape.rank)]
+        return tensor if getattr(layer, "time_major", False) else tf.transpose(tensor, order)
 
     def tapped_loop(*args: object, **options: object) -> Tensors:
         with patched(module, rnn=run_loop):  # a custom cell may run loops of its own
@@ -134,7 +141,7 @@ def _tapping_loop(
             hidden = outputs
             if mask is not None and zeroes_the_wrong_steps(layer):
                 hidden = run_loop(*args, **options | {"zero_output_for_mask": False})[1]
-        if tf.is_tensor(hidden) and hidden.shape.rank == 3:
+        if tf.is_tensor(hidden) and (hidden.shape.rank or 0) >= 3 and hidden.dtype.is_floating:
             marks[HIDDEN + name] = time_major(hidden)
             if mask is not None:
                 real = time_major(tf.cast(mask if mask.shape.rank == 2 else mask[..., 0], tf.bool))

@@ -21,10 +21,11 @@ from onnx_rnn.from_tensorflow.graph.session import Session
 from onnx_rnn.from_tensorflow.graph.taps import Tap, add_taps
 from onnx_rnn.from_tensorflow.original.cudnn import expand_cudnn
 from onnx_rnn.from_tensorflow.original.graph import move_channels_last
+from onnx_rnn.from_tensorflow.original.heads import mark_heads
 from onnx_rnn.from_tensorflow.original.runner import GraphRunner
 from onnx_rnn.gate.probes.data import Data
 from onnx_rnn.gate.recording import record_probes
-from onnx_rnn.gate.reference import Probe, Reference
+from onnx_rnn.gate.reference import FORMAT_VERSION, Probe, Reference
 from onnx_rnn.gate.runner import Rejected
 
 
@@ -42,6 +43,7 @@ class Original:
     """For a source in half precision, the same graph in that precision."""
     half_outputs: dict[str, str]
     """The source's type for each output that `graph` gives in float32."""
+    head_ops: dict[str, list[str]]
 
     def runner(self, resources: ExitStack) -> GraphRunner:
         return GraphRunner(self.graph, resources.enter_context(_session(self.graph)), self.specs, self.states)
@@ -56,7 +58,8 @@ def make_original(
     move_channels_last(graph)
     half_graph = graph.copy() if has_half_precision(graph) else None
     half_outputs = widen(graph) if half_graph else {}
-    return Original(graph, specs, prepared.states, is_rewritten or half_graph is not None, half_graph, half_outputs)
+    is_rewritten |= half_graph is not None
+    return Original(graph, specs, prepared.states, is_rewritten, half_graph, half_outputs, mark_heads(graph))
 
 
 def make_reference(original: Original, data: Data | None, seed: int, notes: Notes) -> Reference:
@@ -75,6 +78,8 @@ def make_reference(original: Original, data: Data | None, seed: int, notes: Note
         versions={"onnx-rnn": __version__, "tensorflow": tf.__version__, "numpy": np.__version__},
         output_dtypes=original.half_outputs,
         notes=list(notes),
+        head_ops=original.head_ops,
+        version=FORMAT_VERSION,
     )
 
 
@@ -94,6 +99,7 @@ def _note_distance_from_half(half_graph: Graph, probes: list[Probe], notes: Note
             distance = max(
                 float(np.nanmax(np.abs(array.astype(np.float64) - probe.outputs[name]), initial=0))
                 for probe in probes
+                if not probe.is_extreme
                 for name, array in runner.run(probe.name, probe.inputs).outputs.items()
             )
         notes.add("info", f"The float32 evaluation is up to {distance:.1e} away from the half-precision original.")

@@ -13,8 +13,9 @@ from onnx_rnn.core.inputs import Feed, InputSpec
 from onnx_rnn.from_tensorflow.graph.graph import Graph
 from onnx_rnn.from_tensorflow.graph.session import Session
 from onnx_rnn.from_tensorflow.graph.taps import HIDDEN, REAL
+from onnx_rnn.from_tensorflow.original.heads import HEAD
 from onnx_rnn.gate.judgement.noise import PERTURBED_RUNS, is_weight, perturbed, with_distance
-from onnx_rnn.gate.layers.sequences import pack
+from onnx_rnn.gate.layers.sequences import as_sequence, pack
 from onnx_rnn.gate.reference import Probe
 from onnx_rnn.gate.runner import Rejected, Runner
 
@@ -37,12 +38,12 @@ class GraphRunner(Runner):
             raise Rejected(brief(error)) from error
         outputs = dict(zip(graph.outputs, results, strict=False))
         marks = dict(zip(graph.marks, results[len(outputs) :], strict=True))
-        layers = {}
-        for mark, sequence in marks.items():
-            if mark.startswith(HIDDEN):
-                real = marks.get(REAL + (layer := mark.removeprefix(HIDDEN)))
-                layers[layer] = sequence if real is None else pack(sequence, real)
-        return Probe(name, feed, outputs, layers)
+        heads, hidden, real = (_marked(prefix, marks) for prefix in (HEAD, HIDDEN, REAL))
+        if any(real[layer].shape != hidden[layer].shape[:2] for layer in real):
+            raise Rejected("a mask and its sequence differ in size.")
+        layers = {layer: as_sequence(y) for layer, y in hidden.items()}
+        layers |= {layer: pack(layers[layer], real[layer]) for layer in real}
+        return Probe(name, feed, outputs, layers, heads=heads)
 
     def matrices(self, rows: int) -> list[Array]:
         return [node.value for node in self.graph.with_op("Const") if np.shape(node.value)[:-1] == (rows,)]
@@ -64,3 +65,7 @@ class GraphRunner(Runner):
                 result[index] = with_distance(probe, probe, moved)
             del weights  # before the next ones are made
         return result
+
+
+def _marked(prefix: str, marks: dict[str, Array]) -> dict[str, Array]:
+    return {mark.removeprefix(prefix): array for mark, array in marks.items() if mark.startswith(prefix)}

@@ -88,8 +88,15 @@ class KerasSource(TensorFlowSource):
 
     @cached_property
     def original(self) -> Original:
-        prepared, is_rewritten = trace_original(self.model, self.options, self.notes)
+        prepared, is_rewritten = trace_original(self.model, self.options, self.notes, self._loops())
         return make_original(prepared, is_rewritten, [], self.options, self.notes)  # tracing has marked the layers
+
+    def _loops(self) -> list[str]:
+        """The layers that stay loops, which only lifting knows. The original can still run if lifting fails."""
+        try:
+            return [name for name, _ in (self._lifting[1].kept or {}).values()]
+        except RefusedError:
+            return []
 
     def _graph_to_lift(self) -> tuple[Graph, Findings]:
         prepared, kept = lift_keras(self.model, self.options, self.notes)

@@ -28,15 +28,22 @@ def unproven_layers(file: OnnxFile, reference: Reference, notes: Notes) -> list[
 def has_constant_outputs(reference: Reference) -> bool:
     """Whether a model that ignored its inputs would agree. An output with only one row does not count as constant."""
     default = Tolerance()
+    for tables in output_rows(reference).values():
+        first = tables[0][0].astype(np.float64)
+        is_constant = (np.allclose(table, first, default.rtol, default.atol, equal_nan=True) for table in tables)
+        if sum(map(len, tables)) < 2 or not all(is_constant):
+            return False
+    return True
+
+
+def output_rows(reference: Reference) -> dict[str, list[Array]]:
+    """Each output on each probe as a table, with a column for each of its values and a row for each example."""
     by_output: dict[str, list[Array]] = {}
     for probe in reference.probes:
         for name, array in probe.outputs.items():
             if array.size:
                 by_output.setdefault(name, []).append(array.reshape(-1, array.shape[-1] if array.ndim > 1 else 1))
-    for tables in by_output.values():
+    for name, tables in by_output.items():
         if len({table.shape[1] for table in tables}) > 1:  # the last axis is time
-            tables = [table.reshape(-1, 1) for table in tables]
-        rows = np.concatenate(tables).astype(np.float64)
-        if len(rows) < 2 or not np.allclose(rows, rows[0], default.rtol, default.atol, equal_nan=True):
-            return False
-    return True
+            by_output[name] = [table.reshape(-1, 1) for table in tables]
+    return by_output

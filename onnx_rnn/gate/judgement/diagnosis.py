@@ -41,7 +41,7 @@ class Diagnosis:
         elif turned := self._turned(result):
             culprit = turned
             hints.append(f"The layer '{turned.name}' runs the other way than in the source.")
-        elif differs_at_masked_steps(outputs[culprit.name], probe.outputs[culprit.name]):
+        elif culprit.kind == "output" and differs_at_masked_steps(outputs[culprit.name], probe.outputs[culprit.name]):
             hints.append(MASKED_STEPS)
         elif probe.layers and all(c.agrees for c in result.deciding if c.kind == "layer"):
             hints.append("The recurrent layers that were compared agree, so look at what follows them.")

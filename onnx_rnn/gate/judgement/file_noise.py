@@ -9,8 +9,8 @@ from functools import cached_property
 import numpy as np
 import onnx
 
-from onnx_rnn.core.array import Array
 from onnx_rnn.gate.judgement.noise import PERTURBED_RUNS, is_weight, perturbed, with_distance
+from onnx_rnn.gate.layers.heads import HeadOps
 from onnx_rnn.gate.layers.reading import LayerReader
 from onnx_rnn.gate.layers.windows import WindowedModel
 from onnx_rnn.gate.reference import Probe
@@ -21,26 +21,29 @@ from onnx_rnn.onnx_file.runtimes.runtime import Runtime
 class FileNoise:
     """A faulty file may be noisier than the original. That is safe: it is then judged over windows, and fails."""
 
-    def __init__(self, file: OnnxFile, layers: Collection[str], runtime: Runtime) -> None:
+    def __init__(
+        self, file: OnnxFile, layers: Collection[str], runtime: Runtime, head_ops: HeadOps | None = None
+    ) -> None:
         random = np.random.default_rng(0)
-        self._layers, self._runtime = layers, runtime
+        self._layers, self._runtime, self._head_ops = layers, runtime, head_ops or {}
         self._files = [file, *(_perturbed_file(file, random) for _ in range(PERTURBED_RUNS))]
 
     @cached_property
     def _readers(self) -> list[LayerReader]:
-        return [LayerReader(file, self._layers, self._runtime) for file in self._files]
+        return [LayerReader(file, self._layers, self._runtime, self._head_ops) for file in self._files]
 
     def added_to(self, probe: Probe) -> Probe:
         return _with_noise(probe, [reader.run(probe.inputs) for reader in self._readers])
 
-    def over_windows(self, probe: Probe) -> dict[str, float]:
-        """How far rounding moves each layer within one window, where it has had no time to grow."""
-        runs = [WindowedModel(f, probe.layers, self._runtime).run(probe.inputs, probe.layers) for f in self._files]
-        return _with_noise(replace(probe, layer_noise={}), runs).layer_noise
+    def over_windows(self, probe: Probe) -> Probe:
+        """The probe, with how far rounding moves each result within one window, where it has had no time to grow."""
+        models = (WindowedModel(file, probe.layers, self._runtime, self._head_ops) for file in self._files)
+        runs = [model.run(probe.inputs, probe.layers) for model in models]
+        return _with_noise(replace(probe, output_noise={}, layer_noise={}, head_noise={}), runs)
 
 
-def _with_noise(probe: Probe, runs: list[tuple[dict[str, Array], dict[str, Array]]]) -> Probe:
-    plain, *others = (Probe(probe.name, {}, *run) for run in runs)
+def _with_noise(probe: Probe, runs: list[Probe]) -> Probe:
+    plain, *others = runs
     for moved in others:
         probe = with_distance(probe, plain, moved)
     return probe

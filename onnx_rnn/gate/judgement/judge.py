@@ -43,6 +43,7 @@ def judge(file: OnnxFile, reference: Reference, gate: Gate | None = None, cpu: I
 
     providers = choose_providers(gate, installed, known)
     case = Case(pair_layers(file, matched, cpu, notes), matched, tolerances, cpu)
+    case.criteria.add_notes(notes)
     outcomes = [_run(case, provider, gate, notes) for provider in providers]
     if gate.allow_fallback and not any(run.ran for run, _ in outcomes) and providers[0].name != "cpu":
         outcomes += [_run(case, provider, gate, notes) for provider in choose_providers(Gate(), installed, known)]
@@ -109,6 +110,7 @@ def _run(case: Case, provider: Provider, gate: Gate, notes: Notes) -> tuple[Prov
                 case.file.refuse_if_invalid()
             return replace(not_run, reason=str(failure)), []
         results = [own.judge(probe) for probe in case.reference.probes]
+    results = without_inconclusive(results, own.inconclusive, own.notes)
     statuses = {result.status for result in results}
     could_not_run = not any(result.comparisons for result in results) and provider.name != "cpu"
     if could_not_run or (not provider.is_requested and "unverified" in statuses and "drift" not in statuses):
@@ -116,6 +118,18 @@ def _run(case: Case, provider: Provider, gate: Gate, notes: Notes) -> tuple[Prov
     for note in own.notes:
         notes.add(note.kind, note.text)
     return replace(not_run, ran=True, is_software=is_software, placements=placements, fallback=fallback), results
+
+
+def without_inconclusive(results: list[ProbeResult], inconclusive: list[str], notes: Notes) -> list[ProbeResult]:
+    """The results but for those of the `inconclusive` probes, unless too few would be left."""
+    if not inconclusive or 2 * len(inconclusive) > len(results):
+        return results
+    notes.add(
+        "info",
+        "These probes lie far from real inputs, and rounding alone moves the results so much on them that they prove "
+        f"nothing. They are not counted: {', '.join(inconclusive)}.",
+    )
+    return [result for result in results if result.probe not in inconclusive]
 
 
 def _unmet(runs: list[ProviderRun], gate: Gate, notes: Notes) -> list[str]:

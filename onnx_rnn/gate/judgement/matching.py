@@ -15,21 +15,29 @@ from onnx_rnn.core.inputs import Feed
 from onnx_rnn.core.notes import Notes
 from onnx_rnn.gate.reference import Probe, Reference
 from onnx_rnn.onnx_file.file import OnnxFile
+from onnx_rnn.onnx_file.nodes import LOOP_OPS
 
 _LARGEST_STATE = 1 << 30
+_BY_OUTPUT = ("outputs", "output_noise", "heads", "head_noise")
 
 
 def match_reference(file: OnnxFile, reference: Reference, notes: Notes) -> Reference:
     """The reference under the file's names. A state that it does not give starts from zero."""
+    # Version 1 holds a loop's sequence in a form that the ONNX node does not show.
+    loops = {layer.name for layer in file.described_layers if layer.op_type in LOOP_OPS and reference.version == 1}
     probes, renamed = [], dict[str, str]()
     for probe in reference.probes:
         feed, names = _feed(file, probe, notes), _output_names(file, probe, notes)
-        outputs = {ours: probe.outputs[theirs] for theirs, ours in names.items()}
-        noise = {names[name]: noise for name, noise in probe.output_noise.items() if name in names}
-        probes.append(replace(probe, inputs=feed, outputs=outputs, output_noise=noise))
+        by_output = {key: _renamed(getattr(probe, key), names) for key in _BY_OUTPUT}
+        layers = {name: sequence for name, sequence in probe.layers.items() if name not in loops}
+        probes.append(replace(probe, inputs=feed, layers=layers, **by_output))
         renamed |= names
-    dtypes = {renamed.get(name, name): dtype for name, dtype in reference.output_dtypes.items()}
-    return replace(reference, probes=probes, output_dtypes=dtypes)
+    dtypes, head_ops = _renamed(reference.output_dtypes, renamed), _renamed(reference.head_ops, renamed)
+    return replace(reference, probes=probes, output_dtypes=dtypes, head_ops=head_ops)
+
+
+def _renamed(values: dict[str, Any], names: dict[str, str]) -> Any:
+    return {ours: values[theirs] for theirs, ours in names.items() if theirs in values}
 
 
 def _feed(file: OnnxFile, probe: Probe, notes: Notes) -> Feed:

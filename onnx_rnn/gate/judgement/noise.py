@@ -31,9 +31,17 @@ def may_be_rounding(probe: Probe, comparison: Comparison) -> bool:
     return comparison.mismatch is None and comparison.max_error <= factor * noise
 
 
+def is_window_rounding(probe: Probe, comparison: Comparison) -> bool:
+    """Whether an error over windows is within reach of the result's own noise there, which `probe` holds."""
+    noise = {"layer": probe.layer_noise, "head": probe.head_noise, "output": probe.output_noise}[comparison.kind]
+    return comparison.mismatch is None and comparison.max_error <= _CALM_NOISE_FACTOR * noise.get(comparison.name, 0)
+
+
 def noise_of(probe: Probe, comparison: Comparison) -> float:
     if comparison.kind == "layer":
         return probe.layer_noise.get(comparison.name, 0.0)
+    if comparison.kind == "head":
+        return max([probe.head_noise.get(comparison.name, 0.0), *probe.layer_noise.values()])
     # A stream's states are outputs that the original does not have.
     own = probe.output_noise.get(comparison.name, max(probe.output_noise.values(), default=0.0))
     # A few perturbed runs may happen to miss an output that a layer's noise reaches.
@@ -57,6 +65,7 @@ def with_distance(probe: Probe, before: Probe, after: Probe) -> Probe:
         probe,
         output_noise=_distances(before.outputs, after.outputs, probe.output_noise),
         layer_noise=_distances(before.layers, after.layers, probe.layer_noise),
+        head_noise=_distances(before.heads, after.heads, probe.head_noise),
     )
 
 
@@ -65,6 +74,10 @@ def _distances(before: Mapping[str, Array], after: Mapping[str, Array], least: M
     for name, array in before.items():
         is_comparable = array.shape == after[name].shape and array.dtype.kind in "biuf"
         with np.errstate(invalid="ignore"):
-            moved = np.abs(array.astype(np.float64) - after[name]).ravel() if is_comparable else np.zeros(1)
-        distances[name] = float(moved[np.isfinite(moved)].max(initial=least.get(name, 0.0)))
+            moved = (
+                np.abs(np.subtract(array, after[name], dtype=np.result_type(array, np.float32))).ravel()
+                if is_comparable
+                else np.zeros(1)
+            )
+        distances[name] = float(moved.max(initial=least.get(name, 0.0), where=np.isfinite(moved)))
     return distances

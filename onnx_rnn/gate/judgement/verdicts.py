@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from onnx_rnn.core.array import Array
 from onnx_rnn.core.notes import Notes
+from onnx_rnn.gate.judgement.criteria import Criteria
 from onnx_rnn.gate.judgement.diagnosis import Diagnosis
-from onnx_rnn.gate.judgement.drift import compare, describe
+from onnx_rnn.gate.judgement.drift import describe
 from onnx_rnn.gate.judgement.file_noise import FileNoise
-from onnx_rnn.gate.judgement.noise import may_be_rounding, noise_of
+from onnx_rnn.gate.judgement.noise import is_window_rounding, may_be_rounding, noise_of
 from onnx_rnn.gate.layers.interface import WINDOW
 from onnx_rnn.gate.layers.pairing import lost_layers
 from onnx_rnn.gate.layers.reading import LayerReader, places
@@ -49,20 +48,12 @@ class Case:
         return Diagnosis(self.file, lost_layers(self.file, self.reference), self.cpu)
 
     @cached_property
-    def file_noise(self) -> FileNoise:
-        return FileNoise(self.file, self.layers, self.cpu)
+    def criteria(self) -> Criteria:
+        return Criteria(self.reference, self.layers, self.tolerances)
 
-    def compare_all(self, probe: Probe, outputs: Mapping[str, Array], layers: Mapping[str, Array]) -> list[Comparison]:
-        comparisons = [
-            compare(name, "layer", layers[name], probe.layers[name], self.tolerances.of(name))
-            for name in self.layers
-            if name in layers and name in probe.layers
-        ]
-        for name, expected in probe.outputs.items():
-            is_typed = self.reference.evidence != "supplied"
-            dtype = self.reference.output_dtypes.get(name, str(expected.dtype)) if is_typed else None
-            comparisons.append(compare(name, "output", outputs[name], expected, self.tolerances.of(name), dtype))
-        return comparisons
+    @cached_property
+    def file_noise(self) -> FileNoise:
+        return FileNoise(self.file, self.layers, self.cpu, self.criteria.head_ops)
 
 
 class ProviderJudge:
@@ -70,10 +61,12 @@ class ProviderJudge:
         self.case, self.provider, self.runtime = case, provider, runtime
         self.session = runtime.load(case.file)
         self.notes = Notes()
+        self.inconclusive: list[str] = []
+        """The extreme probes on which an error may be rounding, and can be shown to be neither that nor drift."""
 
     @cached_property
     def layer_reader(self) -> LayerReader:
-        return LayerReader(self.case.file, self.case.layers, self.runtime)
+        return LayerReader(self.case.file, self.case.layers, self.runtime, self.case.criteria.head_ops)
 
     def judge(self, probe: Probe) -> ProbeResult:
         try:
@@ -85,10 +78,12 @@ class ProviderJudge:
     def _judge(self, probe: Probe) -> ProbeResult:
         # The outputs come from the file as it stands, since exposing a tensor may change how it is optimized.
         outputs = self.session.run(probe.inputs)
-        layers = self.layer_reader.run(probe.inputs)[1] if self.case.layers else {}
+        looks_inside = self.case.layers or self.case.criteria.head_ops
+        actual = replace(self.layer_reader.run(probe.inputs) if looks_inside else Probe("", {}, {}), outputs=outputs)
+        layers = actual.layers
         held = {name: padded(probe.layers[name], len(layers[name])) for name in layers if name in probe.layers}
         probe = replace(probe, layers=held)
-        comparisons = self.case.compare_all(probe, outputs, layers)
+        comparisons = self.case.criteria.compare(probe, actual)
         failed = [comparison for comparison in comparisons if not comparison.agrees]
         if not failed:
             return ProbeResult(probe.name, "pass", comparisons)
@@ -114,12 +109,15 @@ class ProviderJudge:
 
     def _windowed(self, probe: Probe, comparisons: list[Comparison]) -> tuple[list[Comparison], list[Comparison], bool]:
         """The comparisons over windows, those of them that rounding cannot explain, and whether they cover all."""
-        model = WindowedModel(self.case.file, probe.layers, self.runtime)
+        model = WindowedModel(self.case.file, probe.layers, self.runtime, self.case.criteria.head_ops)
         if not model.restarts_any:
             return [], [], False
-        again = {(c.kind, c.name): c for c in self.case.compare_all(probe, *model.run(probe.inputs, probe.layers))}
+        again = {(c.kind, c.name): c for c in self.case.criteria.compare(probe, model.run(probe.inputs, probe.layers))}
         isolated = [c for c in again.values() if model.restarts_all or (c.kind == "layer" and c.name in model.isolated)]
         clear = [comparison for comparison in isolated if comparison.excess > _CLEAR_EXCESS]
+        if clear and (probe.is_extreme or self.case.reference.version > 1):  # huge values round coarsely at once
+            noise = self.case.file_noise.over_windows(probe)
+            clear = [comparison for comparison in clear if not is_window_rounding(noise, comparison)]
         # A layer that was not restarted keeps its first result, or its failure would be forgotten.
         return [again.get((c.kind, c.name), c) for c in comparisons], clear, model.restarts_all
 
@@ -130,11 +128,12 @@ class ProviderJudge:
         """
         if not self.case.layers:
             return None
-        outputs, layers = self.layer_reader.run(probe.inputs)
+        whole = self.layer_reader.run(probe.inputs)
         own = replace(
             probe,
-            outputs={name: outputs[name] for name in probe.outputs if name in outputs},
-            layers={name: layers[name] for name in probe.layers},
+            outputs={name: whole.outputs[name] for name in probe.outputs if name in whole.outputs},
+            layers={name: whole.layers[name] for name in probe.layers},
+            heads=whole.heads,
         )
         windowed, clear, _ = self._windowed(own, comparisons)
         if not clear:
@@ -171,19 +170,22 @@ class ProviderJudge:
             "shorter or real inputs, or accept such errors with --atol."
         )
         explanation = f"{describe(failed[0])}. This may be no defect, since {moved}, but that cannot be shown. {remedy}"
+        if probe.is_extreme:
+            self.inconclusive.append(probe.name)
         return ProbeResult(probe.name, "unverified", comparisons, windowed, explanation)
 
     def _is_rounding_within_a_window(self, probe: Probe, failed: list[Comparison]) -> bool:
-        """Whether only inner layers miss the tolerance, and by little more than rounding does in a single window."""
-        if any(comparison.kind != "layer" for comparison in failed):
+        """Whether only inner results miss the tolerance, and by little more than rounding does in a single window."""
+        if any(comparison.kind == "output" for comparison in failed):
             return False
         noise = self.case.file_noise.over_windows(probe)
-        if not all(c.max_error <= _WINDOW_NOISE_FACTOR * noise[c.name] for c in failed):
+        if not all(c.max_error <= _WINDOW_NOISE_FACTOR * noise_of(noise, c) for c in failed):
             return False
         self.notes.add(
             "info",
             f"On the probe '{probe.name}' with {self.provider}, the outputs agree, and {describe(failed[0])}. "
-            f"That is accepted, since rounding alone moves it by {noise[failed[0].name]:.1e} within {WINDOW} steps.",
+            f"That is accepted, since rounding alone moves it by {noise_of(noise, failed[0]):.1e} "
+            f"within {WINDOW} steps.",
         )
         return True
 

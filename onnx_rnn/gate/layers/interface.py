@@ -1,4 +1,4 @@
-"""What the gate needs from a node that computes a recurrent layer: its sequence, and a restart from a state."""
+"""What the gate needs from a node that computes a recurrent layer: its sequence and, if it can, a restart."""
 
 from __future__ import annotations
 
@@ -29,12 +29,17 @@ class LayerNode(ABC):
     def __init__(self, node: onnx.NodeProto) -> None:
         self.node = copy.deepcopy(node)  # a part of a model would keep all of its weights in memory
 
+    @classmethod
+    def is_readable(cls, node: onnx.NodeProto) -> bool:
+        """Whether this node of the class's op shows a sequence."""
+        return True
+
     @property
     def directions(self) -> int:
         return 1
 
-    @abstractmethod
-    def runs_backward(self, direction: int) -> bool: ...
+    def runs_backward(self, direction: int) -> bool:
+        return False
 
     @abstractmethod
     def reveal(self, node: onnx.NodeProto) -> list[str]:
@@ -42,6 +47,14 @@ class LayerNode(ABC):
 
     @abstractmethod
     def sequence(self, values: Values, direction: int) -> Array: ...
+
+    def exact(self, inputs: Values, direction: int) -> Array | None:
+        """The sequence computed in float64 without the runtime, or None if that cannot be done."""
+        return None
+
+
+class RestartableNode(LayerNode):
+    """A node that can be restarted from a state, and so be judged over windows."""
 
     @abstractmethod
     def stand_in_outputs(self, sequences: Sequence[Array]) -> dict[str, Array]:
@@ -53,7 +66,3 @@ class LayerNode(ABC):
 
         Returns the sequences that this gives, and the node's outputs as they would be if it had computed `expected`.
         """
-
-    def exact(self, inputs: Values, direction: int) -> Array | None:
-        """The sequence computed in float64 without the runtime, or None if that cannot be done."""
-        return None

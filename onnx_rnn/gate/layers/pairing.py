@@ -8,10 +8,11 @@ from collections.abc import Collection, Iterator
 import numpy as np
 
 from onnx_rnn.core.notes import Notes
-from onnx_rnn.gate.layers.interface import Values
-from onnx_rnn.gate.layers.reading import LAYER_NODES, LayerReader, layer_nodes, places
+from onnx_rnn.gate.layers.interface import RestartableNode, Values
+from onnx_rnn.gate.layers.reading import LayerReader, layer_nodes, places
 from onnx_rnn.gate.reference import Probe, Reference
 from onnx_rnn.onnx_file.file import OnnxFile
+from onnx_rnn.onnx_file.nodes import LOOP_OPS, RECURRENT_OPS
 from onnx_rnn.onnx_file.runtimes.runtime import Runtime, RuntimeFailure
 
 _OPAQUE_OPS = ("Loop", "Scan", "If", "DynamicQuantizeLSTM")
@@ -30,7 +31,9 @@ def pair_layers(file: OnnxFile, reference: Reference, runtime: Runtime, notes: N
 
 
 def _note_uncompared_layers(file: OnnxFile, reference: Reference, notes: Notes) -> None:
-    held, loops = reference.layers, _unreadable_layers(file)
+    held = reference.layers
+    missing = (layer.name for layer in file.described_layers if layer.op_type in LOOP_OPS and layer.name not in held)
+    loops = list(dict.fromkeys([*_unreadable_layers(file), *missing]))
     if lost := lost_layers(file, reference):
         notes.add(
             "warning",
@@ -55,7 +58,10 @@ def lost_layers(file: OnnxFile, reference: Reference) -> list[str]:
 
 
 def _unreadable_layers(file: OnnxFile) -> list[str]:
-    return [layer.name for layer in file.described_layers if layer.op_type not in LAYER_NODES]
+    """The layers in loops that show no sequence, or in other ops than the gate reads."""
+    readable = places(file)
+    unread = (layer for layer in file.described_layers if layer.name not in readable)
+    return list(dict.fromkeys(layer.name for layer in unread if layer.op_type not in RECURRENT_OPS))
 
 
 def _taken(file: OnnxFile, layers: Collection[str]) -> set[tuple[str, int]]:
@@ -70,10 +76,11 @@ def _paired_by_value(original: OnnxFile, probe: Probe, layers: list[str], runtim
     """Run the probe, and pair each of these layers with the free node whose sequence is nearest to its own."""
     file = original.with_unique_node_names()
     taken = _taken(file, probe.layers)
-    candidates = ((found.node.name, way) for found in layer_nodes(file) for way in range(found.directions))
+    nodes = (found for found in layer_nodes(file) if isinstance(found, RestartableNode))  # a loop may hold anything
+    candidates = ((found.node.name, way) for found in nodes for way in range(found.directions))
     file.paired = free = {f"\0{number}": place for number, place in enumerate(candidates) if place not in taken}
     try:
-        found = LayerReader(file, free, runtime).run(probe.inputs)[1]
+        found = LayerReader(file, free, runtime).run(probe.inputs).layers
     except RuntimeFailure:  # judging will run into this too, and report it
         return original
     has_loops = any(node.op_type in _OPAQUE_OPS for node in file.proto.graph.node)

@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 
 import onnx
 
 from onnx_rnn.core.array import Array
+from onnx_rnn.gate.layers.heads import HeadOps, add_heads
 from onnx_rnn.gate.layers.interface import LayerNode
+from onnx_rnn.gate.layers.loop_nodes import LoopNode, ScanNode
 from onnx_rnn.gate.layers.recurrent_node import RecurrentNode
+from onnx_rnn.gate.reference import Probe
 from onnx_rnn.onnx_file.file import OnnxFile
 from onnx_rnn.onnx_file.runtimes.runtime import Runtime
 
-LAYER_NODES: Mapping[str, type[LayerNode]] = {"LSTM": RecurrentNode, "GRU": RecurrentNode, "RNN": RecurrentNode}
+LAYER_NODES: Mapping[str, type[LayerNode]] = {
+    **dict.fromkeys(("LSTM", "GRU", "RNN"), RecurrentNode),
+    "Loop": LoopNode,
+    "Scan": ScanNode,
+}
 """The ops whose sequences can be read. A layer in any other op is compared only through the model's outputs."""
 
 Place = tuple[LayerNode, int]
@@ -20,12 +28,15 @@ Place = tuple[LayerNode, int]
 
 
 def layer_nodes(file: OnnxFile) -> list[LayerNode]:
-    return [LAYER_NODES[node.op_type](node) for node in file.proto.graph.node if node.op_type in LAYER_NODES]
+    kinds = ((node, LAYER_NODES.get(node.op_type)) for node in file.proto.graph.node)
+    return [kind(node) for node, kind in kinds if kind and kind.is_readable(node)]
 
 
 def places(file: OnnxFile) -> dict[str, Place]:
     """Where each layer of the source is, for those whose sequences can be read. They are in the order of the graph."""
-    known = {layer.name: (layer.node, layer.direction) for layer in file.described_layers} | file.paired
+    counts = Counter(layer.name for layer in file.described_layers)  # a layer may hold several loops
+    known = {layer.name: (layer.node, layer.direction) for layer in file.described_layers if counts[layer.name] == 1}
+    known |= file.paired
     return {
         name: (found, direction)
         for found in layer_nodes(file)
@@ -43,25 +54,28 @@ def expose(model: onnx.ModelProto, names: Iterable[str]) -> None:
 
 
 class LayerReader:
-    """Runs a copy of `file.proto` that gives the sequences of the named layers as well as its own outputs."""
+    """Runs a copy of `file.proto` that gives the named layers' sequences and the heads, as well as its own outputs."""
 
-    def __init__(self, file: OnnxFile, names: Iterable[str], runtime: Runtime) -> None:
+    def __init__(self, file: OnnxFile, names: Iterable[str], runtime: Runtime, head_ops: HeadOps | None = None) -> None:
         found = places(file)
         self._outputs, self._places = file.output_names, {name: found[name] for name in names if name in found}
-        self._session = runtime.load(file, self._revealing(file.copy().proto))
+        self._heads: dict[str, str] = {}
+        self._session = runtime.load(file, self._revealing(file.copy().proto, head_ops or {}))
 
-    def _revealing(self, model: onnx.ModelProto) -> bytes:
+    def _revealing(self, model: onnx.ModelProto, head_ops: HeadOps) -> bytes:
         """Bytes, so that the copy is freed before the runtime loads them."""
         nodes = {node.name: node for node in model.graph.node if node.op_type in LAYER_NODES}
         for found, _ in self._places.values():
             expose(model, found.reveal(nodes[found.node.name]))
+        self._heads = add_heads(model, head_ops)
         return bytes(model.SerializeToString())
 
-    def run(self, feed: Mapping[str, Array]) -> tuple[dict[str, Array], dict[str, Array]]:
-        """The model's outputs, and the layers' sequences."""
-        values = self._session.run(feed)
+    def run(self, feed: Mapping[str, Array], weights: Mapping[str, Array] | None = None) -> Probe:
+        """What the model computes. `weights` replace stored tensors that the model lists among its inputs."""
+        values = self._session.run(feed, weights=weights)
         layers = {name: found.sequence(values, direction) for name, (found, direction) in self._places.items()}
-        return {name: values[name] for name in self._outputs}, layers
+        heads = {output: values[name] for output, name in self._heads.items()}
+        return Probe("", dict(feed), {name: values[name] for name in self._outputs}, layers, heads=heads)
 
 
 def exact_sequence(file: OnnxFile, layer: str, feed: Mapping[str, Array], runtime: Runtime) -> Array | None:

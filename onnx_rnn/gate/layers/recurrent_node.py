@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from onnx_rnn.core.array import Array
-from onnx_rnn.gate.layers.interface import WINDOW, LayerNode, Loader, Values
+from onnx_rnn.gate.layers.interface import WINDOW, Loader, RestartableNode, Values
 from onnx_rnn.gate.layers.sequences import reorder
 from onnx_rnn.onnx_file import nodes
 from onnx_rnn.onnx_file.layers import node_cells, weight_names, why_no_cell
@@ -21,7 +21,7 @@ from onnx_rnn.recurrence.value import Recurrence
 _FLOAT, _INT32 = onnx.TensorProto.FLOAT, onnx.TensorProto.INT32
 
 
-class RecurrentNode(LayerNode):
+class RecurrentNode(RestartableNode):
     @property
     def directions(self) -> int:
         return nodes.directions(self.node)

@@ -1,13 +1,22 @@
 """Put a layer's output into the form in which a reference holds it.
 
 That form is [step, batch, size]. Each row has its real steps in the order in which they ran, and then zeros.
+A layer that stays a `Loop` does not show which steps are real, so it has the output of every iteration.
 """
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from onnx_rnn.core.array import Array
+
+
+def as_sequence(steps: Array) -> Array:
+    """The outputs of a loop's iterations with three axes, whatever the shape of one output."""
+    batch = steps.shape[1] if steps.ndim > 1 else 1
+    return steps.reshape(len(steps), batch, math.prod(steps.shape[2:]))
 
 
 def reorder(sequence: Array, lengths: Array, reverse: bool) -> Array:

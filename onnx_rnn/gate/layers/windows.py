@@ -15,27 +15,30 @@ import onnx
 from onnx import helper
 
 from onnx_rnn.core.array import Array
-from onnx_rnn.gate.layers.interface import LayerNode, Values
+from onnx_rnn.gate.layers.heads import HeadOps, add_heads
+from onnx_rnn.gate.layers.interface import RestartableNode, Values
 from onnx_rnn.gate.layers.reading import LAYER_NODES, expose, places
+from onnx_rnn.gate.reference import Probe
 from onnx_rnn.onnx_file.file import OnnxFile
-from onnx_rnn.onnx_file.nodes import LOOP_OPS
 from onnx_rnn.onnx_file.runtimes.runtime import Runtime, Session
 
 
 class WindowedModel:
-    def __init__(self, file: OnnxFile, layers: Collection[str], runtime: Runtime) -> None:
+    def __init__(self, file: OnnxFile, layers: Collection[str], runtime: Runtime, head_ops: HeadOps) -> None:
         """A node is restarted only if `layers` names all of its directions. The others run as they are."""
         self._file, self._runtime = file, runtime
-        names: dict[LayerNode, dict[int, str]] = {}
+        names: dict[RestartableNode, dict[int, str]] = {}
         for name, (found, direction) in places(file).items():
-            if name in layers:
+            if name in layers and isinstance(found, RestartableNode):
                 names.setdefault(found, {})[direction] = name
         self._restarted = {
             found: [own[way] for way in sorted(own)] for found, own in names.items() if len(own) == found.directions
         }
-        self._rest = runtime.load(file, self._without_restarted_nodes())
+        rest = self._without_restarted_nodes()
+        self._heads = add_heads(rest, head_ops)
+        self._rest = runtime.load(file, rest)
 
-        recurrent = [node.name for node in file.proto.graph.node if node.op_type in (*LAYER_NODES, *LOOP_OPS)]
+        recurrent = [node.name for node in file.proto.graph.node if node.op_type in LAYER_NODES]
         by_node = {found.node.name: own for found, own in self._restarted.items()}
         self.restarts_any = bool(self._restarted)
         self.restarts_all = 0 < len(self._restarted) == len(recurrent)
@@ -54,8 +57,8 @@ class WindowedModel:
             expose(rest, found.node.input)
         return rest
 
-    def run(self, feed: Values, layers: Values) -> tuple[dict[str, Array], dict[str, Array]]:
-        """The model's outputs and the layers' sequences, restarting from the reference's sequences in `layers`."""
+    def run(self, feed: Values, layers: Values) -> Probe:
+        """What the model computes, restarting from the reference's sequences in `layers`."""
         expected = {found: [layers[name].astype(np.float32) for name in own] for found, own in self._restarted.items()}
         forced, windowed = dict(feed), dict[str, Array]()
         for found, sequences in expected.items():  # the rest needs all of its inputs, even to reach the first node
@@ -65,7 +68,9 @@ class WindowedModel:
             sequences, outputs = found.restart(inputs, expected[found], self._load)
             windowed |= dict(zip(own, sequences, strict=True))
             forced |= outputs
-        return self._rest.run(forced, self._file.output_names), windowed
+        values = self._rest.run(forced, [*self._file.output_names, *self._heads.values()])
+        heads = {output: values.pop(name) for output, name in self._heads.items()}
+        return Probe("", dict(feed), values, windowed, heads=heads)
 
     def _load(self, nodes: list[onnx.NodeProto], inputs: Mapping[str, int], stored: Values) -> Session:
         graph = helper.make_graph(

@@ -1,39 +1,44 @@
-"""Seeded inputs made for recurrent models: several batch sizes and lengths, and every kind of padding."""
+"""Recipes for probes: several batch sizes and lengths, every kind of padding, and the extremes of each input."""
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
-import numpy as np
-
-from onnx_rnn.core.array import Array
-from onnx_rnn.core.inputs import Feed, InputSpec
+from onnx_rnn.core.inputs import InputSpec
 
 Padding = Literal["none", "right", "left", "gaps", "empty"]
+Content = Literal["random", "outliers", "partly zero", "unscaled", "first ids", "last ids"]
 
-_ELEMENT_BUDGET = 2_000_000
+_MOST_RESIDUES = 32
 
 
 @dataclass(frozen=True)
 class Plan:
-    """The recipe for one probe. The fields after `scale` are varied for a model that rejects the plain form."""
+    """The recipe for one probe. The fields after `is_extreme` are varied for a model that rejects the plain form."""
 
     name: str
     batch: int
     time: int
     padding: Padding = "none"
     scale: float = 1.0
-    same_times: bool = False
+    shift: float = 0.0
+    content: Content = "random"
+    is_optional: bool = False
+    """Whether a sound model may well reject it."""
+    is_extreme: bool = False
+    """Whether it lies far from real inputs on purpose."""
     is_positive: bool = False
     length_share: float = 1.0
     size_is_time: bool = False
+    extra_steps: Mapping[str, int] = field(default_factory=dict)
+    """By how much each free axis is longer than `time`."""
 
 
-# ONNX Runtime takes different paths for batches of 1, of 3, and of 5 or more. The first plans matter most.
+# ONNX Runtime takes different paths for batches of 1, of 3, and of 5 or more. A plan's position is part of its seed.
 _PLANS = (
     Plan("batch of 3", 3, 12),
     Plan("right-padded", 5, 14, "right"),
@@ -43,131 +48,109 @@ _PLANS = (
     Plan("empty row", 3, 7, "empty"),
     Plan("long", 6, 64),
     Plan("large values", 2, 6, scale=3.0),
-    Plan("one step", 2, 1),
+    Plan("one step", 2, 1, is_optional=True),
+    Plan("very long", 1, 384, is_optional=True, is_extreme=True),
+    Plan("outliers", 4, 12, content="outliers", is_optional=True, is_extreme=True),
+    Plan("partly zero", 3, 12, content="partly zero", is_optional=True, is_extreme=True),
+    Plan("unscaled", 2, 12, content="unscaled", is_optional=True, is_extreme=True),
+    Plan("first ids", 5, 24, content="first ids", is_optional=True),
+    Plan("last ids", 5, 24, content="last ids", is_optional=True),
 )
-
 
 PADDED_PROBES = [plan.name for plan in _PLANS if plan.padding != "none"]
 
 
 def plans(specs: Sequence[InputSpec]) -> list[Plan]:
     """The plans that mean something for these inputs."""
-    kinds: set[Padding] = {"none"}
-    if any(spec.role == "lengths" for spec in specs):
-        kinds |= {"right", "empty"}
-    if any(spec.pad is not None or spec.role == "mask" for spec in specs):
-        kinds |= {"right", "left", "gaps", "empty"}
-    has_values = any(spec.role == "values" for spec in specs)
-    has_free_time = any(spec.time_axis is not None and isinstance(spec.shape[spec.time_axis], str) for spec in specs)
-    return [
-        plan
-        for plan in _PLANS
-        if plan.padding in kinds and (has_values or plan.scale == 1) and (has_free_time or plan.time > 1)
-    ]
+    return [plan for plan in _PLANS if _fits_padding(plan, specs) and _fits_content(plan, specs)]
+
+
+def _fits_padding(plan: Plan, specs: Sequence[InputSpec]) -> bool:
+    has_mask = any(spec.pad is not None or spec.role == "mask" for spec in specs)
+    has_lengths = any(spec.role == "lengths" for spec in specs)
+    return plan.padding == "none" or has_mask or (has_lengths and plan.padding in ("right", "empty"))
+
+
+def _fits_content(plan: Plan, specs: Sequence[InputSpec]) -> bool:
+    values = [spec for spec in specs if spec.role == "values"]
+    if plan.content == "partly zero":
+        return any(has_features(spec) for spec in values)
+    if plan.content == "unscaled":
+        return any(spec.scaling for spec in values)
+    if plan.content in ("first ids", "last ids"):
+        return any(spec.role == "ids" for spec in specs)
+    if plan.content == "outliers" or plan.scale != 1:
+        return bool(values)
+    return plan.name not in ("one step", "very long") or any(
+        spec.time_axis is not None and isinstance(spec.shape[spec.time_axis], str) for spec in specs
+    )
+
+
+def has_features(spec: InputSpec) -> bool:
+    """Whether each step of the input has several values."""
+    return len(spec.shape) > 2 and spec.shape[-1] != 1
+
+
+def free_axes(specs: Sequence[InputSpec]) -> list[str]:
+    """The names of the free sizes other than the batch."""
+    batch_names = {spec.shape[spec.batch_axis] for spec in specs if spec.batch_axis is not None}
+    names = dict.fromkeys(size for spec in specs for size in spec.shape if isinstance(size, str))
+    return [name for name in names if name not in batch_names]
 
 
 def variations(plan: Plan, specs: Sequence[InputSpec]) -> Iterator[Plan]:
     """The plan, and then others like it. A graph does not state what it requires of its inputs, so we try."""
     roles = {spec.role for spec in specs}
-    names = {size for spec in specs for size in spec.shape if isinstance(size, str)}
-    free = names - {"batch"}
     # Convolutions and pooling need a least length, or a multiple; audio needs thousands of samples.
-    times = [plan.time * factor for factor in ((1, 8, 64, 1024) if free and plan.time > 1 else (1,))]
-    for time, positive, same, share, is_time in itertools.product(
+    times = [plan.time * factor for factor in ((1, 8, 64, 1024) if free_axes(specs) and plan.time > 1 else (1,))]
+    for time, positive, share, is_time in itertools.product(
         times,
         (False, True) if "values" in roles else (False,),
-        (False, True) if len(free) > 1 else (False,),
         (1.0, 0.2) if "lengths" in roles else (1.0,),
         (False, True) if "size" in roles else (False,),
     ):
-        yield replace(plan, time=time, same_times=same, is_positive=positive, length_share=share, size_is_time=is_time)
-    if "batch" in names and plan.batch > 1:
+        yield replace(plan, time=time, is_positive=positive, length_share=share, size_is_time=is_time)
+    if plan.batch > 1 and any("batch" in spec.shape for spec in specs):
         yield replace(plan, batch=1)
 
 
-def make_feed(plan: Plan, specs: Sequence[InputSpec], random: np.random.Generator) -> Feed:
-    shapes = _shapes(plan, specs)
-    sequences = [
-        (shapes[spec.name][spec.batch_axis], shapes[spec.name][spec.time_axis])
-        for spec in specs
-        if spec.batch_axis is not None and spec.time_axis is not None and _is_sequence(spec)
-    ]
-    batch, steps = min(sequences, key=lambda sizes: sizes[1], default=(plan.batch, plan.time))
-    patterns = {
-        sizes: _real_steps(plan.padding, *sizes, random) for sizes in dict.fromkeys([*sequences, (batch, steps)])
-    }
-    feed = {}
-    for spec in specs:
-        shape = shapes[spec.name]
-        if spec.role == "size":
-            array = np.asarray(steps if plan.size_is_time else batch)
-        elif spec.role == "lengths":
-            array = np.resize(np.ceil(patterns[batch, steps].sum(axis=1) * plan.length_share), shape)
-        else:
-            array = _draw(plan, spec, shape, random)
-            if (
-                spec.batch_axis is not None
-                and spec.time_axis is not None
-                and (spec.pad is not None or spec.role == "mask")
-            ):
-                rows = np.moveaxis(array, (spec.batch_axis, spec.time_axis), (0, 1))
-                rows[~patterns[rows.shape[0], rows.shape[1]]] = spec.pad or 0
-        feed[spec.name] = np.asarray(array).astype(spec.dtype)
-    return feed
+def stride_plans(accepted: Plan, specs: Sequence[InputSpec], lengths: Collection[int]) -> list[Plan]:
+    """A plan for each remainder that a length can leave under the model's strides, but for those of `lengths`.
+
+    Where there are too many, each stride gets its smallest and largest remainders.
+    """
+    strides = max((spec.strides for spec in specs), key=math.prod, default=())
+    period = math.prod(strides)
+    remainders = set(range(period)) if period <= _MOST_RESIDUES else {0}
+    for stage, stride in enumerate(strides):
+        remainders |= {math.prod(strides[:stage]) * (share % stride) for share in (1, 2, 3, -1)}
+    missing = remainders - {length % period for length in lengths}
+    times = sorted(accepted.time + (remainder - accepted.time) % period for remainder in missing)
+    return [replace(accepted, name=f"length {time}", batch=1, time=time, is_optional=True) for time in times]
 
 
-def _is_sequence(spec: InputSpec) -> bool:
-    """A matrix of values with a fixed width is a state or a vector of features, unless it is masked."""
-    if spec.role == "values" and spec.pad is None:
-        return len(spec.shape) > 2 or isinstance(spec.shape[-1], str)
-    return spec.role != "lengths"
+def calmer(plan: Plan, specs: Sequence[InputSpec]) -> Iterator[Plan]:
+    """Ever smaller and shorter forms of a plan, for a model whose state grows without bound on it."""
+    if any(spec.role == "values" for spec in specs):
+        yield replace(plan, scale=plan.scale / 3)
+        yield (plan := replace(plan, scale=plan.scale / 10))
+    while plan.time > 3 and free_axes(specs):
+        yield (plan := replace(plan, time=plan.time // 2))
 
 
-def _shapes(plan: Plan, specs: Sequence[InputSpec]) -> dict[str, tuple[int, ...]]:
-    batch_names = {spec.shape[spec.batch_axis] for spec in specs if spec.batch_axis is not None}
-    free = dict.fromkeys(size for spec in specs for size in spec.shape if isinstance(size, str))
-    others = [name for name in free if name not in batch_names]
-    sizes = {name: plan.time + (0 if plan.same_times else 2 * rank) for rank, name in enumerate(others)}
-
-    def resolved(batch: int) -> dict[str, tuple[int, ...]]:
-        return {
-            s.name: tuple(sizes.get(size, batch) if isinstance(size, str) else size for size in s.shape) for s in specs
-        }
-
-    per_row = sum(math.prod(shape) for shape in resolved(1).values())
-    return resolved(max(min(plan.batch, 2), min(plan.batch, _ELEMENT_BUDGET // max(per_row, 1))))
-
-
-def element_count(plan: Plan, specs: Sequence[InputSpec]) -> int:
-    return sum(math.prod(shape) for shape in _shapes(plan, specs).values())
-
-
-def _draw(plan: Plan, spec: InputSpec, shape: tuple[int, ...], random: np.random.Generator) -> Array:
-    if spec.role == "mask":
-        return np.ones(shape, bool) if len(shape) > 1 else np.asarray(random.random(shape) < 0.5)
-    if spec.role == "ids":
-        limit = min(spec.limit or 2, _largest_exact_id(np.dtype(spec.dtype)))
-        ids = np.asarray(random.integers(0, limit, shape))
-        return np.where(ids == spec.pad, (ids + 1) % limit, ids)  # padding goes only where the plan puts it
-    return np.asarray(random.uniform(0.1, 1, shape) if plan.is_positive else random.standard_normal(shape)) * plan.scale
-
-
-def _largest_exact_id(dtype: np.dtype[Any]) -> int:
-    return int(np.iinfo(dtype).max) if dtype.kind in "iu" else 2048 if dtype == np.float16 else 1 << 24
-
-
-def _real_steps(padding: Padding, batch: int, steps: int, random: np.random.Generator) -> Array:
-    if padding == "none":
-        return np.ones((batch, steps), bool)
-    if padding == "gaps":
-        real = random.random((batch, steps)) < 0.6
-        real[:, steps // 2] = True
-        real[0, [0, -1]] = steps < 3
-        return real
-    lengths = random.integers(1, max(steps, 2), batch)
-    if batch > 1:
-        lengths[0] = steps
-    if padding == "empty":
-        lengths[batch // 2] = 0
-    real = np.arange(steps) < lengths[:, None]
-    return real[:, ::-1] if padding == "left" else real
+def other_ranges(specs: Sequence[InputSpec]) -> list[Plan]:
+    """Plans for a model that the usual ones leave partly idle, because it expects values that we cannot guess."""
+    usual = _PLANS[0]
+    others = [replace(usual, name=f"further inputs {number}") for number in (1, 2, 3, 4)]
+    if any(spec.role == "values" for spec in specs):
+        for scale in (0.1, 10, 0.01, 100, 1e-3, 1e3, 1e-4, 1e4, 1e-6, 1e6):
+            others += [
+                replace(usual, name=f"values of size {scale:g}", scale=scale),
+                replace(usual, name=f"positive values up to {scale:g}", scale=scale, is_positive=True),
+            ]
+        others += [
+            replace(usual, name=f"values around {shift:g}", scale=abs(shift) / 10, shift=shift)
+            for size in (1, 3, 10, 30, 100, 300, 1000)
+            for shift in (size, -size)
+        ]
+    return others

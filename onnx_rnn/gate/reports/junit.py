@@ -35,6 +35,8 @@ def _fill_overall_suite(suite: Element, report: Report) -> None:
     requirements = _add_case(suite, "requirements")
     if report.unmet:
         _add(requirements, "error", message=" ".join(report.unmet))
+    if report.power:
+        _add(requirements, "system-out").text = report.power.summary
     if report.regressions:
         _add(_add_case(suite, "baseline"), "failure", message=" ".join(report.regressions))
     _add(suite, "system-out").text = "\n".join(printable(f"{note.kind}: {note.text}") for note in report.notes)

@@ -20,6 +20,7 @@ def to_markdown(report: Report) -> str:
     for problem in problems(report):
         lines += [f"> {_text(problem)}", ""]
     lines.append(f"- **Evidence:** {report.evidence} ({EVIDENCE[report.evidence]})")
+    lines += [f"- **Weights:** {report.power.summary}"] if report.power else []
     lines += [f"- **{_text(run.name)}** {_text(run.summary)}" for run in report.providers]
     lines += [f"- **{_text(note.kind.capitalize())}:** {_text(note.text)}" for note in report.notes]
     if rows := worst_rows(report):

@@ -12,7 +12,7 @@ from onnx_rnn.core.array import Array
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.notes import Notes
 from onnx_rnn.gate.judgement.drift import compare, describe
-from onnx_rnn.gate.judgement.judge import judge
+from onnx_rnn.gate.judgement.judge import judge, without_inconclusive
 from onnx_rnn.gate.judgement.noise import may_be_rounding
 from onnx_rnn.gate.layers.sequences import padded
 from onnx_rnn.gate.reference import Probe, Reference
@@ -104,7 +104,8 @@ class CrossCheck:
                 results[index] = replace(
                     results[index], status=verdict.status, windowed=windowed, explanation=verdict.explanation
                 )
-        return results, rejected
+        extreme = [p.name for index, p in doubtful.items() if p.is_extreme and results[index].status == "unverified"]
+        return without_inconclusive(results, extreme, self.notes), rejected
 
     def _compare(self, probe: Probe) -> tuple[ProbeResult, Probe]:
         """The result, which is "unverified" if every error may be rounding, and the probe with its noise if needed."""
@@ -135,16 +136,17 @@ class CrossCheck:
             reason = report.failure
         except RefusedError as error:
             report, reason = None, str(error)
-        if report is None or len(report.results) != len(probes):
-            why = f"the models differ by no more than rounding moves either, and no closer look is possible: {reason}"
-            return [ProbeResult(probe.name, "unverified", [], explanation=why) for probe in probes]
-        if report.passed:
+        judged = {result.probe: result for result in report.results} if report else {}
+        why = f"the models differ by no more than rounding moves either, and no closer look is possible: {reason}"
+        if report and report.passed:
             self.notes.add(
                 "info",
-                f"The model amplifies rounding on these probes: {', '.join(probe.name for probe in probes)}. "
+                f"The model amplifies rounding on these probes: {', '.join(judged)}. "
                 "They were converted to ONNX and judged there, over short windows where needed, at the same tolerance.",
             )
-        return report.results
+        return [
+            judged.get(probe.name) or ProbeResult(probe.name, "unverified", [], explanation=why) for probe in probes
+        ]
 
 
 def supplied(probes: list[Probe], tolerances: Tolerances) -> Reference:
@@ -154,7 +156,7 @@ def supplied(probes: list[Probe], tolerances: Tolerances) -> Reference:
 
 
 def renamed_comparisons(comparisons: Sequence[Comparison], names: Correspondence) -> list[Comparison]:
-    tables = {"layer": names.layers, "output": names.outputs}
+    tables = {"layer": names.layers, "output": names.outputs, "head": names.outputs}
     return [replace(c, name=tables[c.kind].get(c.name, c.name)) for c in comparisons]
 
 
@@ -182,4 +184,5 @@ def _translated(probe: Probe, names: Correspondence) -> Probe:
         _renamed(probe.layers, names.layers),
         _renamed(probe.output_noise, names.outputs),
         _renamed(probe.layer_noise, names.layers),
+        is_extreme=probe.is_extreme,
     )

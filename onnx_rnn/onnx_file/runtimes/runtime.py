@@ -112,9 +112,17 @@ class Session:
     number: int
     inputs: list[str]
 
-    def run(self, feed: Mapping[str, Array], outputs: Sequence[str] | None = None) -> dict[str, Array]:
-        """The named outputs, or all of them. Arrays in `feed` that the model does not take are ignored."""
-        given = {name: feed[name] for name in self.inputs if name in feed}
+    def run(
+        self,
+        feed: Mapping[str, Array],
+        outputs: Sequence[str] | None = None,
+        weights: Mapping[str, Array] | None = None,
+    ) -> dict[str, Array]:
+        """The named outputs, or all of them. Arrays in `feed` that the model does not take are ignored.
+
+        `weights` replace stored tensors that the model also lists among its inputs.
+        """
+        given = {name: feed[name] for name in self.inputs if name in feed} | dict(weights or {})
         results = self.runtime.call("run the model", "run", self.number, given, outputs)
         # A sequence or a map becomes a single object, which agrees with nothing.
         return {name: value if isinstance(value, np.ndarray) else np.asarray(None) for name, value in results.items()}

@@ -1,0 +1,117 @@
+"""Read from a graph how large its inputs are meant to be, and by which strides it shortens them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from onnx_rnn.core.array import Array
+from onnx_rnn.core.inputs import Scaling
+from onnx_rnn.from_tensorflow.graph.constants import constant_value
+from onnx_rnn.from_tensorflow.graph.graph import Graph, Node, Reader, node_of
+
+Line = tuple[Array, Array]
+"""The slope and the offset of `slope * x + offset`."""
+
+_SAME: Line = np.ones(()), np.zeros(())
+# Ops that give the values of their first input, or zeros at padded steps.
+_MOVES = (
+    *("Identity", "Cast", "Reshape", "Squeeze", "ExpandDims", "Transpose", "EnsureShape", "Pad", "ReverseV2"),
+    *("StridedSlice", "Slice", "Unpack", "StopGradient"),
+)
+_ARITHMETIC = ("Add", "AddV2", "BiasAdd", "Sub", "Mul", "RealDiv", "Div", "DivNoNan")
+_USUAL_SPREADS = (0.25, 4)
+
+
+def input_scaling(graph: Graph, consumers: Mapping[str, list[Reader]], tensor: str) -> Scaling | None:
+    """What the graph's first multiplications and additions by constants undo. None if that is little."""
+    for slope, offset in _lines(graph, consumers, tensor):
+        with np.errstate(all="ignore"):
+            spread, center = np.broadcast_arrays(1 / np.abs(slope), -offset / slope)
+        is_used = np.isfinite(spread) & np.isfinite(center) & (spread > 1e-6) & (spread < 1e12)
+        spread, center = np.where(is_used, spread, 1), np.where(is_used, center, 0)
+        if ((spread < _USUAL_SPREADS[0]) | (spread > _USUAL_SPREADS[1]) | (np.abs(center) > 2 * spread)).any():
+            return Scaling(center, spread)
+    return None
+
+
+def _lines(graph: Graph, consumers: Mapping[str, list[Reader]], tensor: str) -> Iterator[Line]:
+    """For each chain of such steps from the tensor, the line that the whole chain computes."""
+    pending, seen = [(tensor, _SAME)], set()
+    while pending:
+        tensor, line = pending.pop()
+        for node, position in consumers[tensor]:
+            if node.name in seen or node.op in ("Shape", "Size", "ZerosLike", "Equal", "NotEqual"):
+                continue
+            seen.add(node.name)
+            if step := _step(graph, node, position):
+                outputs = node.outputs() if node.op == "Unpack" else [node.output()]
+                pending += [(output, _after(line, step)) for output in outputs]
+            elif node.op not in _ARITHMETIC:  # a skip connection says nothing of what the layers expect
+                yield line
+
+
+def _after(line: Line, step: Line) -> Line:
+    try:
+        return line[0] * step[0], line[1] * step[0] + step[1]
+    except ValueError:  # the values were moved to other axes between the two
+        return _after((line[0].mean(), line[1].mean()), step)
+
+
+def _step(graph: Graph, node: Node, position: int) -> Line | None:
+    """The line that the node applies to its input at `position`, if that is all it does."""
+    if node.op in _MOVES:
+        return _SAME if position == 0 else None
+    if node.op.startswith("FusedBatchNorm") and position == 0:
+        return _batch_norm(graph, node)
+    if node.op in ("Select", "SelectV2", "ConcatV2", "Maximum", "Minimum"):
+        return _SAME
+    if node.op not in _ARITHMETIC:
+        return None
+    if (other := constant_value(graph, node.inputs[1 - position])) is None:
+        return _SAME if node.op == "Mul" and _is_mask(graph, node.inputs[1 - position]) else None
+    return _arithmetic(node.op, position, other.astype(np.float64))
+
+
+def _arithmetic(op: str, position: int, constant: Array) -> Line | None:
+    one, zero = _SAME
+    if op == "Mul":
+        return constant, zero
+    if op == "Sub":
+        return (one, -constant) if position == 0 else (-one, constant)
+    if "Div" in op:
+        return (1 / np.where(constant == 0, np.inf, constant), zero) if position == 0 else None
+    return one, constant
+
+
+def _batch_norm(graph: Graph, node: Node) -> Line | None:
+    mean, variance = (constant_value(graph, tensor) for tensor in node.inputs[3:5])
+    if mean is None or variance is None or not mean.size:
+        return None
+    slope = 1 / np.sqrt(variance.astype(np.float64) + node.attrs["epsilon"])
+    return slope, -mean * slope
+
+
+def _is_mask(graph: Graph, tensor: str) -> bool:
+    return bool(graph.dtype(graph.origin(tensor, _MOVES)).is_bool)
+
+
+def strides_after(graph: Graph, tensor: str) -> tuple[int, ...]:
+    """The strides along the path from the tensor that shortens it most."""
+    paths: dict[str, tuple[int, ...]] = {node_of(tensor): ()}
+    for node in graph.ancestors(graph.outputs.values()):
+        if before := [paths[name] for name in map(node_of, node.inputs) if name in paths]:
+            stride = _stride(graph, node)
+            paths[node.name] = max(before, key=math.prod) + ((stride,) if stride > 1 else ())
+    return max(paths.values(), key=math.prod)
+
+
+def _stride(graph: Graph, node: Node) -> int:
+    if node.op == "AudioSpectrogram":
+        return int(node.attrs["stride"])
+    if node.op in ("StridedSlice", "FloorDiv"):  # `tf.signal.frame` divides the length by its hop
+        steps = graph.maker(graph.origin(node.inputs[-1])).value
+        return int(np.abs(steps).max(initial=1)) if steps is not None and steps.dtype.kind == "i" else 1
+    return 1 if "Backprop" in node.op else math.lcm(*node.attrs.get("strides", ()))

@@ -1,0 +1,156 @@
+"""Draw the seeded inputs that a plan describes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from onnx_rnn.core.array import Array
+from onnx_rnn.core.inputs import Feed, InputSpec
+from onnx_rnn.gate.probes.plans import Padding, Plan, free_axes, has_features
+
+_ELEMENT_BUDGET = 2_000_000
+_LARGEST_OUTLIER = 1000
+
+
+def make_feed(plan: Plan, specs: Sequence[InputSpec], random: np.random.Generator) -> Feed:
+    shapes = _shapes(plan, specs)
+    sequences = [
+        (shapes[spec.name][spec.batch_axis], shapes[spec.name][spec.time_axis])
+        for spec in specs
+        if spec.batch_axis is not None and spec.time_axis is not None and _is_sequence(spec)
+    ]
+    batch, steps = min(sequences, key=lambda sizes: sizes[1], default=(plan.batch, plan.time))
+    patterns = {
+        sizes: _real_steps(plan.padding, *sizes, random) for sizes in dict.fromkeys([*sequences, (batch, steps)])
+    }
+    feed = {}
+    for spec in specs:
+        shape = shapes[spec.name]
+        if spec.role == "size":
+            array = np.asarray(steps if plan.size_is_time else batch)
+        elif spec.role == "lengths":
+            array = np.resize(np.ceil(patterns[batch, steps].sum(axis=1) * plan.length_share), shape)
+        else:
+            array = _draw(plan, spec, shape, random)
+            if (
+                spec.batch_axis is not None
+                and spec.time_axis is not None
+                and (spec.pad is not None or spec.role == "mask")
+            ):
+                rows = np.moveaxis(array, (spec.batch_axis, spec.time_axis), (0, 1))
+                rows[~patterns[rows.shape[0], rows.shape[1]]] = spec.pad or 0
+        feed[spec.name] = _cast(np.asarray(array), np.dtype(spec.dtype))
+    return feed
+
+
+def redrawn(plan: Plan, specs: Sequence[InputSpec], like: Feed, random: np.random.Generator) -> Feed:
+    """A feed with the sizes, lengths and masks of `like`, and with the plan's values."""
+    return like | {
+        spec.name: _cast(_draw(plan, spec, like[spec.name].shape, random), np.dtype(spec.dtype))
+        for spec in specs
+        if spec.role in ("values", "ids")
+    }
+
+
+def _cast(array: Array, dtype: np.dtype[Any]) -> Array:
+    if array.dtype.kind == "f" and dtype.kind != "b":
+        limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
+        array = np.asarray(np.clip(array, float(limits.min), float(limits.max)))
+    return array.astype(dtype)
+
+
+def _is_sequence(spec: InputSpec) -> bool:
+    """A matrix of values with a fixed width is a state or a vector of features, unless it is masked."""
+    if spec.role == "values" and spec.pad is None:
+        return len(spec.shape) > 2 or isinstance(spec.shape[-1], str)
+    return spec.role != "lengths"
+
+
+def _shapes(plan: Plan, specs: Sequence[InputSpec]) -> dict[str, tuple[int, ...]]:
+    sizes = {name: plan.time + plan.extra_steps.get(name, 0) for name in free_axes(specs)}
+
+    def resolved(batch: int) -> dict[str, tuple[int, ...]]:
+        return {
+            s.name: tuple(sizes.get(size, batch) if isinstance(size, str) else size for size in s.shape) for s in specs
+        }
+
+    per_row = sum(math.prod(shape) for shape in resolved(1).values())
+    return resolved(max(min(plan.batch, 2), min(plan.batch, _ELEMENT_BUDGET // max(per_row, 1))))
+
+
+def element_count(plan: Plan, specs: Sequence[InputSpec]) -> int:
+    return sum(math.prod(shape) for shape in _shapes(plan, specs).values())
+
+
+def _draw(plan: Plan, spec: InputSpec, shape: tuple[int, ...], random: np.random.Generator) -> Array:
+    if spec.role == "mask":
+        return np.ones(shape, bool) if len(shape) > 1 else np.asarray(random.random(shape) < 0.5)
+    if spec.role == "ids":
+        return _ids(plan, spec, shape, random)
+    values = np.asarray(random.uniform(0.1, 1, shape) if plan.is_positive else random.standard_normal(shape))
+    if plan.content == "outliers":
+        sizes = _LARGEST_OUTLIER ** random.random(shape)
+        values = np.where(random.random(shape) < 1 / 3, np.sign(values) * sizes, values)
+    values = values * plan.scale + plan.shift
+    if spec.scaling and plan.content != "unscaled":
+        values = _spread_over(spec.scaling.center, shape) + _spread_over(spec.scaling.spread, shape) * values
+    if plan.content == "partly zero" and has_features(spec):
+        values = np.where(_some_features(shape, random), values, spec.pad or 0)
+    return np.asarray(values)
+
+
+def _spread_over(constant: Array, shape: tuple[int, ...]) -> Array:
+    """The constant for each element. If the model reshapes its input before it meets the constant, its mean."""
+    try:
+        return np.broadcast_to(constant, shape)
+    except ValueError:
+        return np.asarray(constant.mean())
+
+
+def _some_features(shape: tuple[int, ...], random: np.random.Generator) -> Array:
+    """Which values stay: in each step at least one, and in a third of the steps no more."""
+    steps = (*shape[:-1], 1)
+    one_each = np.arange(shape[-1]) == np.arange(math.prod(steps)).reshape(steps) % shape[-1]
+    return np.asarray(one_each | (random.random(shape) < random.choice([0, 0.5, 0.9], steps)))
+
+
+def _ids(plan: Plan, spec: InputSpec, shape: tuple[int, ...], random: np.random.Generator) -> Array:
+    limit = min(spec.limit or 2, _largest_exact_id(np.dtype(spec.dtype)))
+    # The table's edge comes last, where even a model that forgets its early steps shows it.
+    counted = np.arange(math.prod(shape))[::-1].reshape(shape)
+    if plan.content == "last ids":
+        ids = (limit - 1 - counted) % limit
+    else:
+        ids = counted % limit if plan.content == "first ids" else np.asarray(random.integers(0, limit, shape))
+    return np.where(ids == spec.pad, (ids + 1) % limit, ids)  # padding goes only where the plan puts it
+
+
+def _largest_exact_id(dtype: np.dtype[Any]) -> int:
+    return (
+        int(np.iinfo(dtype).max) + (dtype.itemsize < 8)
+        if dtype.kind in "iu"
+        else 2048
+        if dtype == np.float16
+        else 1 << 24
+    )
+
+
+def _real_steps(padding: Padding, batch: int, steps: int, random: np.random.Generator) -> Array:
+    if padding == "none":
+        return np.ones((batch, steps), bool)
+    if padding == "gaps":
+        real = random.random((batch, steps)) < 0.6
+        real[:, steps // 2] = True
+        real[0, [0, -1]] = steps < 3
+        return real
+    lengths = random.integers(1, max(steps, 2), batch)
+    if batch > 1:
+        lengths[0] = steps
+    if padding == "empty":
+        lengths[batch // 2] = 0
+    real = np.arange(steps) < lengths[:, None]
+    return real[:, ::-1] if padding == "left" else real

@@ -4,7 +4,9 @@
 
 FOLDER holds cases at any depth, as tests/cases does: each is a folder with a model and a case.json. With words, only
 cases whose path contains one are run. Each case is converted under three seeds, and must pass under each. Then each
-kind of fault is planted in each of its recurrent nodes in turn, and must give drift in a layer of that node.
+kind of fault is planted in each of its recurrent nodes in turn, and must give drift in a layer of that node. Further
+faults go into every weight and activation outside those nodes and inside loops, and before each input. The file must
+then not be verified.
 """
 
 import argparse
@@ -23,10 +25,12 @@ from onnx_rnn.gate.judgement.judge import judge
 from onnx_rnn.gate.layers.reading import places
 from onnx_rnn.gate.reference import load_reference, reference_path
 from onnx_rnn.onnx_file.file import OnnxFile
+from onnx_rnn.onnx_file.nodes import RECURRENT_OPS
 from onnx_rnn.onnx_file.runtimes.runtime import IsolatedRuntime
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from tests.helpers.faults import FAULTS, plant
+from tests.helpers.graph_faults import GRAPH_FAULTS, plant_everywhere
 
 SEEDS = (2, 1, 0)
 
@@ -43,11 +47,12 @@ def untouched(folder: Path, case: dict, model: Path):
             yield "untouched and passed", None
 
 
-def planted(model: Path, runtime: IsolatedRuntime):
+def in_nodes(model: Path, runtime: IsolatedRuntime):
     reference = load_reference(reference_path(model))
     layers: dict[str, list[str]] = {}
     for layer, (found, _) in places(OnnxFile(model)).items():
-        layers.setdefault(found.node.name, []).append(layer)
+        if found.node.op_type in RECURRENT_OPS:
+            layers.setdefault(found.node.name, []).append(layer)
     faulty = model.with_name("faulty.onnx")
     for node, names in layers.items():
         for fault in FAULTS:
@@ -61,6 +66,17 @@ def planted(model: Path, runtime: IsolatedRuntime):
                     yield "caught but misnamed", f"{fault.__name__} in {node}: {report.failure[:200]}"
                 else:
                     yield "caught and named", None
+
+
+def elsewhere(model: Path, runtime: IsolatedRuntime):
+    reference, faulty = load_reference(reference_path(model)), model.with_name("faulty.onnx")
+    for fault in GRAPH_FAULTS:
+        for place in plant_everywhere(fault, model, faulty):
+            report = judge(OnnxFile(faulty), reference, cpu=runtime)
+            if report.passed:
+                yield "missed elsewhere", f"{fault.__name__} in {place}: {report.headline}"
+            else:
+                yield f"caught elsewhere as {report.status}", None
 
 
 def summary(counts: Counter) -> str:
@@ -82,7 +98,7 @@ def main() -> int:
         with tempfile.TemporaryDirectory() as scratch, IsolatedRuntime() as runtime:
             model = Path(scratch, "model.onnx")
             outcomes = list(untouched(path.parent, case, model))
-            outcomes += planted(model, runtime) if model.exists() else []
+            outcomes += [*in_nodes(model, runtime), *elsewhere(model, runtime)] if model.exists() else []
         for outcome, problem in outcomes:
             counts[outcome] += 1
             if problem:

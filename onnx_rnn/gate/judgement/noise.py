@@ -17,6 +17,7 @@ from onnx_rnn.gate.report import Comparison
 
 _PERTURBATION = 2.0**-22
 """Two units in the last place of a float32: the size of the differences between two correct implementations."""
+_GATE_ERROR = 2.0**-24
 PERTURBED_RUNS = 2
 _NOISE_FACTOR = 32
 """An error may be rounding if it is within this multiple of the noise."""
@@ -33,19 +34,23 @@ def may_be_rounding(probe: Probe, comparison: Comparison) -> bool:
 
 def is_window_rounding(probe: Probe, comparison: Comparison) -> bool:
     """Whether an error over windows is within reach of the result's own noise there, which `probe` holds."""
-    noise = {"layer": probe.layer_noise, "head": probe.head_noise, "output": probe.output_noise}[comparison.kind]
-    return comparison.mismatch is None and comparison.max_error <= _CALM_NOISE_FACTOR * noise.get(comparison.name, 0)
+    return comparison.mismatch is None and comparison.max_error <= _CALM_NOISE_FACTOR * _own_noise(probe, comparison)
 
 
 def noise_of(probe: Probe, comparison: Comparison) -> float:
-    if comparison.kind == "layer":
-        return probe.layer_noise.get(comparison.name, 0.0)
-    if comparison.kind == "head":
-        return max([probe.head_noise.get(comparison.name, 0.0), *probe.layer_noise.values()])
-    # A stream's states are outputs that the original does not have.
-    own = probe.output_noise.get(comparison.name, max(probe.output_noise.values(), default=0.0))
     # A few perturbed runs may happen to miss an output that a layer's noise reaches.
-    return max([own, *probe.layer_noise.values()])
+    return max([_own_noise(probe, comparison), *(probe.layer_noise.values() if comparison.kind != "layer" else ())])
+
+
+def _own_noise(probe: Probe, comparison: Comparison) -> float:
+    table = {"layer": probe.layer_noise, "head": probe.head_noise, "output": probe.output_noise}[comparison.kind]
+    # A stream's states are outputs that the original does not have.
+    measured = table.get(comparison.name, max(table.values(), default=0.0) if comparison.kind == "output" else 0.0)
+    if not probe.is_extreme:
+        return measured
+    # A closed gate is zero only to within a rounding error, so it lets that share of a huge value through.
+    floats = (array for array in (*probe.inputs.values(), *probe.layers.values()) if array.dtype.kind == "f")
+    return max([measured, *(_GATE_ERROR * float(np.abs(array).max(initial=0)) for array in floats)])
 
 
 def is_weight(array: Array) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from onnx_rnn.core.notes import Notes
+from onnx_rnn.core.options import Tolerance
 from onnx_rnn.gate.judgement.criteria import Criteria
 from onnx_rnn.gate.judgement.diagnosis import Diagnosis
 from onnx_rnn.gate.judgement.drift import describe
@@ -115,7 +116,9 @@ class ProviderJudge:
         again = {(c.kind, c.name): c for c in self.case.criteria.compare(probe, model.run(probe.inputs, probe.layers))}
         isolated = [c for c in again.values() if model.restarts_all or (c.kind == "layer" and c.name in model.isolated)]
         clear = [comparison for comparison in isolated if comparison.excess > _CLEAR_EXCESS]
-        if clear and (probe.is_extreme or self.case.reference.version > 1):  # huge values round coarsely at once
+        is_large = all(comparison.max_error > _CLEAR_EXCESS * Tolerance().atol for comparison in clear)
+        if clear and is_large and (probe.is_extreme or self.case.reference.version > 1):
+            # Huge values round coarsely even within a window.
             noise = self.case.file_noise.over_windows(probe)
             clear = [comparison for comparison in clear if not is_window_rounding(noise, comparison)]
         # A layer that was not restarted keeps its first result, or its failure would be forgotten.

@@ -45,7 +45,7 @@ def test_the_junit_report_has_a_failure_for_each_drifting_probe(reports):
 
 def test_the_markdown_report_keeps_names_as_text(reports):
     rows = [line for line in reports["md"].splitlines() if line.startswith("|")]
-    assert reports["md"].startswith("### Drift") and len(rows) == 2 + 4
+    assert reports["md"].startswith("### Drift") and len(rows) == 2 + 5
     assert {len(re.findall(r"(?<!\\)\|", row)) for row in rows} == {9}
     assert not re.search(r"(?<!\\)<|@all|\x07", reports["md"])
 

@@ -23,11 +23,20 @@ def _tensors(model):
     return [tensor for graph in all_graphs(model.graph) for tensor in graph.initializer]
 
 
+def _live(model):
+    """The tensors whose values matter. Keras computes a cell's first step once more, only to learn its shape."""
+    live = {value.name for graph in all_graphs(model.graph) for value in graph.output}
+    for node in [*reversed(_nodes(model))] * 2:
+        if node.op_type not in ("Shape", "Size") and live & set(node.output):
+            live |= set(node.input)
+    return live
+
+
 def _weights(model):
     """The position, name and values of each array of floats that no recurrent node reads."""
-    of_nodes = {name for node in _nodes(model) if node.op_type in RECURRENT_OPS for name in node.input}
+    others = _live(model) - {name for node in _nodes(model) if node.op_type in RECURRENT_OPS for name in node.input}
     for position, tensor in enumerate(_tensors(model)):
-        if tensor.data_type == onnx.TensorProto.FLOAT and tensor.dims and tensor.name not in of_nodes:
+        if tensor.data_type == onnx.TensorProto.FLOAT and tensor.dims and tensor.name in others:
             yield position, tensor.name, numpy_helper.to_array(tensor)
 
 
@@ -66,8 +75,9 @@ def _set_op(position, op_type, model):
 
 
 def activation_replaced(model):
+    live = _live(model)
     for position, node in enumerate(_nodes(model)):
-        if node.op_type in OTHER_ACTIVATION:
+        if node.op_type in OTHER_ACTIVATION and node.output[0] in live:
             yield node.output[0], partial(_set_op, position, OTHER_ACTIVATION[node.op_type])
 
 

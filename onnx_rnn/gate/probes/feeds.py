@@ -92,7 +92,7 @@ def _draw(plan: Plan, spec: InputSpec, shape: tuple[int, ...], random: np.random
     if spec.role == "ids":
         return _ids(plan, spec, shape, random)
     values = np.asarray(random.uniform(0.1, 1, shape) if plan.is_positive else random.standard_normal(shape))
-    if plan.content == "outliers" and spec.time_axis is not None and _is_sequence(spec):  # a state is bounded
+    if plan.content == "outliers" and (spec.time_axis is not None or len(shape) < 2):  # states have no outliers
         sizes = _LARGEST_OUTLIER ** random.random(shape)
         values = np.where(random.random(shape) < 1 / 3, np.sign(values) * sizes, values)
     values = values * plan.scale + plan.shift

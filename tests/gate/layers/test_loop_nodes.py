@@ -7,6 +7,7 @@ import pytest
 import tensorflow as tf
 import tf_keras
 from keras import layers
+from tf_keras.src.layers.rnn import legacy_cells
 
 from onnx_rnn import verify
 from onnx_rnn.gate.reference import load_reference, save_reference
@@ -15,8 +16,7 @@ from tests.helpers.conversion import convert
 from tests.helpers.graph_faults import matrix_scaled, plant_everywhere
 from tests.helpers.graphs import dynamic, save_checkpoint
 from tests.helpers.keras_models import chain
-
-cells = tf_keras.__internal__.legacy.rnn_cell
+from tests.helpers.paths import CASES
 
 
 def masked_backward(folder):
@@ -39,16 +39,23 @@ def scanned_function(folder):
     )
 
 
+def cudnn_projected(folder):
+    return CASES / "graphs/cudnn_lstm_projection"
+
+
 def projected(folder):
-    return save_checkpoint(folder, dynamic(lambda: cells.LSTMCell(5, num_proj=2)))
+    return save_checkpoint(folder, dynamic(lambda: legacy_cells.LSTMCell(5, num_proj=2)))[0]
 
 
 @pytest.mark.parametrize(
     ("make", "op"),
     [
         (masked_backward, "Loop"),
-        (projected, "Scan"),
-        *(pytest.param(make, "Loop", marks=pytest.mark.slow) for make in (stacked, convolutional, scanned_function)),
+        (cudnn_projected, "Scan"),
+        *(
+            pytest.param(make, "Loop", marks=pytest.mark.slow)
+            for make in (stacked, convolutional, scanned_function, projected)
+        ),
     ],
 )
 def test_a_fault_in_a_loop_is_blamed_on_its_layer(tmp_path, make, op):

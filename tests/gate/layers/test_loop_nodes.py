@@ -1,6 +1,7 @@
 """A layer that stays a Loop or a Scan is compared step by step, like a recurrent node."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -59,7 +60,9 @@ def projected(folder):
     ],
 )
 def test_a_fault_in_a_loop_is_blamed_on_its_layer(tmp_path, make, op):
-    converted, faulty = convert(make(tmp_path), tmp_path), tmp_path / "faulty.onnx"
+    source = make(tmp_path)
+    options = {"outputs": ["y"]} if isinstance(source, Path) else {}
+    converted, faulty = convert(source, tmp_path, **options), tmp_path / "faulty.onnx"
     (layer,) = converted.layers
     assert layer.op_type == op and not converted.report.power.untested
     found = [verify(faulty, converted.reference_path) for _ in plant_everywhere(matrix_scaled, converted.path, faulty)]

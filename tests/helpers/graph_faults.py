@@ -54,9 +54,10 @@ def weights_zeroed(model):
 
 
 def matrix_scaled(model):
+    """Every other column grows by 1%. A layer normalization would undo that for all columns at once."""
     for position, name, array in _weights(model):
         if array.ndim > 1 and array.any():
-            yield name, partial(_scale, position, ..., 1.01)
+            yield name, partial(_scale, position, np.s_[..., ::2], 1.01)
 
 
 def table_edge_zeroed(model):

@@ -51,7 +51,6 @@ class Measurement:
             return []
         candidates = {probe.name: probe for probe in self._candidates(specs, seed)}
         matched = self._matched(replace(self._first, probes=list(candidates.values())))
-        self._meter.look_for_effects(matched)
         return [candidates[name] for name in dict.fromkeys(probe.name for probe in self._meter.useful(matched))]
 
     def _candidates(self, specs: Sequence[InputSpec], seed: int) -> Iterator[Probe]:

@@ -42,18 +42,23 @@ class Meter:
 
     def useful(self, probes: Iterable[Probe]) -> list[Probe]:
         """Those of the probes that would test a weight which is still untested. This changes no count."""
-        return list(self._first_to_notice(self._unnoticed, _Runs(self._reader, probes), False).values())
+        runs = _Runs(self._reader, probes)
+        self._look_for_effects(runs)
+        hopeful = [part for part in self._unnoticed if part in self._effective]
+        return list(self._first_to_notice(hopeful, runs, is_drastic=False).values())
 
     def count(self, probes: Sequence[Probe]) -> None:
         """Take into account probes on which the file agrees with its reference."""
-        noticed = self._first_to_notice(self._unnoticed, _Runs(self._reader, probes), False)
+        cheapest_first = sorted(probes, key=lambda probe: sum(array.size for array in probe.inputs.values()))
+        runs = _Runs(self._reader, cheapest_first)
+        noticed = self._first_to_notice(self._unnoticed, runs, is_drastic=False)
         self._unnoticed = [part for part in self._unnoticed if part not in noticed]
-        self.look_for_effects(probes)
+        self._look_for_effects(runs)
 
-    def look_for_effects(self, probes: Iterable[Probe]) -> None:
+    def _look_for_effects(self, runs: _Runs) -> None:
         """Find out which of the untested weights can affect a result at all."""
         doubtful = [part for part in self._unnoticed if part not in self._effective]
-        self._effective |= set(self._first_to_notice(doubtful, _Runs(self._reader, probes), True))
+        self._effective |= set(self._first_to_notice(doubtful, runs, is_drastic=True))
 
     def _first_to_notice(self, parts: Sequence[Part], runs: _Runs, is_drastic: bool) -> dict[Part, Probe]:
         found = {}

@@ -16,7 +16,8 @@ from onnx_rnn.onnx_file.layers import weight_names
 from onnx_rnn.onnx_file.nodes import LOOP_OPS, RECURRENT_OPS, all_graphs, directions, subgraphs
 
 _SMALL_CHANGE = 0.01
-_TYPICAL_BIAS = 0.1
+_LEAST_RECURRENT_SIZE = 0.1
+_LEAST_BIAS_SIZE = 1.0
 _FIRST_IR_WITH_REPLACEABLE_WEIGHTS = 4
 _BLOCK = 1 << 20
 
@@ -70,7 +71,7 @@ def _weights(graph: onnx.GraphProto) -> Iterator[Weight]:
     nodes = [node for inner in all_graphs(graph) for node in inner.node]
     read, biases = {name for node in nodes for name in node.input}, _biases(nodes)
     of_nodes = {
-        name: Weight(name, True, directions(node), 0.0 if label == "W" else _TYPICAL_BIAS)
+        name: Weight(name, True, directions(node), 0.0 if label == "W" else _LEAST_RECURRENT_SIZE)
         for node in nodes
         if node.op_type in RECURRENT_OPS
         for label, name in weight_names(node).items()
@@ -81,7 +82,7 @@ def _weights(graph: onnx.GraphProto) -> Iterator[Weight]:
         is_float = tensor.data_type in (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE, onnx.TensorProto.FLOAT16)
         if is_float and tensor.dims and math.prod(tensor.dims) and tensor.name in read:
             is_matrix = sum(size > 1 for size in tensor.dims) > 1
-            least = 0.0 if is_matrix or tensor.name not in biases else _TYPICAL_BIAS
+            least = 0.0 if is_matrix or tensor.name not in biases else _LEAST_BIAS_SIZE
             yield of_nodes.get(tensor.name) or Weight(tensor.name, is_matrix and tensor.name in in_loops, 1, least)
 
 

@@ -13,6 +13,8 @@ from onnx_rnn.core.inputs import Feed, InputSpec
 from onnx_rnn.gate.probes.plans import Padding, Plan, free_axes, has_features
 
 _ELEMENT_BUDGET = 2_000_000
+_OPTIONAL_ELEMENT_BUDGET = 10_000
+"""An optional probe is about its values and not its batch, so one large row is enough."""
 _LARGEST_OUTLIER = 1000
 
 
@@ -79,7 +81,8 @@ def _shapes(plan: Plan, specs: Sequence[InputSpec]) -> dict[str, tuple[int, ...]
         }
 
     per_row = sum(math.prod(shape) for shape in resolved(1).values())
-    return resolved(max(min(plan.batch, 2), min(plan.batch, _ELEMENT_BUDGET // max(per_row, 1))))
+    least, budget = (1, _OPTIONAL_ELEMENT_BUDGET) if plan.is_optional else (2, _ELEMENT_BUDGET)
+    return resolved(min(plan.batch, max(least, budget // max(per_row, 1))))
 
 
 def element_count(plan: Plan, specs: Sequence[InputSpec]) -> int:

@@ -30,7 +30,7 @@ from onnx_rnn.onnx_file.runtimes.runtime import IsolatedRuntime
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from tests.helpers.faults import FAULTS, plant
-from tests.helpers.graph_faults import GRAPH_FAULTS, plant_everywhere
+from tests.helpers.graph_faults import CUT, GRAPH_FAULTS, input_cut, plant_everywhere
 
 SEEDS = (2, 1, 0)
 
@@ -73,10 +73,18 @@ def elsewhere(model: Path, runtime: IsolatedRuntime):
     for fault in GRAPH_FAULTS:
         for place in plant_everywhere(fault, model, faulty):
             report = judge(OnnxFile(faulty), reference, cpu=runtime)
-            if report.passed:
+            if report.passed and fault is input_cut and is_shortened(reference):
+                yield "cut beyond where the original stays finite", None
+            elif report.passed:
                 yield "missed elsewhere", f"{fault.__name__} in {place}: {report.headline}"
             else:
                 yield f"caught elsewhere as {report.status}", None
+
+
+def is_shortened(reference) -> bool:
+    """Whether the longest probe had to end early, which the report then says."""
+    longest = [probe for probe in reference.probes if probe.name == "very long"]
+    return any(max(max(array.shape, default=0) for array in probe.inputs.values()) <= CUT for probe in longest)
 
 
 def summary(counts: Counter) -> str:

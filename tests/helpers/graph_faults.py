@@ -12,6 +12,7 @@ from onnx import helper, numpy_helper
 
 from onnx_rnn.onnx_file.nodes import RECURRENT_OPS, all_graphs
 
+CUT = 256
 OTHER_ACTIVATION = {"Tanh": "Softsign", "Sigmoid": "HardSigmoid", "Relu": "Softplus", "HardSigmoid": "Sigmoid"}
 
 
@@ -108,7 +109,7 @@ def input_cut(model):
     for value in model.graph.input:
         for axis, size in enumerate(value.type.tensor_type.shape.dim):
             if size.dim_param.endswith("time"):
-                yield value.name, partial(put_before, value.name, "Slice", ([0], [256], [axis]))
+                yield value.name, partial(put_before, value.name, "Slice", ([0], [CUT], [axis]))
 
 
 def input_clipped(model):

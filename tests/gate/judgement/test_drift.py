@@ -30,3 +30,13 @@ def test_no_tolerance_covers_a_mismatch(actual, expected, words):
 
 def test_large_integers_must_be_equal():
     assert not compare("y", "output", np.int64([2**60]), np.int64([2**60 + 1]), Tolerance()).agrees
+
+
+def test_a_large_sequence_is_compared_in_blocks_with_the_same_figures():
+    random = np.random.default_rng(0)
+    expected = (random.normal(size=(5, 3, 30000)) * np.linspace(0.1, 9, 30000)).astype(np.float32)
+    actual = expected.copy()
+    actual[3:, 2, -100:] += 2
+    found, (a, b) = compare("h", "layer", actual, expected, Tolerance()), np.float64([actual.ravel(), expected.ravel()])
+    assert (found.first_step, found.step_errors) == (3, [0, 0, 0, 2, 2])
+    assert found.cosine == pytest.approx(a @ b / np.linalg.norm(a) / np.linalg.norm(b), abs=1e-12)

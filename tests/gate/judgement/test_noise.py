@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
-from onnx_rnn import Comparison, verify
+from onnx_rnn import Comparison, ProbeResult, Report, Tolerance, verify
 from onnx_rnn.gate.judgement.noise import may_be_rounding
 from onnx_rnn.gate.reference import Probe
 from tests.helpers.commands import said
@@ -47,3 +48,33 @@ def test_amplified_rounding_reaches_further_than_calm_rounding(noise, error, exp
     assert may_be_rounding(probe, Comparison(name, "output", error, 2.0)) is expected
     assert not may_be_rounding(probe, Comparison(name, "output", 0.0, 0.0, mismatch="has another shape"))
     assert not may_be_rounding(probe, Comparison(name, "layer", error, 2.0))
+
+
+@pytest.mark.parametrize(
+    ("extreme", "status"), [(["outliers"], "pass"), ([], "unverified"), (None, "unverified")], ids=str
+)
+def test_only_a_minority_of_extreme_probes_may_prove_nothing(tmp_path, extreme, status):
+    """The error is just out of tolerance, and within the noise. With no layers, windows cannot settle it."""
+
+    def blur(probe):
+        is_blurred = extreme is None or probe.name == "outliers"
+        outputs = {name: array + np.float32(1e-3 * is_blurred) for name, array in probe.outputs.items()}
+        is_extreme = extreme is None or probe.name in extreme
+        return replace(
+            probe, outputs=outputs, layers={}, output_noise=dict.fromkeys(outputs, 1e-3), is_extreme=is_extreme
+        )
+
+    model = converted_sample("saturated", tmp_path)
+    edit_reference(model, blur)
+    report = verify(model)
+    assert report.status == status
+    assert ("not counted: outliers" in said(report)) == (status == "pass")
+
+
+def test_the_headline_does_not_hide_an_error_that_windows_excused():
+    def comparison(kind, error):
+        return Comparison("h", kind, error, error / 1e-5)
+
+    whole, windowed = [comparison("layer", 1e25), comparison("output", 6e-8)], [comparison("output", 6e-8)]
+    report = Report("cpu-original", Tolerance(), [ProbeResult("long", "pass", whole, windowed)], [])
+    assert "6.0e-08" in report.headline and "1.0e+25" in report.headline

@@ -79,5 +79,5 @@ class Measurement:
                 f"A small fault in these weights would pass: {', '.join(others)}. {_ADVICE} to test them.",
             )
         if power.inert:
-            notes.add("info", f"These weights affect no result, whatever their values: {', '.join(power.inert)}.")
+            notes.add("info", f"Even a drastic change to these weights affects no result: {', '.join(power.inert)}.")
         return replace(report, power=power, notes=notes, unmet=unmet)

@@ -4,29 +4,32 @@ from __future__ import annotations
 
 import copy
 import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
 
 from onnx_rnn.core.array import Array
 from onnx_rnn.onnx_file.layers import weight_names
-from onnx_rnn.onnx_file.nodes import LOOP_OPS, RECURRENT_OPS, all_graphs, directions, subgraphs
+from onnx_rnn.onnx_file.nodes import LOOP_OPS, RECURRENT_OPS, all_graphs, attribute, directions, subgraphs
 
 _SMALL_CHANGE = 0.01
 _LEAST_RECURRENT_SIZE = 0.1
 _LEAST_BIAS_SIZE = 1.0
 _FIRST_IR_WITH_REPLACEABLE_WEIGHTS = 4
 _BLOCK = 1 << 20
+_FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE, onnx.TensorProto.FLOAT16)
 
 
 @dataclass(frozen=True)
 class Weight:
     name: str
     is_recurrent: bool
-    """Whether it belongs to a recurrent node, or is a matrix that a loop applies in each step."""
+    """Whether it belongs to a recurrent node, or is a matrix that is applied in each of several steps."""
     directions: int = 1
     least_size: float = 0.0
     """Its values count as at least this large. A bias near zero matters as much as any other."""
@@ -37,8 +40,7 @@ class Weight:
         flat = values.reshape(self.directions, -1)[direction]
         sample = np.abs(flat[:: 1 + flat.size // _BLOCK], dtype=np.float64)
         size = max(float(sample[np.isfinite(sample)].sum()) / sample.size, self.least_size) or 1.0
-        # More than 100 times would show as rounding even where it cancels, as a bias does in a softmax.
-        step = size * _SMALL_CHANGE if not is_drastic else max(size, 1) * (1e6 if self.is_recurrent else 100)
+        step = self._drastic_step(size, flat.dtype) if is_drastic else size * _SMALL_CHANGE
         random = np.random.default_rng(0)
         flat[0] += step / 2  # so that a short bias never moves evenly, which a softmax would not show
         for start in range(0, flat.size, _BLOCK):
@@ -46,10 +48,17 @@ class Weight:
             block += np.where(random.integers(0, 2, block.size, np.bool_), step, -step).astype(block.dtype)
         return values
 
+    def _drastic_step(self, size: float, dtype: np.dtype[Any]) -> float:
+        if self.is_recurrent:  # enough to open any gate, however far the inputs have pushed it
+            return min(1e30, float(np.finfo(dtype).max) / 4)
+        return 100 * max(size, 1)  # more would show as rounding even where it cancels, as in attention's scores
+
 
 def make_replaceable(model: onnx.ModelProto) -> list[Weight]:
     """Move every weight to the main graph and list it among the inputs, so that a run can be given other values."""
-    graph, weights = model.graph, list(_weights(model.graph))
+    _store_constants(graph := model.graph)
+    _give_unique_names(graph)
+    weights = list(_weights(graph))
     names = {weight.name for weight in weights}
     for inner in list(all_graphs(graph))[1:]:
         for tensor in [tensor for tensor in inner.initializer if tensor.name in names]:
@@ -67,9 +76,8 @@ def make_replaceable(model: onnx.ModelProto) -> list[Weight]:
 
 def _weights(graph: onnx.GraphProto) -> Iterator[Weight]:
     """Each stored array of floats that a node reads. A scalar is a setting, such as an epsilon."""
-    _give_unique_names(graph)
     nodes = [node for inner in all_graphs(graph) for node in inner.node]
-    read, biases = {name for node in nodes for name in node.input}, _biases(nodes)
+    readers, biases = Counter(name for node in nodes for name in node.input), _biases(nodes)
     of_nodes = {
         name: Weight(name, True, directions(node), 0.0 if label == "W" else _LEAST_RECURRENT_SIZE)
         for node in nodes
@@ -79,16 +87,27 @@ def _weights(graph: onnx.GraphProto) -> Iterator[Weight]:
     bodies = [body for node in nodes if node.op_type in LOOP_OPS for body in subgraphs(node)]
     in_loops = {name for body in bodies for inner in all_graphs(body) for node in inner.node for name in node.input}
     for tensor in (tensor for inner in all_graphs(graph) for tensor in inner.initializer):
-        is_float = tensor.data_type in (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE, onnx.TensorProto.FLOAT16)
-        if is_float and tensor.dims and math.prod(tensor.dims) and tensor.name in read:
+        if tensor.data_type in _FLOATS and tensor.dims and math.prod(tensor.dims) and readers[tensor.name]:
             is_matrix = sum(size > 1 for size in tensor.dims) > 1
             least = 0.0 if is_matrix or tensor.name not in biases else _LEAST_BIAS_SIZE
-            yield of_nodes.get(tensor.name) or Weight(tensor.name, is_matrix and tensor.name in in_loops, 1, least)
+            is_repeated = tensor.name in in_loops or readers[tensor.name] > 2  # as in an unrolled cell
+            yield of_nodes.get(tensor.name) or Weight(tensor.name, is_matrix and is_repeated, 1, least)
 
 
 def _biases(nodes: list[onnx.NodeProto]) -> set[str]:
     positions = {"Add": slice(None), "Gemm": slice(2, None), "Conv": slice(2, None)}
     return {name for node in nodes if node.op_type in positions for name in node.input[positions[node.op_type]]}
+
+
+def _store_constants(graph: onnx.GraphProto) -> None:
+    """Some converters keep weights in Constant nodes."""
+    for owner in list(all_graphs(graph)):
+        returned = {value.name for value in owner.output}
+        for node in [node for node in owner.node if node.op_type == "Constant" and node.output[0] not in returned]:
+            if (tensor := attribute(node, "value")) is not None and tensor.data_type in _FLOATS:
+                owner.initializer.append(tensor)
+                owner.initializer[-1].name = node.output[0]
+                owner.node.remove(node)
 
 
 def _give_unique_names(graph: onnx.GraphProto) -> None:

@@ -51,24 +51,24 @@ def test_amplified_rounding_reaches_further_than_calm_rounding(noise, error, exp
 
 
 @pytest.mark.parametrize(
-    ("extreme", "status"), [(["outliers"], "pass"), ([], "unverified"), (None, "unverified")], ids=str
+    ("extreme", "status"), [(["very long"], "pass"), ([], "unverified"), (None, "unverified")], ids=str
 )
 def test_only_a_minority_of_extreme_probes_may_prove_nothing(tmp_path, extreme, status):
     """The error is just out of tolerance, and within the noise. With no layers, windows cannot settle it."""
 
     def blur(probe):
-        is_blurred = extreme is None or probe.name == "outliers"
+        is_blurred = extreme is None or probe.name == "very long"
         outputs = {name: array + np.float32(1e-3 * is_blurred) for name, array in probe.outputs.items()}
         is_extreme = extreme is None or probe.name in extreme
         return replace(
             probe, outputs=outputs, layers={}, output_noise=dict.fromkeys(outputs, 1e-3), is_extreme=is_extreme
         )
 
-    model = converted_sample("saturated", tmp_path)
+    model = converted_sample("classifier", tmp_path)
     edit_reference(model, blur)
     report = verify(model)
     assert report.status == status
-    assert ("not counted: outliers" in said(report)) == (status == "pass")
+    assert ("not counted: very long" in said(report)) == (status == "pass")
 
 
 def test_the_headline_does_not_hide_an_error_that_windows_excused():

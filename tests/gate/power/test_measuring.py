@@ -6,14 +6,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from keras import layers
+from onnx import helper, numpy_helper
 
 from onnx_rnn import UnverifiedError, verify
 from onnx_rnn.gate.reference import load_reference, save_reference
-from tests.helpers.arrays import values
+from tests.helpers.arrays import values, weights
 from tests.helpers.commands import cli, said
 from tests.helpers.conversion import convert
 from tests.helpers.faults import gate_scaled, plant
 from tests.helpers.keras_models import chain, sequences
+from tests.helpers.samples import small_model
 
 
 def shifted_gru(center):
@@ -42,7 +44,7 @@ def test_a_tensor_that_can_affect_nothing_is_only_listed(tmp_path):
     converted = convert(chain(layers.LSTM(4, name="lstm"), shape=(1, 3)), tmp_path)  # R only ever meets a zero state
     assert converted.report.power.inert == [converted.layers[0].tensors["R"]]
     assert converted.report.power.summary == "2 of 3 weight tensors are exercised"
-    assert "affect no result" in said(converted, "info") and not said(converted, "warning")
+    assert "affects no result" in said(converted, "info") and not said(converted, "warning")
 
 
 def test_other_probes_are_found_for_a_layer_that_the_usual_ones_saturate(tmp_path):
@@ -87,3 +89,12 @@ def test_one_saturated_direction_is_enough_to_leave_a_tensor_untested(tmp_path):
 def test_a_wide_tolerance_leaves_tensors_untested_and_still_passes(tmp_path):
     converted = convert(chain(layers.GRU(4), layers.Dense(2)), tmp_path, atol=10)
     assert converted.report.power.exercised == [] and "A small fault" in said(converted)
+
+
+def test_weights_in_constant_nodes_are_counted(tmp_path):
+    kernel, x = weights(3, 3), values(2, 4, 3)
+    nodes = [helper.make_node("Constant", [], ["k"], value=numpy_helper.from_array(kernel))]
+    path = small_model(
+        tmp_path / "other.onnx", [*nodes, helper.make_node("MatMul", ["x", "k"], ["y"])], {}, x, x @ kernel
+    )
+    assert verify(path).power.exercised == ["k"]

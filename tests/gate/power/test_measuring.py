@@ -71,10 +71,10 @@ def test_a_layer_that_no_probe_tests_needs_data(tmp_path):
 
 @pytest.mark.slow
 def test_real_inputs_test_what_the_probes_cannot(tmp_path):
-    model = chain(layers.Lambda(lambda x: 1e7 * (x - 77) ** 2 - 1, output_shape=(None, 3)), layers.SimpleRNN(4))
+    model = chain(layers.Lambda(lambda x: 1e9 * (x * x - 0.25) ** 2 - 1, output_shape=(None, 3)), layers.SimpleRNN(4))
     with pytest.raises(UnverifiedError, match="--data"):
         convert(model, tmp_path)
-    assert not convert(model, tmp_path, data=77 + values(4, 6, 3) / 5000).report.power.untested
+    assert not convert(model, tmp_path, data=0.5 + values(4, 6, 3) / 50000).report.power.untested
 
 
 @pytest.mark.slow

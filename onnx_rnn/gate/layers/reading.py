@@ -14,6 +14,7 @@ from onnx_rnn.gate.layers.loop_nodes import LoopNode, ScanNode
 from onnx_rnn.gate.layers.recurrent_node import RecurrentNode
 from onnx_rnn.gate.reference import Probe
 from onnx_rnn.onnx_file.file import OnnxFile
+from onnx_rnn.onnx_file.large_weights import light_copy
 from onnx_rnn.onnx_file.runtimes.runtime import Runtime
 
 LAYER_NODES: Mapping[str, type[LayerNode]] = {
@@ -60,15 +61,14 @@ class LayerReader:
         found = places(file)
         self._outputs, self._places = file.output_names, {name: found[name] for name in names if name in found}
         self._heads: dict[str, str] = {}
-        self._session = runtime.load(file, self._revealing(file.copy().proto, head_ops or {}))
+        self._session = runtime.load(file, self._revealing(light_copy(file.proto), head_ops or {}))
 
-    def _revealing(self, model: onnx.ModelProto, head_ops: HeadOps) -> bytes:
-        """Bytes, so that the copy is freed before the runtime loads them."""
+    def _revealing(self, model: onnx.ModelProto, head_ops: HeadOps) -> onnx.ModelProto:
         nodes = {node.name: node for node in model.graph.node if node.op_type in LAYER_NODES}
         for found, _ in self._places.values():
             expose(model, found.reveal(nodes[found.node.name]))
         self._heads = add_heads(model, head_ops)
-        return bytes(model.SerializeToString())
+        return model
 
     def run(self, feed: Mapping[str, Array], weights: Mapping[str, Array] | None = None) -> Probe:
         """What the model computes. `weights` replace stored tensors that the model lists among its inputs."""
@@ -80,7 +80,7 @@ class LayerReader:
 
 def exact_sequence(file: OnnxFile, layer: str, feed: Mapping[str, Array], runtime: Runtime) -> Array | None:
     """A layer's sequence in float64, from the inputs that the runtime gives its node. None if that cannot be had."""
-    (found, direction), model = places(file)[layer], file.copy().proto
+    (found, direction), model = places(file)[layer], light_copy(file.proto)
     expose(model, found.node.input)
     inputs = runtime.load(file, model).run(feed, [name for name in dict.fromkeys(found.node.input) if name])
     return found.exact(inputs, direction)

@@ -20,6 +20,7 @@ from onnx_rnn.gate.layers.interface import RestartableNode, Values
 from onnx_rnn.gate.layers.reading import LAYER_NODES, expose, places
 from onnx_rnn.gate.reference import Probe
 from onnx_rnn.onnx_file.file import OnnxFile
+from onnx_rnn.onnx_file.large_weights import light_copy
 from onnx_rnn.onnx_file.runtimes.runtime import Runtime, Session
 
 
@@ -47,7 +48,7 @@ class WindowedModel:
 
     def _without_restarted_nodes(self) -> onnx.ModelProto:
         """The rest of the model. It gives those nodes' inputs, and is fed their outputs."""
-        rest = self._file.copy().proto
+        rest = light_copy(self._file.proto)
         for found in self._restarted:
             rest.graph.node.remove(found.node)
             outputs = filter(None, found.node.output)

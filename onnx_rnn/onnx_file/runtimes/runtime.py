@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 import os
 import pickle
 import re
@@ -28,11 +29,12 @@ from onnx_rnn.core.errors import UnverifiedError, brief
 from onnx_rnn.core.inputs import Feed
 from onnx_rnn.core.option_table import DEFAULT_TIMEOUT
 from onnx_rnn.onnx_file.file import OnnxFile
+from onnx_rnn.onnx_file.large_weights import is_stub, with_stubs_filled
 from onnx_rnn.onnx_file.runtimes import server
 from onnx_rnn.onnx_file.runtimes.server import NodePlace
 from onnx_rnn.onnx_file.runtimes.table import ONNX_RUNTIME, RuntimeKind
 
-_LARGE_BYTES = 32 << 20
+_LARGE_MODEL_ELEMENTS = 8 << 20
 
 
 class RuntimeFailure(UnverifiedError):
@@ -64,25 +66,31 @@ class Runtime:
         """Load later models on this provider. Returns whether software imitates the device."""
         return bool(self.call(f"start {short_name(provider)}", "use", provider, dict(options)))
 
-    def load(self, file: OnnxFile, edited: onnx.ModelProto | bytes | None = None) -> Session:
-        """Load the file as it is on the disk or, if given, an edited copy of its model."""
-        model = edited.SerializeToString() if isinstance(edited, onnx.ModelProto) else edited or str(file.path)
+    def load(self, file: OnnxFile, edited: onnx.ModelProto | None = None) -> Session:
+        """Load the file as it is on the disk or, if given, an edited copy of its model. That may be a `light_copy`."""
         number = next(self._numbers)
-        session = Session(self, number, self._load(number, model, str(file.path.parent)))
+        inputs = self._load(number, str(file.path), file) if edited is None else self._load_edited(number, edited, file)
+        session = Session(self, number, inputs)
         weakref.finalize(session, self._released.append, number)
         return session
 
-    def _load(self, number: int, model: str | bytes, folder: str) -> list[str]:
-        if isinstance(model, bytes) and len(model) > _LARGE_BYTES:
+    def _load_edited(self, number: int, edited: onnx.ModelProto, file: OnnxFile) -> list[str]:
+        if sum(math.prod(tensor.dims) for tensor in edited.graph.initializer) > _LARGE_MODEL_ELEMENTS:
             # From a file, ONNX Runtime makes two copies fewer. A full disk, or external weights, need the bytes.
             with (
                 contextlib.suppress(OSError, RuntimeFailure),
                 tempfile.TemporaryDirectory(prefix="onnx-rnn-") as scratch,
             ):
                 path = Path(scratch, f"{uuid.uuid4()}.onnx")
-                path.write_bytes(model)
-                return self._load(number, str(path), folder)
-        return list(self.call("load the model", "load", number, model, folder))
+                with path.open("wb") as stream:
+                    stream.writelines(with_stubs_filled(edited, file.proto))
+                return self._load(number, str(path), file)
+        has_stubs = any(map(is_stub, edited.graph.initializer))
+        pieces = with_stubs_filled(edited, file.proto) if has_stubs else [edited.SerializeToString()]
+        return self._load(number, b"".join(pieces), file)
+
+    def _load(self, number: int, model: str | bytes, file: OnnxFile) -> list[str]:
+        return list(self.call("load the model", "load", number, model, str(file.path.parent)))
 
     def measure(self, file: OnnxFile, threads: int, feed: Feed, seconds: float) -> Measured:
         """Load the file, warm it up and time it. Its load time and memory mean something only in a fresh process."""

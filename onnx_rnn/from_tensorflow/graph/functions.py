@@ -64,7 +64,7 @@ def from_concrete(function: tf.types.experimental.ConcreteFunction) -> RawGraph:
     def value_of(node: Node) -> Array:
         return current_value(by_node[node.name])
 
-    return RawGraph(graph, graph_def.library, value_of)
+    return RawGraph(graph, graph_def.library, value_of, is_live=True)
 
 
 def current_value(variable: tf.Variable) -> Array:

@@ -29,6 +29,16 @@ class RawGraph:
     """What to suggest for a misspelt name, where node names would mean nothing to the user."""
     states: States = field(default_factory=dict)
     """The states that the graph already takes and gives as tensors, instead of keeping them in variables."""
+    is_live: bool = False
+    """Whether it was traced just now. Its variables then hold what the caller wants, and not what training left."""
+
+    def pin(self, node: Node, value: Array) -> None:
+        """Give a constant, a placeholder or a variable this value."""
+        if node.op == "VarHandleOp":  # what reads it expects a handle, until the graph is frozen
+            stored = self.value_of
+            self.value_of = lambda variable: value if variable.name == node.name else stored(variable)
+        else:
+            node.become_constant(value)
 
 
 def unknown_name(flag: str, name: str, known: Iterable[str]) -> RefusedError:

@@ -12,11 +12,12 @@ from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.notes import Notes
 from onnx_rnn.core.options import SourceOptions
 from onnx_rnn.from_tensorflow.graph.constants import static_shapes
+from onnx_rnn.from_tensorflow.graph.cutting import drop_stranded_effects
 from onnx_rnn.from_tensorflow.graph.graph import Graph, Shape, as_tensor, index_of, node_of, plain_name
 from onnx_rnn.from_tensorflow.graph.inline import inline_calls
 from onnx_rnn.from_tensorflow.graph.likely_outputs import find_outputs
 from onnx_rnn.from_tensorflow.graph.raw import RawGraph, unknown_name
-from onnx_rnn.from_tensorflow.graph.switches import pin_training_switches
+from onnx_rnn.from_tensorflow.graph.switches import pin_stored_switches, pin_training_switches
 from onnx_rnn.from_tensorflow.graph.variables import detached_state_updates
 
 _PLACEHOLDERS = ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault")
@@ -35,13 +36,17 @@ def select(raw: RawGraph, options: SourceOptions, notes: Notes) -> None:
     graph.outputs = outputs or graph.outputs
     graph.inputs = {name: tensor for name, tensor in (inputs or graph.inputs).items() if tensor not in pinned.values()}
     for (name, tensor), value in zip(pinned.items(), options.set.values(), strict=True):
-        _pin(graph, name, tensor, value, notes)
+        _pin(raw, name, tensor, value, notes)
     graph.inputs = {name: _as_placeholder(graph, tensor) for name, tensor in graph.inputs.items()}
     graph.prune()
+    if not raw.is_live:
+        pin_stored_switches(raw, set(map(node_of, pinned.values())), notes)
     pin_training_switches(graph, set(inputs), notes)
     for node in graph.with_op("PlaceholderWithDefault"):
         node.become("Identity", node.inputs, T=node.attrs["dtype"])
         notes.add("info", f"'{node.name}' keeps its default. To feed it, name it in --inputs.")
+    if inputs:
+        drop_stranded_effects(graph, {*graph.inputs.values(), *(first for first, _ in raw.states.values())})
 
 
 def _flatten(raw: RawGraph, flags: Mapping[str, Collection[str]]) -> None:
@@ -87,8 +92,10 @@ def _has_output(graph: Graph, tensor: str) -> bool:
         ) from None
 
 
-def _pin(graph: Graph, name: str, tensor: str, value: object, notes: Notes) -> None:
-    dtype, shape = graph.dtype(tensor), graph.maker(tensor).attrs.get("shape", tf.TensorShape(None))
+def _pin(raw: RawGraph, name: str, tensor: str, value: object, notes: Notes) -> None:
+    graph, node = raw.graph, raw.graph.maker(tensor)
+    dtype = node.attrs["dtype"] if node.op == "VarHandleOp" else graph.dtype(tensor)
+    shape = node.attrs.get("shape", tf.TensorShape(None))
     try:
         given = np.asarray(value)
         array = given.astype(dtype.as_numpy_dtype)
@@ -102,8 +109,8 @@ def _pin(graph: Graph, name: str, tensor: str, value: object, notes: Notes) -> N
         raise RefusedError(
             f"--set {name}={value} does not fit: '{name}' is {dtype.name} of shape {shape}. Give a value of that kind."
         ) from None
-    if graph.maker(tensor).op in _PLACEHOLDERS:
-        graph.maker(tensor).become_constant(array)
+    if node.op in (*_PLACEHOLDERS, "VarHandleOp"):
+        raw.pin(node, array)
     else:
         graph.redirect({tensor: graph.add_constant(f"{node_of(tensor)}/pinned", array)})
     notes.add("info", f"'{name}' is pinned to {reprlib.repr(given.tolist())}.")

@@ -46,6 +46,14 @@ def freeze(graph: Graph, value_of: Callable[[Node], Array]) -> dict[str, Node]:
     return assigned
 
 
+def assignments_by_variable(graph: Graph) -> dict[str, list[Node]]:
+    found: dict[str, list[Node]] = {}
+    for node in graph.with_op(*_UPDATES):
+        target = graph.origin(node.inputs[0], ("Identity", "Enter", "RefEnter", "Switch", "RefSwitch", *_UPDATES))
+        found.setdefault(node_of(target), []).append(node)
+    return found
+
+
 def _bypass_aliases(graph: Graph, variable: str) -> None:
     """Read an old-style variable directly. An Identity of it shares its memory, and so sees later assignments."""
     for node in graph:

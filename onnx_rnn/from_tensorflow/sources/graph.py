@@ -18,7 +18,10 @@ from onnx_rnn.from_tensorflow.graph.cudnn import CUDNN_OPS
 from onnx_rnn.from_tensorflow.graph.functions import from_function
 from onnx_rnn.from_tensorflow.graph.graph import Graph
 from onnx_rnn.from_tensorflow.graph.prepare import Prepared, prepare
+from onnx_rnn.from_tensorflow.graph.raw import RawGraph
+from onnx_rnn.from_tensorflow.graph.state_batch import match_batches
 from onnx_rnn.from_tensorflow.graph.taps import Tap
+from onnx_rnn.from_tensorflow.graph.truncated_loops import warn_of_truncated_loops
 from onnx_rnn.from_tensorflow.lift.findings import Findings
 from onnx_rnn.from_tensorflow.original import gpu
 from onnx_rnn.from_tensorflow.original.references import Original, make_original
@@ -35,13 +38,19 @@ class GraphSource(TensorFlowSource):
     def _loaded(self) -> tuple[Prepared, Identity]:
         if self.found is None:
             self._refuse_options("a tf.function", "weights", "signature", "keras_version")
-            prepared = prepare(from_function(self.given, self.options), self.options, self.notes)
+            prepared = self._prepare(from_function(self.given, self.options))
             return prepared, Identity("tf.function", f"TensorFlow {tf.__version__}", _digest(prepared.graph))
         self._refuse_options("a TensorFlow graph", "keras_version")
         with naming_archives(self.found.archives):
             file = read_file(self.found, self.options, self.notes)
             identity = Identity(file.format, file.producer, files.digest(file.files))
-            return prepare(file.raw, self.options, self.notes), identity
+            return self._prepare(file.raw), identity
+
+    def _prepare(self, raw: RawGraph) -> Prepared:
+        prepared = prepare(raw, self.options, self.notes)
+        match_batches(prepared, self.options, self.notes)
+        warn_of_truncated_loops(prepared.graph, self.notes)
+        return prepared
 
     @property
     def prepared(self) -> Prepared:

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from itertools import zip_longest
-from typing import Any
 
 import tensorflow as tf
 
@@ -16,16 +14,17 @@ from onnx_rnn.core.options import SourceOptions
 from onnx_rnn.from_tensorflow.graph.functions import from_concrete
 from onnx_rnn.from_tensorflow.graph.raw import RawGraph, unknown_name
 from onnx_rnn.from_tensorflow.keras.behaviour import as_its_version
+from onnx_rnn.from_tensorflow.keras.cuts import watching_layers
 from onnx_rnn.from_tensorflow.keras.internals import (
-    LayerCall,
     Tensors,
     internal,
     keras2_internal,
 )
 from onnx_rnn.from_tensorflow.keras.loading import building, free_sizes
 from onnx_rnn.from_tensorflow.keras.model import KerasModel
+from onnx_rnn.from_tensorflow.keras.ragged import as_dense, in_plain_ops, lengths_names
 from onnx_rnn.from_tensorflow.keras.state import explicit_state, state_specs
-from onnx_rnn.from_tensorflow.patching import Patch, patched, wrapped_call
+from onnx_rnn.from_tensorflow.patching import Patch, patched
 
 Changes = Callable[[dict[str, tf.Tensor]], Patch]
 """Makes the patches for one trace. Tensors that they add to the given dictionary become the graph's `marks`."""
@@ -52,10 +51,11 @@ def trace(source: KerasModel, options: SourceOptions, notes: Notes, changes: Cha
 class _Tracer:
     def __init__(self, source: KerasModel, options: SourceOptions, notes: Notes, changes: Changes) -> None:
         self.source, self.options, self.notes, self.changes = source, options, notes, changes
-        self.structure, self.specs = _input_specs(source, options)
-        first = next(iter(self.specs.values()))
+        self.structure, self.specs, self.lengths = _input_specs(source, options, notes)
+        cuts = [options.shape[name] for name in options.inputs if name in options.shape]
+        first = tf.TensorShape(free_sizes(cuts[0])) if cuts else next(iter(self.specs.values())).shape
         time_major = any(getattr(visit.layer, "time_major", False) for visit in source.recurrent_layers())
-        self.states = state_specs(source, first.shape[int(time_major)] if first.shape.rank > time_major else None)
+        self.states = state_specs(source, first[int(time_major)] if first.rank > time_major else None)
         self.tensor_names: dict[str, dict[str, str]] = {}
         """After a trace: for each role, such as "inputs", the name of each tensor in the graph by our name for it."""
 
@@ -74,10 +74,19 @@ class _Tracer:
             self.changes(marks),
             explicit_state(source, state, self.notes),
             _any_shape(source) if options.shape else ExitStack(),
-            _watching(source, {*options.inputs, *options.outputs} - set(self.specs), layer_outputs),
+            watching_layers(source, options, set(self.specs), layer_outputs),
+            in_plain_ops(source) if self.lengths else ExitStack(),
         ):
-            result = source.model(tf.nest.pack_sequence_as(self.structure, inputs), training=False)
-        outputs = {name: tf.identity(t) for name, t in _named_outputs(source, result, set(self.specs)).items()}
+            result = source.model(self.arguments(dict(zip(self.specs, inputs, strict=True))), training=False)
+            named = _named_outputs(source, result, set(self.specs))
+            outputs = {
+                name: tf.identity(as_dense(name, tensor, Notes() if options.outputs else self.notes))
+                for name, tensor in named.items()
+            }
+            layer_outputs = {
+                name: as_dense(name, tensor, self.notes if name in options.outputs else Notes())
+                for name, tensor in layer_outputs.items()
+            }
         roles = {
             "inputs": dict(zip(self.specs, inputs, strict=True)),
             "outputs": outputs,
@@ -89,12 +98,20 @@ class _Tracer:
         self.tensor_names = {role: {name: t.name for name, t in tensors.items()} for role, tensors in roles.items()}
         return list(outputs.values())
 
+    def arguments(self, inputs: dict[str, tf.Tensor]) -> Tensors:
+        """The inputs as the model takes them."""
+        for name, lengths in self.lengths.items():
+            inputs[name] = tf.RaggedTensor.from_tensor(inputs[name], inputs.pop(lengths))
+        return tf.nest.pack_sequence_as(self.structure, list(inputs.values()))
 
-def _input_specs(source: KerasModel, options: SourceOptions) -> tuple[Tensors, dict[str, tf.TensorSpec]]:
-    """How the model nests its inputs, and each one's type by name."""
+
+def _input_specs(
+    source: KerasModel, options: SourceOptions, notes: Notes
+) -> tuple[Tensors, dict[str, tf.TensorSpec], dict[str, str]]:
+    """How the model nests its inputs, each one's type by name, and the input that holds each ragged one's lengths."""
     functional = source.functional(source.model)
     if functional is None:
-        return _stated_specs(source, options)
+        return *_stated_specs(source, options), {}
     structure = _plain(functional._inputs_struct if source.version.generation == 3 else functional._nested_inputs)
     if isinstance(structure, list) and len(structure) == 1:
         structure = structure[0]
@@ -102,6 +119,9 @@ def _input_specs(source: KerasModel, options: SourceOptions) -> tuple[Tensors, d
     is_flat_dict = isinstance(structure, dict) and len(structure) == len(tensors)
     names = sorted(structure) if is_flat_dict else [tensor._keras_history[0].name for tensor in tensors]
     specs = {name: tf.TensorSpec(tensor.shape, tensor.dtype) for name, tensor in zip(names, tensors, strict=True)}
+    lengths = lengths_names(source, structure, names, notes)
+    for name, own in lengths.items():
+        specs[own] = tf.TensorSpec(free_sizes(options.shape.get(name, specs[name].shape)[:1]), tf.int32)
     for name, sizes in options.shape.items():
         if name in specs:
             if len(sizes) != specs[name].shape.rank:
@@ -109,7 +129,7 @@ def _input_specs(source: KerasModel, options: SourceOptions) -> tuple[Tensors, d
             specs[name] = tf.TensorSpec(free_sizes(sizes), specs[name].dtype)
         elif name not in options.inputs:
             raise unknown_name("--shape", name, specs)
-    return structure, specs
+    return structure, specs, lengths
 
 
 def _stated_specs(source: KerasModel, options: SourceOptions) -> tuple[Tensors, dict[str, tf.TensorSpec]]:
@@ -164,21 +184,4 @@ def _any_shape(source: KerasModel) -> Iterator[None]:
             if not is_keras3 and isinstance(layer, keras2_internal("engine.functional").Functional):
                 cast = lambda tensor, ref_input: tf.cast(tensor, ref_input.dtype)  # noqa: E731
                 stack.enter_context(patched(layer, _conform_to_reference_input=cast))
-        yield
-
-
-@contextmanager
-def _watching(source: KerasModel, names: set[str], outputs: dict[str, tf.Tensor]) -> Iterator[None]:
-    """Collect the outputs of the named layers: the first as NAME, any others as NAME:1 and so on."""
-
-    def record(path: str, call: LayerCall, inputs: Tensors, **arguments: Any) -> Tensors:
-        result = call(inputs, **arguments)
-        for index, tensor in enumerate(tf.nest.flatten(result)):
-            outputs.setdefault(f"{path}:{index}" if index else path, tensor)
-        return result
-
-    with ExitStack() as stack:
-        for visit in source.walk():
-            if any(visit.path in (name, name.rpartition(":")[0]) for name in names):
-                stack.enter_context(wrapped_call(visit.layer, partial(record, visit.path)))
         yield

@@ -83,6 +83,10 @@ class _Lifter:
                 self.kept[scope] = (call_name(visit.path, earlier_calls), reason)
                 return call(inputs, **arguments)
         x, initial = split_initial_state(layer, inputs, arguments.get("initial_state"))
+        lengths = None
+        if isinstance(x, tf.RaggedTensor):
+            x, lengths = x.to_tensor(), x.row_lengths()
+            mask = tf.sequence_mask(lengths, tf.shape(x)[1])
         if mask is not None:
             mask = tf.cast(mask, tf.bool)
             mask = _swap_axes(layer, mask if mask.shape.rank == 2 else tf.squeeze(mask, 2))
@@ -95,7 +99,9 @@ class _Lifter:
         for recurrence, start in zip(recurrences, starts, strict=True):
             y, *final = self.stand_in(recurrence, y, mask, start)
             finals.append(final)
-        if layer.return_sequences:
+        if layer.return_sequences and lengths is not None:
+            output = _ragged_sequence(layer, y, lengths)
+        elif layer.return_sequences:
             output = _output_sequence(layer, y, mask)
         else:
             output = _last_output(recurrences[-1], y, finals[-1][0], has_initial_state=initial is not None)
@@ -193,6 +199,12 @@ def _output_sequence(layer: Layer, y: tf.Tensor, mask: tf.Tensor | None) -> tf.T
     if mask is not None and zeroes_the_wrong_steps(layer):
         y = tf.where(mask[..., None], y, tf.zeros((), y.dtype))
     return _swap_axes(layer, y)
+
+
+def _ragged_sequence(layer: Layer, y: tf.Tensor, lengths: tf.Tensor) -> tf.RaggedTensor:
+    """The same for a ragged input. A backward layer reverses each row within its own length."""
+    y = _swap_axes(layer, y)
+    return tf.RaggedTensor.from_tensor(tf.reverse_sequence(y, lengths, 1) if layer.go_backwards else y, lengths)
 
 
 def _last_output(recurrence: Recurrence, y: tf.Tensor, final_h: tf.Tensor, has_initial_state: bool) -> tf.Tensor:

@@ -111,6 +111,9 @@ class _Tracer:
                 f"'{visit.path}' is unrolled and goes backwards, so Keras zeroes its outputs by the mask in the wrong "
                 "order. The ONNX file does the same.",
             )
+        if isinstance(sequence := tf.nest.flatten(inputs)[0], tf.RaggedTensor):
+            mask = tf.sequence_mask(sequence.row_lengths(), tf.shape(sequence.to_tensor())[1])
+            self.note_reversed_rows(visit)
         is_loop = call_name(visit.path, calls[visit.path]) in self.loops
         stack = None if is_loop else source.stacked_cells(layer)
         name = call_name(visit.path if stack is None else f"{visit.path}/cell_{len(stack) - 1}", calls[visit.path])
@@ -122,6 +125,13 @@ class _Tracer:
             return call(inputs, **arguments)
         with _tapping_loop(loop_module(source), layer, None if is_loop else mask, marks, name):
             return call(inputs, **arguments)
+
+    def note_reversed_rows(self, visit: Visit) -> None:
+        layer, installed = visit.layer, self.source.keras.__version__
+        if layer.go_backwards and layer.return_sequences and self.source.version.text != installed:
+            self.notes.add(
+                "assumption", f"'{visit.path}' reverses each ragged row within its own length, as in Keras {installed}."
+            )
 
 
 def _tapping_loop(

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from onnx_rnn.core.inputs import InputSpec
 from onnx_rnn.core.notes import Notes
+from onnx_rnn.from_tensorflow.keras import ragged
 from onnx_rnn.from_tensorflow.keras.internals import (
     Layer,
     LayerCall,
@@ -51,6 +52,11 @@ def has_masks(source: KerasModel) -> bool:
     return any(getattr(layer, "mask_zero", False) or type(layer).__name__ == "Masking" for layer in layers)
 
 
+def _has_lengths(spec: InputSpec, specs: Sequence[InputSpec], symbolic: Tensors) -> bool:
+    """Whether an input is ragged, and not just declared so."""
+    return ragged.is_ragged(symbolic) and any(other.name == ragged.lengths_name(spec.name) for other in specs)
+
+
 class Rebuilder:
     def __init__(
         self, source: KerasModel, generation: int, settings: Mapping[str, Mapping[str, Any]] | None, notes: Notes
@@ -77,7 +83,8 @@ class Rebuilder:
 
     def _sequential(self, old: Model, specs: Sequence[InputSpec]) -> Model:
         layers = [layer for layer in old.layers if type(layer).__name__ != "InputLayer"]
-        start = [self._input(spec.name, spec.shape, spec.dtype) for spec in specs[:1]]
+        first = (getattr(old, "inputs", None) or [None])[0]
+        start = [self._input(s.name, s.shape, s.dtype, _has_lengths(s, specs, first)) for s in specs[:1]]
         twins = [self.maker.twin(layer, has_free_time=True) for layer in layers]
         return self._keras.Sequential([*start, *twins], name=old.name)
 
@@ -89,7 +96,9 @@ class Rebuilder:
         tensors = {}  # the new tensor, by the `id` of the old one
         for index, tensor in enumerate(tf.nest.flatten(_mapped(lambda item: item, inputs))):
             shape = specs[index].shape if specs else tuple(tensor.shape)
-            tensors[id(tensor)] = self._input(tensor._keras_history[0].name, shape, tf.as_dtype(tensor.dtype).name)
+            is_ragged = _has_lengths(specs[index], specs, tensor) if specs else ragged.is_ragged(tensor)
+            dtype = tf.as_dtype(tensor.dtype).name
+            tensors[id(tensor)] = self._input(tensor._keras_history[0].name, shape, dtype, is_ragged)
         replaced = partial(_mapped, lambda item: tensors.get(id(item), item))
         for node in _nodes(old):
             operation = node.operation if is_3 else node.layer
@@ -104,10 +113,14 @@ class Rebuilder:
                 tensors |= dict(zip(map(id, tf.nest.flatten(node.outputs)), results, strict=True))
         return self._keras.Model(replaced(inputs), replaced(outputs), name=name)
 
-    def _input(self, name: str, shape: Sequence[object], dtype: str) -> Tensors:
+    def _input(self, name: str, shape: Sequence[object], dtype: str, is_ragged: bool) -> Tensors:
+        if is_ragged and self.maker.crosses:
+            raise cannot(
+                self.maker.generation, f"'{name}' is ragged, and Keras 3's recurrent layers take no such input", True
+            )
         batch, *sizes = (size if isinstance(size, int) else None for size in shape)
         name = name.replace("/", "_") if self.maker.generation == 3 else name
-        return self._keras.Input(tuple(sizes), batch_size=batch, name=name, dtype=dtype)
+        return self._keras.Input(tuple(sizes), batch_size=batch, name=name, dtype=dtype, ragged=is_ragged or None)
 
     def _call(self, old: Layer, args: Sequence[Tensors], kwargs: dict[str, Any]) -> Tensors:
         """Apply the counterpart of a layer or an operation to new tensors."""

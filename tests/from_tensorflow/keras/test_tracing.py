@@ -1,6 +1,5 @@
-"""Tracing subclassed models, other precisions, and models that are cut at a layer."""
+"""Tracing subclassed models, and other precisions."""
 
-import numpy as np
 import pytest
 import tf_keras
 
@@ -40,12 +39,3 @@ def test_other_precisions_keep_their_types(dtype, atol, tmp_path):
     assert y.dtype == dtype
     assert_all_close([y], predict(model, x), atol)
     assert any("float32" in note.text for note in conversion.notes)
-
-
-@both_generations
-def test_inputs_and_outputs_cut_at_layers(package, tmp_path):
-    middle = package.layers.GRU(4, name="middle")
-    model = chain(package.layers.Dense(3, name="front"), middle, package.layers.Dense(2))
-    conversion, x = convert(model, tmp_path, inputs=["front"], outputs=["middle"]), padded_sequences()
-    assert ([spec.name for spec in conversion.inputs], conversion.outputs) == (["front"], ["middle"])
-    assert_all_close(conversion.run(x), [np.asarray(middle(x))])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -59,9 +60,7 @@ class WeightsSource(Source):
                 raise RefusedError(
                     f"'{path}' holds weights but no architecture. Give the architecture, from `model.to_json()`, as "
                     "the source and this file with --weights. You can also build the model in Python, load the weights "
-                    "and call onnx_rnn.convert(), but Keras's defaults have changed, and verification cannot notice "
-                    "that: for weights from Keras 2.2 or older, use tf_keras and set "
-                    "recurrent_activation='hard_sigmoid' unless the script chose another."
+                    f"and call onnx_rnn.convert(). {_warning_on_defaults(self.found.keras_version)}"
                 )
             raise RefusedError(
                 f"The checkpoint '{path}' has weights but no architecture: '{path.name}.meta' is missing. "
@@ -81,3 +80,19 @@ class WeightsSource(Source):
 
     def reference(self, data: Data | None, seed: int) -> NoReturn:
         self._refuse()
+
+
+def _warning_on_defaults(version: str | None) -> str:
+    """What can go wrong when weights from this version of Keras are loaded into a model that is built today."""
+    unseen = "Verification cannot notice other activations than those of training, since weights do not record them."
+    numbers = tuple(map(int, re.findall(r"\d{1,4}", version or "")[:2]))
+    if numbers >= (3, 0):
+        return unseen
+    if numbers >= (2, 3):
+        return f"Use tf_keras, since Keras 3 changed hard_sigmoid and the rules for masks. {unseen}"
+    origin = f"This file is from Keras {version}" if version else "This file names no version"
+    return (
+        "But an old script builds another model today: up to Keras 2.2 and TensorFlow 1.15, LSTM and GRU layers had "
+        f"hard_sigmoid gates by default. {origin}. For such layers, use tf_keras and set "
+        f"recurrent_activation='hard_sigmoid', unless the script chose another. {unseen}"
+    )

@@ -11,6 +11,7 @@ from onnx_rnn.commands.compare.embeddings import aimed_probes
 from onnx_rnn.commands.compare.mistakes import compute_the_same, find_mistakes, have_same_sizes
 from onnx_rnn.commands.compare.results import Contrast, Difference, LayerPair
 from onnx_rnn.commands.compare.verdict import verdict
+from onnx_rnn.commands.shared.unmoved_outputs import unmoved_outputs
 from onnx_rnn.core.notes import Note, Notes
 from onnx_rnn.core.options import Tolerance
 from onnx_rnn.gate.probes.data import Data
@@ -29,6 +30,7 @@ def contrast(a: Source, b: Source, data: Data | None, seed: int, gate: Gate) -> 
     pairs, notes = pair_up(a.recurrences, b.recurrences), Notes()
     names = correspond(a.runner, b.runner, pairs)
     results: list[ProbeResult] = []
+    do_outputs_move = True
     tolerances = Tolerances(Tolerance().overridden(gate.atol, gate.rtol))
     if not len(names.inputs) == len(a.specs) == len(b.specs):
         obstacle: str | None = "They take different inputs. Make them match with --inputs or --set."
@@ -38,13 +40,16 @@ def contrast(a: Source, b: Source, data: Data | None, seed: int, gate: Gate) -> 
         reference = Reference(a.reference(data, seed).probes, "supplied", "user")
         tolerances = gate.tolerances_for(reference, notes)
         results, obstacle = _run_both(a, b, reference.probes, names, seed, tolerances, notes)
+        if all(result.status == "pass" for result in results):
+            do_outputs_move = not set(names.outputs) <= set(unmoved_outputs(reference.probes, tolerances, notes))
     if not obstacle and not len(names.outputs) == len(a.runner.outputs) == len(b.runner.outputs):
         obstacle = "The outputs that both have agree, but one has more. Choose matching ones with --outputs."
 
     described = [_describe_pair(pair, a, b, results, tolerances) for pair in pairs]
     for note in (*_notes_on_pairing(names, described), *_notes_on("A", a), *_notes_on("B", b)):
         notes.add(note.kind, note.text)
-    return Contrast(*verdict(described, results, obstacle), list(_differences(a, b)), described, results, list(notes))
+    outcome = verdict(described, results, obstacle, do_outputs_move)
+    return Contrast(*outcome, list(_differences(a, b)), described, results, list(notes))
 
 
 def _notes_on_pairing(names: Correspondence, pairs: Sequence[LayerPair]) -> Iterator[Note]:

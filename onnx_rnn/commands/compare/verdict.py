@@ -9,12 +9,19 @@ from onnx_rnn.gate.report import ProbeResult
 from onnx_rnn.recurrence.layers import EQUATION_TRAITS
 
 
-def verdict(pairs: Sequence[LayerPair], results: Sequence[ProbeResult], obstacle: str | None) -> tuple[Verdict, str]:
+def verdict(
+    pairs: Sequence[LayerPair], results: Sequence[ProbeResult], obstacle: str | None, do_outputs_move: bool
+) -> tuple[Verdict, str]:
     """`obstacle` says why the two models could not be compared in full, if they could not."""
     if difference := _difference(pairs, results) or obstacle:
         return "different", difference
     if doubtful := next((result for result in results if result.status != "pass"), None):
         return "undecided", f"On the probe '{doubtful.probe}', {doubtful.explanation}"
+    if not do_outputs_move and not (pairs and all(pair.agrees for pair in pairs)):
+        return "undecided", (
+            "No output varies by more than the tolerance, and not all layers could be compared, so the probes would "
+            "not show a difference. Give real inputs with --data, or a smaller --atol."
+        )
     error = max(c.max_error for result in results for c in result.deciding if c.kind == "output")
     return "same", f"All {len(results)} probes agree; the largest error of an output is {error:.1e}."
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from onnx_rnn.commands.shared.unmoved_outputs import unmoved_outputs
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.inputs import Feed
 from onnx_rnn.core.notes import Notes
@@ -15,6 +16,7 @@ from onnx_rnn.gate.onnx_runner import OnnxRunner
 from onnx_rnn.gate.probes.data import Data
 from onnx_rnn.gate.recording import record_probes
 from onnx_rnn.gate.reference import Probe, Reference
+from onnx_rnn.gate.settings import Tolerances
 from onnx_rnn.onnx_file.file import OnnxFile
 from onnx_rnn.onnx_file.runtimes.runtime import IsolatedRuntime, RuntimeFailure
 
@@ -31,6 +33,7 @@ def budget_reference(
         notes += [note for note in given.notes if note.kind in ("assumption", "precondition")]
 
     fresh, stored = _probes(file, given, data, seed, notes)
+    unmoved_outputs([*fresh, *stored], Tolerances(budget), notes)
     if fresh:
         checked = "which matches its own reference" if given else "which was not checked against an original"
         what = "the generated probes" if data is None else "your data"

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from onnx_rnn.commands.shared.formats import open_source
+from onnx_rnn.commands.shared.unmoved_outputs import unmoved_outputs
 from onnx_rnn.core.errors import OnnxRnnError, RefusedError
 from onnx_rnn.core.notes import Notes
 from onnx_rnn.core.options import SourceOptions
@@ -16,6 +17,7 @@ from onnx_rnn.from_tensorflow.sources.weights import WeightsSource
 from onnx_rnn.from_tensorflow.write_back.keras_files import refuse_other_masking, write_keras_file
 from onnx_rnn.from_tensorflow.write_back.saved_models import SavedModelRunner, standard_graph, write_saved_model
 from onnx_rnn.from_tensorflow.write_back.weights_files import rewrite_weights
+from onnx_rnn.gate.judgement.judge import judge
 from onnx_rnn.gate.judgement.providers import beyond_the_cpu
 from onnx_rnn.gate.probes.data import Data
 from onnx_rnn.gate.reference import Reference
@@ -47,7 +49,8 @@ class Rewriter:
             return target, self._keras_file(source, _KERAS_GENERATIONS[target])
         raise RefusedError(
             f"A {source.identity.format} has no Keras layers to write. Use --to saved-model, or build the model in "
-            "Keras and fill it from `onnx-rnn weights --layout keras`."
+            "Keras and fill it from `onnx-rnn weights --layout keras`. Give each layer the arguments that this "
+            "prints, since Keras's defaults may compute something else."
         )
 
     def _weights(self, source: WeightsSource, is_target_stated: bool) -> Report:
@@ -91,7 +94,7 @@ class Rewriter:
         return report
 
     def _verify(
-        self, source: Source, reference: Reference, written: Source, runner: Runner, names: Correspondence
+        self, source: TensorFlowSource, reference: Reference, written: Source, runner: Runner, names: Correspondence
     ) -> Report:
         self.announce("Verifying")
         if (len(names.inputs), len(names.outputs)) != (len(runner.specs), len(source.runner.outputs)):
@@ -99,6 +102,7 @@ class Rewriter:
         # What the source asserts, the rewritten model still asserts.
         notes = Notes(note for note in source.notes if note.kind != "precondition")
         tolerances = self.gate.tolerances_for(reference, notes)
+        unmoved_outputs(reference.probes, tolerances, notes)
         check = CrossCheck(source.runner, runner, written.as_onnx, names, tolerances, notes)
         results, rejected = check.run(reference.probes)
         results += [
@@ -106,8 +110,32 @@ class Rewriter:
             for probe, reason in rejected
         ]
         report = Report(reference.evidence, tolerances.general, results, notes, tolerances=tolerances.named)
+        if report.passed and source.original.is_rewritten:
+            report = _with_second_reading(report, source, self.gate.applied_to(reference))
         others = beyond_the_cpu(self.gate.providers)
         return _on_providers(report, check, reference, others) if report.passed and others else report
+
+
+def _with_second_reading(report: Report, source: Source, reference: Reference) -> Report:
+    """The report, with the results of the source's ONNX form on the same probes.
+
+    Where the original cannot run unchanged, as with cuDNN, the code that makes it run also makes the written model. A
+    mistake there is on both sides of their comparison. The ONNX form shares none of that code.
+    """
+    notes = Notes(report.notes)
+    try:
+        second = judge(source.as_onnx(), reference)
+        ran, reason = [result for result in second.results if result.comparisons], second.failure
+    except RefusedError as error:
+        ran, reason = [], str(error)
+    if not ran:
+        notes.add(
+            "warning",
+            "The original cannot run unchanged, so the result was compared only with the same rewriting, which cannot "
+            f"show a mistake in that. An independent check needs the source to run as ONNX: {reason}",
+        )
+    results = [replace(result, probe=f"{result.probe}, against the source as ONNX") for result in ran]
+    return replace(report, results=[*report.results, *results], notes=notes)
 
 
 def _on_providers(report: Report, check: CrossCheck, reference: Reference, providers: list[str]) -> Report:

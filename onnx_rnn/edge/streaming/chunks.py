@@ -36,8 +36,12 @@ def with_chunks(report: Report, file: OnnxFile, reference: Reference, cpu: Runti
     chaotic = {result.probe for result in report.results if result.windowed}
     judged = {result.probe for result in report.results}
     probes = [probe for probe in match_reference(file, reference, Notes()).probes if probe.name in judged]
+    probes = [probe for probe in probes if runner.steps(probe) > 1]  # one step would be compared with itself
+    notes = Notes(report.notes)
+    if not probes:
+        notes.add("warning", "No probe of the reference has more than one step, so running in chunks is not tested.")
     results = [runner.judge(probe, probe.name in chaotic) for probe in probes]
-    return replace(report, results=[*report.results, *results])
+    return replace(report, results=[*report.results, *results], notes=notes)
 
 
 class _Runner:
@@ -58,9 +62,11 @@ class _Runner:
                 "Convert the source again."
             )
 
+    def steps(self, probe: Probe) -> int:
+        return int(min(array.shape[self.axes[key]] for key, array in probe.inputs.items() if key in self.axes))
+
     def judge(self, probe: Probe, is_chaotic: bool) -> ProbeResult:
-        name = f"{probe.name}, in chunks"
-        steps = min(array.shape[self.axes[key]] for key, array in probe.inputs.items() if key in self.axes)
+        name, steps = f"{probe.name}, in chunks", self.steps(probe)
         has_noise = any([*probe.layer_noise.values(), *probe.output_noise.values()])
         try:
             deciding = comparisons = _worst(self.compare(probe.inputs, [0, steps]))

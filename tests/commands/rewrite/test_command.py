@@ -7,8 +7,11 @@ from tf_keras.src.layers import CuDNNLSTM
 
 import onnx_rnn
 from onnx_rnn import DriftError, RefusedError
+from onnx_rnn.from_tensorflow.original import cudnn
+from onnx_rnn.from_tensorflow.original import keras as original_keras
 from onnx_rnn.from_tensorflow.write_back import keras_layers, saved_models, weights_files
-from tests.helpers.commands import cli
+from onnx_rnn.source.interface import Source
+from tests.helpers.commands import cli, said
 from tests.helpers.keras_models import chain
 from tests.helpers.paths import MODELS
 from tests.helpers.samples import NOT_INSTALLED
@@ -26,6 +29,32 @@ def test_a_faulty_conversion_never_takes_the_name(tmp_path, monkeypatch, module)
         onnx_rnn.rewrite(tmp_path / "gpu.h5", tmp_path / "m.h5")
     assert (tmp_path / "m.h5").read_text() == "good"
     assert (tmp_path / "m.unverified.h5").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["served", "m.h5"])
+def test_a_misreading_of_cudnn_layers_that_the_original_shares_is_drift(tmp_path, monkeypatch, name):
+    for module in (keras_layers, original_keras):
+        monkeypatch.setattr(module, "from_cudnn", lambda kind, arrays: [*arrays[:2], np.add(*np.split(arrays[2], 2))])
+    with pytest.raises(DriftError, match="against the source as ONNX"):
+        onnx_rnn.rewrite(chain(CuDNNLSTM(4)), tmp_path / name)
+
+
+def test_a_wrong_expansion_of_a_cudnn_op_is_drift(tmp_path, monkeypatch):
+    step = cudnn._step
+    monkeypatch.setattr(cudnn, "_step", lambda mode, recurrent, bias, *rest: step(mode, recurrent, 0 * bias, *rest))
+    with pytest.raises(DriftError, match="against the source as ONNX"):
+        onnx_rnn.rewrite(MODELS / "cudnn_checkpoint", tmp_path / "served")
+
+
+@pytest.mark.slow
+def test_a_source_that_does_not_export_is_rewritten_with_a_warning(tmp_path, monkeypatch):
+    def refuse(*arguments):
+        raise RefusedError("No such op.")
+
+    monkeypatch.setattr(Source, "as_onnx", refuse)
+    report = onnx_rnn.rewrite(MODELS / "cudnn_checkpoint", tmp_path / "served").report
+    assert "compared only with the same rewriting" in said(report, "warning")
 
 
 def test_a_saved_model_is_judged_by_its_files_and_replaces_only_its_like(tmp_path, monkeypatch):

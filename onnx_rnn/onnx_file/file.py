@@ -11,6 +11,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from onnx_rnn.core.errors import RefusedError, brief
+from onnx_rnn.onnx_file.large_weights import with_stubs
 from onnx_rnn.onnx_file.metadata import KEY, OPTIMIZATION_KEY, TRAITS_KEY, Layer, Metadata, Traits, read_entry
 from onnx_rnn.onnx_file.vetting import vet_model
 
@@ -29,6 +30,8 @@ class OnnxFile:
         if not self.proto.graph.output:
             raise RefusedError(f"'{path}' is empty or not an ONNX model. Give the file that `onnx-rnn convert` wrote.")
         vet_model(self.proto, path)
+        self.whole = self.proto
+        """The model that holds all the weights. It is `proto`, except in a `light_copy`."""
         self.metadata = read_entry(self.proto, KEY, Metadata)
         self.traits = read_entry(self.proto, TRAITS_KEY, Traits)
         self.paired: dict[str, tuple[str, int]] = {}
@@ -72,6 +75,13 @@ class OnnxFile:
         """A copy whose `proto` can be changed."""
         other = copy.copy(self)
         other.proto = copy.deepcopy(self.proto)
+        other.whole = other.proto if self.whole is self.proto else self.whole
+        return other
+
+    def light_copy(self) -> OnnxFile:
+        """A copy whose `proto` can be changed and loaded, but has only stubs for the large weights."""
+        other = copy.copy(self)
+        other.proto = with_stubs(self.proto)
         return other
 
     def with_unique_node_names(self) -> OnnxFile:

@@ -21,7 +21,7 @@ class Contents(Protocol):
     def tobytes(self) -> bytes: ...
 
 
-def light_copy(model: onnx.ModelProto) -> onnx.ModelProto:
+def with_stubs(model: onnx.ModelProto) -> onnx.ModelProto:
     """A copy to edit, in which each large initializer is only a stub. `Runtime.load` puts the weights back."""
     copy: onnx.ModelProto = _without(model, "graph")
     copy.graph.CopyFrom(_without(model.graph, "initializer"))

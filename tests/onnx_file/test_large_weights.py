@@ -7,7 +7,6 @@ import pytest
 from onnx import helper, numpy_helper
 
 from onnx_rnn.onnx_file.file import OnnxFile
-from onnx_rnn.onnx_file.large_weights import light_copy
 from onnx_rnn.onnx_file.runtimes.runtime import Runtime
 from onnx_rnn.onnx_graph.saving import save_model
 
@@ -35,7 +34,7 @@ def test_a_light_copy_holds_no_large_weights_and_runs_with_them(columns, tmp_pat
     model, kernel, bias = affine(columns)
     onnx.save(model, tmp_path / "m.onnx")
     file, x = OnnxFile(tmp_path / "m.onnx"), np.linspace(-1, 1, 9, dtype=np.float32)[None]
-    edited = light_copy(file.proto)
+    edited = file.light_copy().proto
     edited.graph.output.add(name="sum")
     assert edited.ByteSize() < 1000
     np.testing.assert_allclose(Runtime().load(file, edited).run({"x": x})["sum"], x @ kernel + bias, atol=1e-5)

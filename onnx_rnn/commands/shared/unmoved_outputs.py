@@ -9,18 +9,15 @@ import numpy as np
 from onnx_rnn.core.array import Array
 from onnx_rnn.core.notes import Notes
 from onnx_rnn.core.options import Tolerance
-from onnx_rnn.gate.reference import Probe
+from onnx_rnn.gate.judgement.constant_outputs import output_rows
+from onnx_rnn.gate.reference import Probe, Reference
 from onnx_rnn.gate.settings import Tolerances
 
 
 def unmoved_outputs(probes: Sequence[Probe], tolerances: Tolerances, notes: Notes) -> list[str]:
     """The names of such outputs. They get a warning."""
-    arrays: dict[str, list[Array]] = {}
-    for probe in probes:
-        for name, array in probe.outputs.items():
-            if array.size:
-                arrays.setdefault(name, []).append(array)
-    names = [name for name, own in arrays.items() if _is_unmoved(own, tolerances.of(name))]
+    rows = output_rows(Reference(list(probes), "supplied", "user"))
+    names = [name for name, tables in rows.items() if _is_unmoved(tables, tolerances.of(name))]
     if names:
         notes.add(
             "warning",
@@ -30,10 +27,8 @@ def unmoved_outputs(probes: Sequence[Probe], tolerances: Tolerances, notes: Note
     return names
 
 
-def _is_unmoved(arrays: list[Array], tolerance: Tolerance) -> bool:
+def _is_unmoved(tables: list[Array], tolerance: Tolerance) -> bool:
     """Whether one row is within the tolerance of all rows. A single row shows nothing either way."""
-    widths = {array.shape[-1] if array.ndim > 1 else 1 for array in arrays}
-    tables = [array.reshape(-1, min(widths) if len(widths) == 1 else 1) for array in arrays]  # the width may be time
     low = np.min([table.min(axis=0) for table in tables], axis=0).astype(np.float64)
     high = np.max([table.max(axis=0) for table in tables], axis=0).astype(np.float64)
     with np.errstate(invalid="ignore"):

@@ -14,7 +14,6 @@ from onnx_rnn.gate.layers.loop_nodes import LoopNode, ScanNode
 from onnx_rnn.gate.layers.recurrent_node import RecurrentNode
 from onnx_rnn.gate.reference import Probe
 from onnx_rnn.onnx_file.file import OnnxFile
-from onnx_rnn.onnx_file.large_weights import light_copy
 from onnx_rnn.onnx_file.runtimes.runtime import Runtime
 
 LAYER_NODES: Mapping[str, type[LayerNode]] = {
@@ -61,7 +60,7 @@ class LayerReader:
         found = places(file)
         self._outputs, self._places = file.output_names, {name: found[name] for name in names if name in found}
         self._heads: dict[str, str] = {}
-        self._session = runtime.load(file, self._revealing(light_copy(file.proto), head_ops or {}))
+        self._session = runtime.load(file, self._revealing(file.light_copy().proto, head_ops or {}))
 
     def _revealing(self, model: onnx.ModelProto, head_ops: HeadOps) -> onnx.ModelProto:
         nodes = {node.name: node for node in model.graph.node if node.op_type in LAYER_NODES}
@@ -80,7 +79,7 @@ class LayerReader:
 
 def exact_sequence(file: OnnxFile, layer: str, feed: Mapping[str, Array], runtime: Runtime) -> Array | None:
     """A layer's sequence in float64, from the inputs that the runtime gives its node. None if that cannot be had."""
-    (found, direction), model = places(file)[layer], light_copy(file.proto)
+    (found, direction), model = places(file)[layer], file.light_copy().proto
     expose(model, found.node.input)
     inputs = runtime.load(file, model).run(feed, [name for name in dict.fromkeys(found.node.input) if name])
     return found.exact(inputs, direction)

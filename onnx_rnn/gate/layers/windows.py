@@ -20,7 +20,6 @@ from onnx_rnn.gate.layers.interface import RestartableNode, Values
 from onnx_rnn.gate.layers.reading import LAYER_NODES, expose, places
 from onnx_rnn.gate.reference import Probe
 from onnx_rnn.onnx_file.file import OnnxFile
-from onnx_rnn.onnx_file.large_weights import light_copy
 from onnx_rnn.onnx_file.runtimes.runtime import Runtime, Session
 
 
@@ -48,7 +47,7 @@ class WindowedModel:
 
     def _without_restarted_nodes(self) -> onnx.ModelProto:
         """The rest of the model. It gives those nodes' inputs, and is fed their outputs."""
-        rest = light_copy(self._file.proto)
+        rest = self._file.light_copy().proto
         for found in self._restarted:
             rest.graph.node.remove(found.node)
             outputs = filter(None, found.node.output)

@@ -51,7 +51,9 @@ class Measurement:
             return []
         candidates = {probe.name: probe for probe in self._candidates(specs, seed)}
         matched = self._matched(replace(self._first, probes=list(candidates.values())))
-        return [candidates[name] for name in dict.fromkeys(probe.name for probe in self._meter.useful(matched))]
+        useful = dict.fromkeys(probe.name for probe in self._meter.useful(matched))
+        self._meter.unload()  # the original is opened again to run these
+        return [candidates[name] for name in useful]
 
     def _candidates(self, specs: Sequence[InputSpec], seed: int) -> Iterator[Probe]:
         """Other values in the sizes of the first probe, which the original is known to accept."""

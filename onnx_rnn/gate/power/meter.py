@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from onnx_rnn.gate.power.weights import Weight, make_replaceable
 from onnx_rnn.gate.reference import Probe
 from onnx_rnn.gate.report import Power
 from onnx_rnn.onnx_file.file import OnnxFile
+from onnx_rnn.onnx_file.large_weights import is_stub
 from onnx_rnn.onnx_file.runtimes.runtime import Runtime, RuntimeFailure
 
 _SURE_EXCESS = 2
@@ -28,13 +30,22 @@ class Meter:
     """Keeps track of the weights that no probe has tested yet."""
 
     def __init__(self, file: OnnxFile, criteria: Criteria, runtime: Runtime) -> None:
-        self._file, self._criteria = file.copy(), criteria
+        self._file, self._criteria, self._runtime = file.light_copy(), criteria, runtime
         self._weights = make_replaceable(self._file.proto)
-        self._reader = LayerReader(self._file, criteria.layers, runtime, criteria.head_ops)
-        self._stored = {tensor.name: tensor for tensor in self._file.proto.graph.initializer}
+        self._stored = {tensor.name: tensor for tensor in file.whole.graph.initializer}
+        self._stored |= {tensor.name: tensor for tensor in self._file.proto.graph.initializer if not is_stub(tensor)}
         self._unnoticed: list[Part] = [(weight, way) for weight in self._weights for way in range(weight.directions)]
         self._effective: set[Part] = set()
         """Those on which a drastic change has shown."""
+
+    @cached_property
+    def _reader(self) -> LayerReader:
+        return LayerReader(self._file, self._criteria.layers, self._runtime, self._criteria.head_ops)
+
+    def unload(self) -> None:
+        """Give back the memory of its model in the runtime, until that is needed again."""
+        vars(self).pop("_reader", None)
+        self._runtime.unload_unused()
 
     @property
     def is_satisfied(self) -> bool:

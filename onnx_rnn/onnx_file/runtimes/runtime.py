@@ -76,6 +76,7 @@ class Runtime:
 
     def _load_edited(self, number: int, edited: onnx.ModelProto, file: OnnxFile) -> list[str]:
         if sum(math.prod(tensor.dims) for tensor in edited.graph.initializer) > _LARGE_MODEL_ELEMENTS:
+            self.unload_unused()
             # From a file, ONNX Runtime makes two copies fewer. A full disk, or external weights, need the bytes.
             with (
                 contextlib.suppress(OSError, RuntimeFailure),
@@ -83,14 +84,18 @@ class Runtime:
             ):
                 path = Path(scratch, f"{uuid.uuid4()}.onnx")
                 with path.open("wb") as stream:
-                    stream.writelines(with_stubs_filled(edited, file.proto))
+                    stream.writelines(with_stubs_filled(edited, file.whole))
                 return self._load(number, str(path), file)
         has_stubs = any(map(is_stub, edited.graph.initializer))
-        pieces = with_stubs_filled(edited, file.proto) if has_stubs else [edited.SerializeToString()]
+        pieces = with_stubs_filled(edited, file.whole) if has_stubs else [edited.SerializeToString()]
         return self._load(number, b"".join(pieces), file)
 
     def _load(self, number: int, model: str | bytes, file: OnnxFile) -> list[str]:
         return list(self.call("load the model", "load", number, model, str(file.path.parent)))
+
+    def unload_unused(self) -> None:
+        """Free the models that nobody holds any more now, and not with the next request."""
+        self.describe()
 
     def measure(self, file: OnnxFile, threads: int, feed: Feed, seconds: float) -> Measured:
         """Load the file, warm it up and time it. Its load time and memory mean something only in a fresh process."""

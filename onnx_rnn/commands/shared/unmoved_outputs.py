@@ -16,7 +16,8 @@ from onnx_rnn.gate.settings import Tolerances
 
 def unmoved_outputs(probes: Sequence[Probe], tolerances: Tolerances, notes: Notes) -> list[str]:
     """The names of such outputs. They get a warning."""
-    rows = output_rows(Reference(list(probes), "supplied", "user"))
+    ordinary = [probe for probe in probes if not probe.is_extreme]  # an extreme one may end up not being counted
+    rows = output_rows(Reference(ordinary, "supplied", "user"))
     names = [name for name, tables in rows.items() if _is_unmoved(tables, tolerances.of(name))]
     if names:
         notes.add(

@@ -60,15 +60,14 @@ class LayerReader:
         found = places(file)
         self._outputs, self._places = file.output_names, {name: found[name] for name in names if name in found}
         self._heads: dict[str, str] = {}
-        self._session = runtime.load(file, self._revealing(file.copy().proto, head_ops or {}))
+        self._session = runtime.load(file, self._revealing(file.light_copy().proto, head_ops or {}))
 
-    def _revealing(self, model: onnx.ModelProto, head_ops: HeadOps) -> bytes:
-        """Bytes, so that the copy is freed before the runtime loads them."""
+    def _revealing(self, model: onnx.ModelProto, head_ops: HeadOps) -> onnx.ModelProto:
         nodes = {node.name: node for node in model.graph.node if node.op_type in LAYER_NODES}
         for found, _ in self._places.values():
             expose(model, found.reveal(nodes[found.node.name]))
         self._heads = add_heads(model, head_ops)
-        return bytes(model.SerializeToString())
+        return model
 
     def run(self, feed: Mapping[str, Array], weights: Mapping[str, Array] | None = None) -> Probe:
         """What the model computes. `weights` replace stored tensors that the model lists among its inputs."""
@@ -80,7 +79,7 @@ class LayerReader:
 
 def exact_sequence(file: OnnxFile, layer: str, feed: Mapping[str, Array], runtime: Runtime) -> Array | None:
     """A layer's sequence in float64, from the inputs that the runtime gives its node. None if that cannot be had."""
-    (found, direction), model = places(file)[layer], file.copy().proto
+    (found, direction), model = places(file)[layer], file.light_copy().proto
     expose(model, found.node.input)
     inputs = runtime.load(file, model).run(feed, [name for name in dict.fromkeys(found.node.input) if name])
     return found.exact(inputs, direction)

@@ -47,7 +47,7 @@ class WindowedModel:
 
     def _without_restarted_nodes(self) -> onnx.ModelProto:
         """The rest of the model. It gives those nodes' inputs, and is fed their outputs."""
-        rest = self._file.copy().proto
+        rest = self._file.light_copy().proto
         for found in self._restarted:
             rest.graph.node.remove(found.node)
             outputs = filter(None, found.node.output)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import tensorflow as tf
 
 from onnx_rnn.from_tensorflow.graph.graph import Graph, Node
-from onnx_rnn.gate.layers.heads import ACTIVATIONS, DECISIONS, Skipped
+from onnx_rnn.gate.layers.saturating_ops import ACTIVATIONS, DECISIONS, Skipped
 
 HEAD = "head:"
 """The mark `head:NAME` is the head of the output NAME."""

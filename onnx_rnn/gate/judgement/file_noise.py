@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import cached_property
 
@@ -10,8 +10,8 @@ import numpy as np
 import onnx
 
 from onnx_rnn.gate.judgement.noise import PERTURBED_RUNS, is_weight, perturbed, with_distance
-from onnx_rnn.gate.layers.heads import HeadOps
 from onnx_rnn.gate.layers.reading import LayerReader
+from onnx_rnn.gate.layers.saturating_ops import HeadOps
 from onnx_rnn.gate.layers.windows import WindowedModel
 from onnx_rnn.gate.reference import Probe
 from onnx_rnn.onnx_file.file import OnnxFile
@@ -24,21 +24,30 @@ class FileNoise:
     def __init__(
         self, file: OnnxFile, layers: Collection[str], runtime: Runtime, head_ops: HeadOps | None = None
     ) -> None:
-        random = np.random.default_rng(0)
         self._layers, self._runtime, self._head_ops = layers, runtime, head_ops or {}
-        self._files = [file, *(_perturbed_file(file, random) for _ in range(PERTURBED_RUNS))]
+        self._file = file
+
+    def _files(self) -> Iterator[OnnxFile]:
+        """The file, and then its perturbed copies. They are made one at a time, since each holds all the weights."""
+        random = np.random.default_rng(0)
+        yield self._file
+        for _ in range(PERTURBED_RUNS):
+            yield _perturbed_file(self._file, random)
 
     @cached_property
     def _readers(self) -> list[LayerReader]:
-        return [LayerReader(file, self._layers, self._runtime, self._head_ops) for file in self._files]
+        return [LayerReader(file, self._layers, self._runtime, self._head_ops) for file in self._files()]
 
     def added_to(self, probe: Probe) -> Probe:
         return _with_noise(probe, [reader.run(probe.inputs) for reader in self._readers])
 
     def over_windows(self, probe: Probe) -> Probe:
         """The probe, with how far rounding moves each result within one window, where it has had no time to grow."""
-        models = (WindowedModel(file, probe.layers, self._runtime, self._head_ops) for file in self._files)
-        runs = [model.run(probe.inputs, probe.layers) for model in models]
+
+        def run(file: OnnxFile) -> Probe:
+            return WindowedModel(file, probe.layers, self._runtime, self._head_ops).run(probe.inputs, probe.layers)
+
+        runs = list(map(run, self._files()))
         return _with_noise(replace(probe, output_noise={}, layer_noise={}, head_noise={}), runs)
 
 

@@ -6,20 +6,14 @@ mean over the classes takes its place.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import onnx
 
+from onnx_rnn.gate.layers.saturating_ops import ACTIVATIONS, DECISIONS, HeadOps, Skipped
 from onnx_rnn.onnx_file.nodes import attribute
 
-ACTIVATIONS = ("Softmax", "Sigmoid", "Tanh", "Relu")
-DECISIONS = ("ArgMax", "ArgMin", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Round")
-"""An activation may come before one of these, and is then left out as well."""
 _MOVES = ("Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Transpose", "Slice", "Gather", "Concat")
-
-Skipped = frozenset[str]
-HeadOps = Mapping[str, Sequence[str]]
-"""By output, the ops that its head leaves out."""
 _NOTHING = Skipped()
 
 

@@ -8,10 +8,11 @@ from collections.abc import Iterable, Mapping
 import onnx
 
 from onnx_rnn.core.array import Array
-from onnx_rnn.gate.layers.heads import HeadOps, add_heads
+from onnx_rnn.gate.layers.heads import add_heads
 from onnx_rnn.gate.layers.interface import LayerNode
 from onnx_rnn.gate.layers.loop_nodes import LoopNode, ScanNode
 from onnx_rnn.gate.layers.recurrent_node import RecurrentNode
+from onnx_rnn.gate.layers.saturating_ops import HeadOps
 from onnx_rnn.gate.reference import Probe
 from onnx_rnn.onnx_file.file import OnnxFile
 from onnx_rnn.onnx_file.runtimes.runtime import Runtime

@@ -15,9 +15,10 @@ import onnx
 from onnx import helper
 
 from onnx_rnn.core.array import Array
-from onnx_rnn.gate.layers.heads import HeadOps, add_heads
+from onnx_rnn.gate.layers.heads import add_heads
 from onnx_rnn.gate.layers.interface import RestartableNode, Values
 from onnx_rnn.gate.layers.reading import LAYER_NODES, expose, places
+from onnx_rnn.gate.layers.saturating_ops import HeadOps
 from onnx_rnn.gate.reference import Probe
 from onnx_rnn.onnx_file.file import OnnxFile
 from onnx_rnn.onnx_file.runtimes.runtime import Runtime, Session

@@ -165,11 +165,11 @@ def test_one_row_of_a_large_table_is_a_difference(tmp_path, is_one_hot):
     a, b = model(), model()
     converted = onnx_rnn.convert(a, tmp_path / "a.onnx").path
     assert onnx_rnn.compare(converted, b).same
-    b.weights[0][1].assign(b.weights[0][2])
+    b.weights[0][4321].assign(b.weights[0][2])
     for first in (a, converted):
         result = onnx_rnn.compare(first, b)
         assert result.verdict == "different"
-        assert [r.probe for r in result.results if r.status == "drift"] == ["ids of x whose rows differ, such as 1"]
+        assert [r.probe for r in result.results if r.status == "drift"] == ["ids of x whose rows differ, such as 4321"]
 
 
 def test_swapped_directions_are_shown_as_such():

@@ -91,7 +91,7 @@ def budget_inputs(model, output, *flags):
 def test_a_seed_adds_probes_of_its_own_to_the_references(tmp_path):
     model = converted_sample("masked", tmp_path)
     plain, first, second = (budget_inputs(model, tmp_path / f"{seed}.onnx", "--seed", seed) for seed in range(3))
-    assert len(plain) == len(load_reference(reference_path(model)).probes)
+    assert len(plain) == sum(not probe.is_extreme for probe in load_reference(reference_path(model)).probes)
     assert set(plain) < set(first) and set(first) & set(second) == set(plain)
     assert onnx_rnn.verify(tmp_path / "1.onnx").evidence == "supplied"
 

@@ -24,12 +24,16 @@ def watching_layers(
     """Collect the named layers' outputs in `outputs`: the first as NAME, any others as NAME:1 and so on."""
     cuts = {name.removesuffix(":0") for name in options.inputs} - own_inputs
 
+    # A cut behind a Keras 2 Dense layer has had a free length since the first release, and programs may rely on that.
+    is_keras2 = source.version.generation < 3
+    frees_time = {visit.path for visit in source.walk() if is_keras2 and type(visit.layer) is source.keras.layers.Dense}
+
     def record(path: str, call: LayerCall, inputs: Tensors, **arguments: Any) -> Tensors:
         result = call(inputs, **arguments)
         tensors = tf.nest.flatten(result)
         for index, tensor in enumerate(tensors):
             if (name := f"{path}:{index}" if index else path) not in outputs:
-                tensors[index] = _as_input(name, tensor, options) if name in cuts else tensor
+                tensors[index] = _as_input(name, tensor, options, path in frees_time) if name in cuts else tensor
                 outputs[name] = tensors[index]
         return tf.nest.pack_sequence_as(result, tensors)
 
@@ -41,7 +45,7 @@ def watching_layers(
         yield
 
 
-def _as_input(name: str, tensor: Tensors, options: SourceOptions) -> tf.Tensor:
+def _as_input(name: str, tensor: Tensors, options: SourceOptions, frees_time: bool) -> tf.Tensor:
     """A tensor of its own, since a layer may return one tensor twice, or the one that it was given.
 
     Later layers may build its shape into their ops, as Keras 3 does with the number of steps. So it gets the shape
@@ -54,6 +58,8 @@ def _as_input(name: str, tensor: Tensors, options: SourceOptions) -> tf.Tensor:
         if shape.rank not in (None, len(stated)):
             raise RefusedError(f"--shape gives '{name}' {len(stated)} axes, but its shape is {shape}.")
         shape = free_sizes(stated)
+    elif frees_time and (shape.rank or 0) > 2:
+        shape = [*[None] * (shape.rank - 1), shape[-1]]
     shapeless = tf.compat.v1.placeholder_with_default(tensor, None)  # two known shapes would have to agree
     cut = tf.compat.v1.placeholder_with_default(shapeless, shape)
     if (mask := getattr(tensor, "_keras_mask", None)) is not None:

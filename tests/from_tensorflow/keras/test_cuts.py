@@ -4,6 +4,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+import tf_keras
 
 from onnx_rnn import RefusedError
 from tests.helpers.arrays import assert_all_close, padded_sequences, values, weights
@@ -28,6 +29,14 @@ def test_a_cut_keeps_the_models_length_unless_shape_frees_it(shape, steps, tmp_p
     converted, x = convert(model, tmp_path, inputs=["front"], shape=shape), values(2, steps, 3)
     assert converted.inputs[0].shape == ("batch", "time" if shape else 10, 3)
     converted.assert_gives(recurrent(x), x)
+
+
+@pytest.mark.slow
+def test_a_cut_behind_a_keras2_dense_layer_has_a_free_length(tmp_path):
+    recurrent = tf_keras.layers.GRU(5, activation="swish")  # a loop, which would stop at the traced length
+    model = chain(tf_keras.layers.Dense(3, name="front"), recurrent, shape=(10, 4))
+    x = values(2, 17, 3)
+    convert(model, tmp_path, inputs=["front"]).assert_gives(recurrent(x), x)
 
 
 @pytest.mark.slow

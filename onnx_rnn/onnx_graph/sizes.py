@@ -20,6 +20,7 @@ import onnx_ir as ir
 from onnx_rnn.core.array import Array
 from onnx_rnn.onnx_graph.builder import constant_of, standalone_proto, subgraphs
 from onnx_rnn.onnx_graph.masks import LENGTHS, MOVES
+from onnx_rnn.onnx_graph.scan import state_count
 from onnx_rnn.onnx_graph.views import reversal_by
 
 _INTEGERS = (ir.DataType.INT32, ir.DataType.INT64)
@@ -226,9 +227,9 @@ def _of_own_node(node: ir.Node, given: Sequence[Facts]) -> list[Facts] | None:
         return [Facts(ir.DataType.INT32, given[0].shape and given[0].shape[1:])]
     if node.op_type in MOVES:
         return [Facts(given[0].dtype, given[0].shape)]
-    if node.op_type == "Scan" and "recurrences" in node.meta and (steps := given[2].shape):
-        h, c = map(Size, node.meta["recurrences"][0].cell.state_sizes)
-        return [Facts(ir.DataType.FLOAT, shape) for shape in ((steps[1], h), (steps[1], c), (*steps[:2], h))]
+    if node.op_type == "Scan" and "recurrences" in node.meta and (steps := given[state_count(node)].shape):
+        states = [(steps[1], Size(size)) for size in node.meta["recurrences"][0].cell.state_sizes]
+        return [Facts(ir.DataType.FLOAT, shape) for shape in (*states, (steps[0], *states[0]))]
     return None
 
 

@@ -109,6 +109,8 @@ class Cell:
             return "ONNX's LSTM has no projection"
         if self.cell_clip is not None:
             return "ONNX's LSTM cannot clip the cell state"
+        if any(activation.name == "Softplus" for activation in self.activations):
+            return "softplus overflows inside ONNX Runtime's recurrent nodes"
         return None
 
 

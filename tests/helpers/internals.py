@@ -7,7 +7,9 @@ from onnx_rnn.commands.batch.jobs import Settings
 from onnx_rnn.commands.batch.planning import plan_folder
 from onnx_rnn.commands.shared.formats import open_original
 from onnx_rnn.core.options import Tolerance
+from onnx_rnn.from_tensorflow.graph.inline import inline_calls, read_graph
 from onnx_rnn.from_tensorflow.graph.session import Session
+from onnx_rnn.from_tensorflow.sources.export import make_model
 from onnx_rnn.gate.judgement.verdicts import Case, ProviderJudge
 from onnx_rnn.gate.reference import load_reference, reference_path
 from onnx_rnn.gate.settings import Tolerances
@@ -28,6 +30,13 @@ def read_source(path, notes=None, **options):
 def read_keras_weights(path):
     """The weights of the Keras model that `convert` would build from a path."""
     return read_source(path).model.model.get_weights()
+
+
+def export_unverified(function, opset, **options):
+    """The ONNX model that `convert` would write for a tf.function."""
+    with ExitStack() as resources:
+        source = open_original(function, SourceOptions(**options), resources)
+        return make_model(source.lifted, source.original, opset, False, source.notes)
 
 
 def run_as_reference(function, x):
@@ -54,3 +63,11 @@ def plan(root):
     """The jobs that `batch` makes of a folder, by name, and the names that it passes over."""
     jobs, passed_over = plan_folder(root, root / "out", Settings())
     return {job.name: job for job in jobs}, [outcome.name for outcome in passed_over]
+
+
+def ops_of(function):
+    """The ops of a tf.function, once its calls, loops and branches are inlined."""
+    graph_def = function.get_concrete_function().graph.as_graph_def()
+    graph = read_graph(graph_def)
+    inline_calls(graph, graph_def.library)
+    return {node.op for node in graph}

@@ -5,7 +5,7 @@ The check follows the time axis from the inputs through every node. It refuses a
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from enum import Enum, auto
 
 import onnx_ir as ir
@@ -19,6 +19,7 @@ from onnx_rnn.onnx_graph.masks import LENGTHS, MOVES
 from onnx_rnn.onnx_graph.passes.reshapes import VIEWS
 from onnx_rnn.onnx_graph.passes.rules import axes_of, index_of, made_by, mixed_axes, operand, optional
 from onnx_rnn.onnx_graph.passes.slices import position_of
+from onnx_rnn.onnx_graph.scan import state_count
 from onnx_rnn.onnx_graph.sizes import ONE, Size, Sizes, convolution_windows, product
 
 _T = Size(1, (TIME,))
@@ -83,7 +84,7 @@ class Causality:
         """Whether the node is a recurrence along time. One inside TimeDistributed runs along another axis."""
         if "recurrences" not in node.meta:
             return False
-        x = node.inputs[0 if node.op_type in RECURRENT_OPS else 2]
+        x, _ = _sequence_and_starts(node)
         return self.kind(x) is Kind.STEPS and self.time_axis(x) == 0
 
     def _refusal_of_flattening(self, node: ir.Node) -> RefusedError | None:
@@ -178,9 +179,7 @@ class Causality:
     def _check_layer(self, node: ir.Node) -> None:
         if problem := _obstacle(node):
             raise problem
-        x, starts = (
-            (node.inputs[0], node.inputs[5:7]) if node.op_type in RECURRENT_OPS else (node.inputs[2], node.inputs[:2])
-        )
+        x, starts = _sequence_and_starts(node)
         if any(self.kind(start) is not Kind.FIXED for start in starts):
             raise refusal(node, "starts from a state that needs the whole of a sequence")
         if not self._has_own_time_axis(x):
@@ -265,6 +264,13 @@ class Causality:
             raise refusal(node, "has a stride along time, so its steps depend on where a chunk starts")
         if after or before != reach or not self._has_own_time_axis(node.inputs[0]):
             raise refusal(node, "reads later steps, since its padding is not causal")
+
+
+def _sequence_and_starts(layer: ir.Node) -> tuple[ir.Value | None, Sequence[ir.Value | None]]:
+    """The input sequence and the initial state of a recurrent node or a Scan."""
+    if layer.op_type in RECURRENT_OPS:
+        return layer.inputs[0], layer.inputs[5:7]
+    return layer.inputs[state_count(layer)], layer.inputs[: state_count(layer)]
 
 
 def _stated_axes(node: ir.Node, rank: int) -> list[int] | None:

@@ -108,7 +108,7 @@ class _Editor:
         """Make h and c of a recurrent node or a Scan into states, unless the caller carries them already."""
         builder, is_scan = Builder(self.graph, node.name or ""), node.op_type not in RECURRENT_OPS
         op, widths = builder.op, node.meta["recurrences"][0].cell.state_sizes
-        batch = (self.sizes.shape(node.outputs[2 if is_scan else 0]) or ())[-2]
+        batch = (self.sizes.shape(node.outputs[-1 if is_scan else 0]) or ())[-2]
         first_input, first_output = (0, 0) if is_scan else (5, 1)
         node.resize_inputs(max(len(node.inputs), first_input + len(widths)))
         has_started: ir.Value | None = None

@@ -13,6 +13,7 @@ from onnx_rnn.from_tensorflow.graph.allowed import ALLOWED_OPS, check_ops
 from onnx_rnn.from_tensorflow.graph.graph import Graph, Node, is_numeric, node_of, plain_name
 from onnx_rnn.from_tensorflow.graph.inference import bypass_markers, fold_branches, fold_dropout
 from onnx_rnn.from_tensorflow.graph.inputs import settle_inputs
+from onnx_rnn.from_tensorflow.graph.log_softmax import fuse_log_softmax
 from onnx_rnn.from_tensorflow.graph.raw import RawGraph, States
 from onnx_rnn.from_tensorflow.graph.selection import select
 from onnx_rnn.from_tensorflow.graph.variables import expose_state, freeze
@@ -37,6 +38,7 @@ def prepare(raw: RawGraph, options: SourceOptions, notes: Notes) -> Prepared:
     assigned = freeze(graph, raw.value_of)
     fold_branches(graph)
     fold_dropout(graph)
+    fuse_log_softmax(graph)
     states = _explicit_states(raw) | expose_state(graph, assigned, raw.value_of)
     _warn_of_stored_state(raw, assigned, states, notes)
     _refuse_fed_dropout(graph)

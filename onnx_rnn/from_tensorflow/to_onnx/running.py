@@ -18,11 +18,7 @@ from onnx_rnn.from_tensorflow.graph.graph import Graph, Node
 from onnx_rnn.from_tensorflow.graph.protos import import_graph
 from onnx_rnn.from_tensorflow.patching import patched
 from onnx_rnn.from_tensorflow.to_onnx.handlers import HANDLERS
-
-_RECURRENT_REWRITERS = """
-    rewriter_lstm_tf2 rewrite_gru_tf2 rewrite_single_direction_lstm rewrite_bi_direction_lstm
-    rewrite_single_direction_gru rewrite_bi_direction_gru rewrite_custom_rnn_cell rewrite_generic_loop
-"""
+from onnx_rnn.from_tensorflow.to_onnx.shortcuts import only_safe_shortcuts
 
 
 def run_tf2onnx(
@@ -33,7 +29,7 @@ def run_tf2onnx(
     for node in graph:
         if node.op not in known and node.output_types is None:
             raise unsupported(graph, node, f"has no counterpart in ONNX opset {opset}")
-    with _contained() as failures, _names_of_convolutions() as first_names:
+    with only_safe_shortcuts(), _contained() as failures, _names_of_convolutions() as first_names:
         try:
             converted = tfonnx.process_tf_graph(
                 import_graph(graph_def), opset=opset, input_names=entries, output_names=exits,
@@ -72,7 +68,7 @@ def _names_of_convolutions() -> Iterator[dict[str, str]]:
 
 @contextmanager
 def _contained() -> Iterator[list[str]]:
-    """Switch off tf2onnx's own search for recurrences and its logging. Yields the names of the nodes it fails on."""
+    """Make tf2onnx quiet and repeatable. Yields the names of the nodes it fails on."""
     failures: list[str] = []
 
     class Collector(logging.Handler):
@@ -80,7 +76,6 @@ def _contained() -> Iterator[list[str]]:
             if str(record.msg).startswith("Failed to convert node") and isinstance(record.args, tuple):
                 failures.append(str(record.args[0]))
 
-    skipped = {name: lambda graph, ops: ops for name in _RECURRENT_REWRITERS.split()}
     logger = logging.getLogger("tf2onnx")
     extract = tf2onnx_graph.Graph.extract_sub_graph_nodes
 
@@ -89,7 +84,6 @@ def _contained() -> Iterator[list[str]]:
 
     # The same input must give the same bytes, but tf2onnx numbers names globally and orders nodes by address.
     with (
-        patched(tfonnx, **skipped),
         patched(tf2onnx_graph.Graph, extract_sub_graph_nodes=extract_in_order),
         patched(utils, INTERNAL_NAME=1),
         patched(logger, handlers=[Collector()], propagate=False),

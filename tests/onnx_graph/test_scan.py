@@ -6,11 +6,16 @@ import numpy as np
 import onnx_ir as ir
 import onnxruntime
 import pytest
+from tf_keras import layers
 
 from onnx_rnn.onnx_graph.naming import order_nodes, rename
 from onnx_rnn.onnx_graph.scan import write_scan
 from onnx_rnn.onnx_graph.sites import RECURRENCE, Site
 from onnx_rnn.recurrence.value import Activation, Cell, Gate, Recurrence
+from tests.helpers.arrays import assert_close, padded_sequences
+from tests.helpers.conversion import assert_converts
+from tests.helpers.keras_models import chain, predict
+from tests.helpers.streams import convert_streaming, in_chunks
 
 STEPS, FEATURES, WIDTH, PROJECTED, CLIP = 4, 2, 5, 3, 0.7
 MASKS = np.array(list(itertools.product([False, True], repeat=STEPS))).T
@@ -107,3 +112,31 @@ def test_each_activation_is_used_in_each_place(first):
 @pytest.mark.parametrize("fill", ["zeros", "repeat", "repeat_initial"])
 def test_padded_steps_are_filled_as_the_recurrence_says(fill, padding, reverse, has_initial_state):
     check(Recurrence("layer", projected_cell(USUAL), "test", reverse, padding, fill), has_initial_state)
+
+
+SOFTPLUS_LAYERS = {
+    "simple": lambda **settings: layers.SimpleRNN(4, **settings),
+    "gru": lambda **settings: layers.GRU(4, **settings),
+    "gru that resets before": lambda **settings: layers.GRU(4, reset_after=False, **settings),
+    "both ways": lambda **settings: layers.Bidirectional(layers.GRU(4, **settings)),
+}
+
+
+@pytest.mark.parametrize("name", SOFTPLUS_LAYERS)
+@pytest.mark.slow
+def test_a_softplus_layer_becomes_a_scan_that_does_not_overflow(name, tmp_path):
+    model = chain(layers.Masking(), SOFTPLUS_LAYERS[name](activation="softplus", return_sequences=True))
+    converted = assert_converts(model, tmp_path, padded_sequences())
+    assert set(converted.recurrent_ops) == {"Scan"} and "softplus" in converted.reasons[0]
+    x = padded_sequences() * 300
+    (expected,) = predict(model, x)
+    assert expected.max() > 100
+    np.testing.assert_allclose(converted.run(x)[0], expected, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.slow
+def test_a_scan_with_one_state_streams(tmp_path):
+    model, x = chain(layers.GRU(4, activation="softplus", return_sequences=True, name="gru")), padded_sequences()
+    converted = convert_streaming(model, tmp_path)
+    assert [value.name for value in converted.graph.input] == ["x", "gru_h_in"]
+    assert_close(np.concatenate(in_chunks(converted.path, x), 1), predict(model, x)[0])

@@ -70,6 +70,9 @@ def test_a_random_layer_becomes_one_node_for_each_cell_and_agrees_with_keras(pac
         states = [rng.uniform(-1, 1, (5, design["units"])).astype("float32") for _ in model.inputs[1:]]
         inputs = [padded_sequences(), *states]
         assert_all_close(conversion.run(*inputs), predict(model, *inputs))
-        assert conversion.recurrent_ops == [ONNX_OPS[kind]] * nodes
+        if design["activation"] == "softplus":
+            assert set(conversion.recurrent_ops) == {"Scan"}
+        else:
+            assert conversion.recurrent_ops == [ONNX_OPS[kind]] * nodes
 
     check()

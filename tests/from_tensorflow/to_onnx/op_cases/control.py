@@ -10,6 +10,17 @@ from .case import drawn, formula, ints, op, sequences
 X = sequences(3, steps=(5, 1, 8))
 
 
+def length(array):
+    """By its op, where `array.size()` would give the size that the array was made with."""
+    if array.flow.dtype == tf.variant:
+        return tf.raw_ops.TensorListLength(input_handle=array.flow)
+    return (
+        array.size()
+        if tf.executing_eagerly()
+        else tf.raw_ops.TensorArraySizeV3(handle=array.handle, flow_in=array.flow)
+    )
+
+
 def running_total(x):
     steps = tf.TensorArray(x.dtype, tf.shape(x)[1]).unstack(tf.transpose(x, [1, 0, 2]))
 
@@ -18,13 +29,14 @@ def running_total(x):
         return time + 1, total, totals.write(time, total)
 
     start = (0, x[:, 0], tf.TensorArray(x.dtype, tf.shape(x)[1]))
-    return tf.while_loop(lambda time, *_: time < steps.size(), step, start)[2].stack()
+    return tf.while_loop(lambda time, *_: time < length(steps), step, start)[2].stack()
 
 
 def in_tensorflow_1(x):
     """The same, with the ops that TensorFlow 1 makes of a loop and a TensorArray."""
-    with mock.patch.object(control_flow_util, "EnableControlFlowV2", return_value=False):
-        return running_total(x)
+    with tf.Graph().as_default() as graph, mock.patch.object(control_flow_util, "ENABLE_CONTROL_FLOW_V2", False):
+        y = running_total(tf.compat.v1.placeholder(x.dtype, x.shape, "x"))
+    return tf.graph_util.import_graph_def(graph.as_graph_def(), {"x:0": x}, [y.name])[0]
 
 
 def checked(x):

@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from .case import FLOATS, Case, drawn, extreme, formula, ints, is_wide, op, sequences, types_of
+from .case import FLOATS, TYPES, Case, drawn, extreme, formula, ints, is_wide, op, sequences, types_of
 
 SEQUENCES, EMPTY_TOO = sequences(4), sequences(4, steps=(5, 0, 1))
 PLAIN = {
@@ -66,7 +66,8 @@ def of_each_type():
         ),
     }
     for name, make in makers.items():
-        yield from (make(extreme(3, 4, dtype=dtype)) for dtype in types_of(name))
+        among = ("float32", "int64", "uint8", "bool") if "Scatter" in name else TYPES  # those are large graphs
+        yield from (make(extreme(3, 4, dtype=dtype)) for dtype in types_of(name, among))
 
 
 def index(text, *inputs):

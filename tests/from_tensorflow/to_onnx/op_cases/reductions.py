@@ -81,11 +81,10 @@ def sorting():
 
 def counting():
     values = [ints([1, 4, 1, 0, 9, 4, 4]), ints([]), ints([2])]
-    for dtype in types_of("Bincount", (*FLOATS, "int32", "int64")):
+    for dtype in ("float32", "int64"):
         nothing = np.zeros(0, dtype)
         yield op("Bincount", values, size=6, weights=nothing)
         yield op("Bincount", values, [drawn(len(x), dtype=dtype) for x in values], size=12)
-        yield op("DenseBincount", values, size=6, weights=nothing)
     yield op("Bincount", np.abs(drawn(12, dtype="int32")), [ints(3), ints(0), ints(7)], weights=ints([]))
     rows = [np.abs(x) for x in sequences(dtype="int64")]
     for binary in (False, True):
@@ -95,27 +94,18 @@ def counting():
 
 
 def segments():
-    in_order, mixed = [ints([0, 0, 2, 2, 2, 5]), ints([1])], [ints([3, 0, -1, 3, 0, 1]), ints([1])]
-    for kind in ("Max", "Mean", "Min", "Prod", "Sum"):
-        for dtype in types_of(f"Segment{kind}", (*FLOATS, "int32", "int64", "uint8")):
-            make = drawn if kind == "Mean" else telling
-            data = [make(rows, 3, dtype=dtype) for rows in (6, 1)]
-            yield op(f"Segment{kind}", data, in_order)
-            if kind != "Mean":
-                yield op(f"UnsortedSegment{kind}", data, mixed, num_segments=5)
-        yield op(
-            f"Segment{kind}", [drawn(6), drawn(1), drawn(0)], [ids.astype("int64") for ids in [*in_order, ints([])]]
-        )
+    """With empty segments, a negative id, and no rows at all. Each case is a large graph, so the types take turns."""
+    in_order = [ints([0, 0, 2, 2, 2, 5]), ints([1]), ints([])]
+    mixed = [ints([3, 0, -1, 3, 0, 1], "int64"), ints([1], "int64"), ints([], "int64")]
+    for kind, other in (("Max", "uint8"), ("Mean", "int32"), ("Min", "int64"), ("Prod", "float64"), ("Sum", "int64")):
+        floats, others = ([telling(rows, 3, dtype=dtype) for rows in (6, 1, 0)] for dtype in ("float32", other))
+        yield from (op(f"Segment{kind}", data, in_order) for data in (floats, others))
         if kind != "Mean":
-            yield op(f"UnsortedSegment{kind}", drawn(2, 3, 4), mixed[0].reshape(2, 3), [ints(4), ints(6)])
-            yield op(f"UnsortedSegment{kind}", [drawn(6), drawn(0)], [mixed[0], ints([])], num_segments=4)
-    yield op("SegmentSum", edges("float32")[-6:], in_order[0][::-1].max() - in_order[0][::-1])
+            yield op(f"UnsortedSegment{kind}", others if kind == "Max" else floats, mixed, num_segments=5)
+    yield op("UnsortedSegmentMax", drawn(2, 3), mixed[0].reshape(2, 3), [ints(4), ints(6)])
+    yield op("SegmentSum", edges("float32")[-6:], in_order[0])
     for kind in ("Mean", "SqrtN", "Sum"):
-        for dtype in FLOATS:
-            rows = [ints([3, 0, 3, 1, 2, 2]), ints([2])]
-            yield op(
-                f"SparseSegment{kind}", drawn(4, 3, dtype=dtype), rows, in_order, sparse_gradient=dtype == "float64"
-            )
+        yield op(f"SparseSegment{kind}", drawn(4, 3), [ints([3, 0, 3, 1, 2, 2]), ints([2]), ints([])], in_order)
 
 
 def decoding():

@@ -23,7 +23,7 @@ _KEEPING_SMALL = f"""
     Abs Add AddN AddV2 BroadcastTo Cast ClipByValue ConcatV2 Cumprod Cumsum Div EnsureShape ExpandDims GatherNd GatherV2
     Identity Max Maximum Mean Min Minimum Mul Neg Pack Pad PadV2 Prod RealDiv Relu Reshape ReverseSequence ReverseV2
     Select SelectV2 Slice Split SplitV Squeeze StridedSlice Sub Sum Tile TopKV2 Transpose Unpack {CHOICE}
-""".split()  # noqa: SIM905
+""".split()
 
 
 def sharpen_sigmoids(graph: Graph) -> None:

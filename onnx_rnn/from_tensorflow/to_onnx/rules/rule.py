@@ -50,7 +50,8 @@ def apply_rules(graph: Graph, rules: Mapping[str, Rule]) -> None:
     nodes = [node for node in graph.with_op(*rules) if rules[node.op].applies(graph, node)]
     if not nodes:
         return
-    shapes, replacements = static_shapes(graph, [node.output() for node in nodes]), {}
+    shapes = static_shapes(graph, [node.output() for node in nodes])
+    replacements: dict[str, str] = {}
     read = {*graph.consumers(), *graph.outputs.values()}
     for node in nodes:
         try:

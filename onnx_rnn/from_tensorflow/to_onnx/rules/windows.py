@@ -34,7 +34,7 @@ def _widths(kernel: tf.Tensor, dilations: _Sizes, data_format: str) -> list[int]
 
 
 def _same_padding(x: tf.Tensor, widths: _Sizes, strides: _Sizes) -> list[list[Any]]:
-    """The amounts after which "VALID" gives what "SAME" would. They are constant if the stride or the width is small."""
+    """The amounts after which "VALID" gives what "SAME" would. They are constant for a small stride or width."""
     amounts = []
     for axis, (width, stride) in enumerate(zip(widths, strides, strict=True)):
         before = (width - 1) // 2

@@ -1,4 +1,4 @@
-"""Compute on rare integer types in a wider type, between casts. ONNX Runtime has few kernels for them."""
+"""Compute on rare integer types in int64, between casts. ONNX Runtime has few kernels for them."""
 
 from __future__ import annotations
 
@@ -26,8 +26,9 @@ def widen_integers(graph: Graph) -> None:
     for node in graph:
         if node.output_types is None and (wide := _type_to_compute_in(graph, node)):
             replacements.update(_between_casts(graph, node, wide))
-    graph.redirect(replacements)
-    graph.prune()
+    if replacements:
+        graph.redirect(replacements)
+        graph.prune()
 
 
 def holds_small_numbers(graph: Graph, tensor: str, bits: int) -> bool:

@@ -16,7 +16,7 @@ _FOR_ANY_TYPE = """
 _FOR_FLOATS = """
     Conv2D Conv2DBackpropInput DepthToSpace MaxPool MaxPoolV2 ResizeNearestNeighbor SpaceToDepth
 """.split()  # noqa: SIM905
-_FOR_UINT64 = "Div FloorDiv FloorMod Greater GreaterEqual Less LessEqual Maximum Minimum Mod TruncateDiv"
+_FOR_UNSIGNED = "Div FloorDiv FloorMod Greater GreaterEqual Less LessEqual Maximum Minimum Mod TruncateDiv"
 _ORDERING = ("ArgMax", "ArgMin", "Max", "Mean", "Min", "TopKV2")
 _NOT_FOR_BOOLEANS = ("ArgMax", "ArgMin", "PadV2")
 
@@ -52,7 +52,7 @@ def _type_to_compute_in(graph: Graph, node: Node) -> tf.DType | None:
     if dtype.is_bool:
         return tf.int64 if node.op in _NOT_FOR_BOOLEANS else None
     # Where order plays no part, uint64 gives the same bits as int64.
-    is_native = dtype in (tf.int32, tf.int64) or (dtype == tf.uint64 and node.op in _FOR_UINT64.split())
+    is_native = dtype in (tf.int32, tf.int64) or (dtype in (tf.uint32, tf.uint64) and node.op in _FOR_UNSIGNED.split())
     return None if is_native else tf.int64
 
 

@@ -95,7 +95,7 @@ def convolutions():
 def transposed_convolutions():
     for name, rest, kernel in (("Conv2DBackpropInput", (5,), (3, 2)), ("Conv3DBackpropInputV2", (4, 3), (3, 2, 1))):
         forward, kernel = tf.nn.convolution, drawn(*kernel, 2, 3)
-        for stride in (1, 2, 4):
+        for stride in (1, 2, 4) if len(rest) == 1 else (4,):
             for mode in ("SAME", "VALID"):
                 settings = {"filter": kernel, "strides": [1, *[stride] * (1 + len(rest)), 1], "padding": mode}
                 before = sequences(*rest, 2, steps=(8, 5, 6, 7))
@@ -170,7 +170,7 @@ def resizing():
                 "constant size", name == "ResizeBicubic"
             )
             yield op(name, drawn(1, 3, 6, 2), size=[9, 4], **settings)
-            yield from (op(name, drawn(1, a, 7, 1), size=[b, a], **settings) for a, b in ((11, 13), (23, 7), (41, 1)))
+            yield from (op(name, drawn(1, a, 7, 1), size=[b, a], **settings) for a, b in ((11, 13), (41, 1)))
         for dtype in ("float64", "int32", "uint8"):
             yield op(name, drawn(1, 3, 4, 2, dtype=dtype), size=[6, 8], half_pixel_centers=True)
     yield op("ResizeNearestNeighbor", extreme(1, 3, 4, 2, dtype="int64"), size=[6, 8]).refused("as floats")

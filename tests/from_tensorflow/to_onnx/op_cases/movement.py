@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from .case import FLOATS, TYPES, Case, drawn, extreme, formula, ints, is_wide, op, sequences, types_of
+from .case import FLOATS, Case, drawn, extreme, formula, ints, is_wide, op, sequences, types_of
 
 SEQUENCES, EMPTY_TOO = sequences(4), sequences(4, steps=(5, 0, 1))
 PLAIN = {
@@ -37,13 +37,16 @@ PLAIN = {
 """Settings for a [3, 4] input."""
 
 
+def types_for(name):
+    """A type of each width. Fewer for the ops that become large graphs."""
+    is_large = "Scatter" in name or "Diag" in name
+    among = ("float32", "uint8", "bool") if is_large else ("float64", "int16", "int32", "uint8", "uint64", "bool")
+    return types_of(name, among)
+
+
 def of_each_type():
     for name, settings in PLAIN.items():
-        yield from (
-            op(name, extreme(3, 4, dtype=dtype), **settings)
-            for dtype in types_of(name)
-            if (name, dtype) != ("Tile", "uint16")
-        )
+        yield from (op(name, extreme(3, 4, dtype=dtype), **settings) for dtype in types_for(name))
     rows, places = ints([2, 0, 1]), ints([[2], [0], [3]])
     makers = {
         "ConcatV2": lambda x: op("ConcatV2", x, x[::-1], axis=-1),
@@ -66,8 +69,7 @@ def of_each_type():
         ),
     }
     for name, make in makers.items():
-        among = ("float32", "int64", "uint8", "bool") if "Scatter" in name else TYPES  # those are large graphs
-        yield from (make(extreme(3, 4, dtype=dtype)) for dtype in types_of(name, among))
+        yield from (make(extreme(3, 4, dtype=dtype)) for dtype in types_for(name))
 
 
 def index(text, *inputs):

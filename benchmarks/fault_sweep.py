@@ -42,7 +42,7 @@ def untouched(folder: Path, case: dict, model: Path):
             result = CliRunner().invoke(app, words)
         if result.exit_code:
             outcome = "false alarm" if result.exit_code in (1, 3) else "not converted"
-            yield outcome, f"seed {seed}: {json.loads(result.stdout)['error']}"
+            yield outcome, f"seed {seed}: {json.loads(result.stdout)['error'] if result.stdout else result.output}"
         else:
             yield "untouched and passed", None
 

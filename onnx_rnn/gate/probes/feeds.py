@@ -16,6 +16,7 @@ _ELEMENT_BUDGET = 2_000_000
 _OPTIONAL_ELEMENT_BUDGET = 10_000
 """An optional probe is about its values and not its batch, so one large row is enough."""
 _LARGEST_OUTLIER = 1000
+_LARGEST_STATE = 50
 
 
 def make_feed(plan: Plan, specs: Sequence[InputSpec], random: np.random.Generator) -> Feed:
@@ -95,8 +96,9 @@ def _draw(plan: Plan, spec: InputSpec, shape: tuple[int, ...], random: np.random
     if spec.role == "ids":
         return _ids(plan, spec, shape, random)
     values = np.asarray(random.uniform(0.1, 1, shape) if plan.is_positive else random.standard_normal(shape))
-    if plan.content == "outliers" and (spec.time_axis is not None or len(shape) < 2):  # states have no outliers
-        sizes = _LARGEST_OUTLIER ** random.random(shape)
+    if plan.content == "outliers":
+        is_state = spec.time_axis is None and len(shape) > 1
+        sizes = (_LARGEST_STATE if is_state else _LARGEST_OUTLIER) ** random.random(shape)
         values = np.where(random.random(shape) < 1 / 3, np.sign(values) * sizes, values)
     values = values * plan.scale + plan.shift
     if spec.scaling and plan.content != "unscaled":

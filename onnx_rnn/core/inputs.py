@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
+import numpy as np
+
 from onnx_rnn.core.array import Array
 from onnx_rnn.core.options import Dimension
 
@@ -18,6 +20,16 @@ class Scaling:
 
     center: Array
     spread: Array
+    is_logarithmic: Array
+    """Where this is true, the model takes the logarithm first, and `center` and `spread` describe that."""
+
+
+def spread_over(constant: Array, shape: tuple[int, ...]) -> Array:
+    """The constant for each element. If the model reshapes its input before it meets the constant, its mean."""
+    try:
+        return np.broadcast_to(constant, shape)
+    except ValueError:
+        return np.broadcast_to(constant.mean(), shape)
 
 
 @dataclass(frozen=True)
@@ -36,5 +48,13 @@ class InputSpec:
     """The value that marks a step as padding, if the model looks for one."""
     scaling: Scaling | None = field(default=None, compare=False, repr=False)
     """Given if the model expects values of another size than 1, or around another number than 0."""
+    column_limits: tuple[int, ...] = field(default=(), compare=False, repr=False)
+    """For ids whose columns go different ways: the size of each one's table, or 0 for a column that indexes none."""
+    is_limit_guessed: bool = field(default=False, compare=False, repr=False)
     strides: tuple[int, ...] = field(default=(), compare=False, repr=False)
     """The factors by which the model shortens a free axis, one after the other."""
+
+    @property
+    def has_values(self) -> bool:
+        """Whether it holds real numbers, in all columns or in some."""
+        return self.role == "values" or 0 in self.column_limits

@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from onnx_rnn.core.inputs import InputSpec, Role
 from onnx_rnn.core.options import Dimension, SourceOptions
+from onnx_rnn.from_tensorflow.graph.columns import column_count, source_columns
 from onnx_rnn.from_tensorflow.graph.constants import constant_value, slice_index
 from onnx_rnn.from_tensorflow.graph.graph import Graph, Node, Reader, plain_name
 from onnx_rnn.from_tensorflow.graph.prepare import Prepared
@@ -56,8 +59,22 @@ def input_specs(prepared: Prepared, options: SourceOptions) -> list[InputSpec]:
         sizes = tuple(stated.get(name, shape))
         is_free = any(isinstance(size, str) for axis, size in enumerate(sizes) if axis != batch)
         spec = InputSpec(name, graph.dtype(tensor).name, sizes, role, batch, time, limit, _pad_value(graph, uses))
-        specs.append(replace(spec, scaling=scaling, strides=strides_after(graph, tensor) if is_free else ()))
+        spec = replace(spec, scaling=scaling, strides=strides_after(graph, tensor) if is_free else ())
+        specs.append(_with_tables(spec, graph, tensor, uses) if role == "ids" else spec)
     return specs
+
+
+def _with_tables(spec: InputSpec, graph: Graph, tensor: str, uses: list[Reader]) -> InputSpec:
+    """The spec of some ids, with a limit for each column if they do not all index the same tables."""
+    tables = [(node.inputs[position], size) for node, position in uses if (size := _table_size(graph, node, position))]
+    if not tables:
+        return replace(spec, is_limit_guessed=True)
+    limits = np.zeros(column_count(graph, tensor) or 0, np.int64)
+    for indices, size in sorted(tables, key=lambda table: -table[1]):
+        if (columns := source_columns(graph, tensor, indices)) is None:
+            return spec
+        limits[columns[columns >= 0]] = size
+    return replace(spec, column_limits=tuple(limits.tolist())) if np.ptp(limits) else spec
 
 
 def _axes(

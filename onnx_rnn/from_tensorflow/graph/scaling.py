@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from onnx_rnn.core.array import Array
-from onnx_rnn.core.inputs import Scaling
+from onnx_rnn.core.inputs import Scaling, spread_over
+from onnx_rnn.from_tensorflow.graph.columns import column_count, source_columns
 from onnx_rnn.from_tensorflow.graph.constants import constant_value
 from onnx_rnn.from_tensorflow.graph.graph import Graph, Node, Reader, node_of
 
@@ -19,45 +21,84 @@ _SAME: Line = np.ones(()), np.zeros(())
 # Ops that give the values of their first input, or zeros at padded steps.
 _MOVES = (
     *("Identity", "Cast", "Reshape", "Squeeze", "ExpandDims", "Transpose", "EnsureShape", "Pad", "ReverseV2"),
-    *("StridedSlice", "Slice", "Unpack", "StopGradient"),
+    *("StridedSlice", "Slice", "Unpack", "SplitV", "GatherV2", "StopGradient"),
 )
 _ARITHMETIC = ("Add", "AddV2", "BiasAdd", "Sub", "Mul", "RealDiv", "Div", "DivNoNan")
 _USUAL_SPREADS = (0.25, 4)
 
 
-def input_scaling(graph: Graph, consumers: Mapping[str, list[Reader]], tensor: str) -> Scaling | None:
-    """What the graph's first multiplications and additions by constants undo. None if that is little."""
-    for slope, offset in _lines(graph, consumers, tensor):
+@dataclass(frozen=True)
+class _Chain:
+    """What a run of steps by constants does to an input's values."""
+
+    start: str | None = None
+    """The tensor that the first step reads. None while the values have only been moved."""
+    line: Line = _SAME
+    is_logarithmic: bool = False
+    """Whether `line` comes after a logarithm."""
+
+    @property
+    def scaling(self) -> Scaling | None:
+        """None if the chain changes little."""
+        slope, offset = self.line
         with np.errstate(all="ignore"):
             spread, center = np.broadcast_arrays(1 / np.abs(slope), -offset / slope)
-        is_used = np.isfinite(spread) & np.isfinite(center) & (spread > 1e-6) & (spread < 1e12)
+        is_used = np.isfinite(center) & (spread > 1e-6) & (spread < 1e12)  # beyond that, it is how a mask is applied
         spread, center = np.where(is_used, spread, 1), np.where(is_used, center, 0)
-        if ((spread < _USUAL_SPREADS[0]) | (spread > _USUAL_SPREADS[1]) | (np.abs(center) > 2 * spread)).any():
-            return Scaling(center, spread)
-    return None
+        is_unusual = (spread < _USUAL_SPREADS[0]) | (spread > _USUAL_SPREADS[1]) | (np.abs(center) > 2 * spread)
+        return (
+            Scaling(center, spread, np.asarray(self.is_logarithmic))
+            if self.is_logarithmic or is_unusual.any()
+            else None
+        )
 
 
-def _lines(graph: Graph, consumers: Mapping[str, list[Reader]], tensor: str) -> Iterator[Line]:
-    """For each chain of such steps from the tensor, the line that the whole chain computes."""
-    pending, seen = [(tensor, _SAME)], set()
+def input_scaling(graph: Graph, consumers: Mapping[str, list[Reader]], tensor: str) -> Scaling | None:
+    """What the graph's first multiplications and additions by constants undo. None if that is little."""
+    by_column = None
+    for chain in _chains(graph, consumers, tensor):
+        if not (chain.start and (scaling := chain.scaling)):
+            continue
+        if (columns := source_columns(graph, tensor, chain.start)) is None:
+            return by_column or scaling
+        count = column_count(graph, tensor) or 1
+        by_column = by_column or Scaling(np.zeros(count), np.ones(count), np.zeros(count, bool))
+        for whole, part in zip(vars(by_column).values(), vars(scaling).values(), strict=True):
+            whole[columns[columns >= 0]] = spread_over(part, columns.shape)[columns >= 0]
+    return by_column
+
+
+def _chains(graph: Graph, consumers: Mapping[str, list[Reader]], tensor: str) -> Iterator[_Chain]:
+    """Each chain of such steps from the tensor, up to the op that uses its result."""
+    pending, seen = [(tensor, _Chain())], set()
     while pending:
-        tensor, line = pending.pop()
+        tensor, chain = pending.pop()
         for node, position in consumers[tensor]:
-            if node.name in seen or node.op in ("Shape", "Size", "ZerosLike", "Equal", "NotEqual"):
+            if (node.name, position) in seen or node.op in ("Shape", "Size", "ZerosLike", "Equal", "NotEqual"):
                 continue
-            seen.add(node.name)
-            if step := _step(graph, node, position):
-                outputs = node.outputs() if node.op == "Unpack" else [node.output()]
-                pending += [(output, _after(line, step)) for output in outputs]
+            seen.add((node.name, position))
+            if following := _continued(graph, chain, node, position):
+                pending += [(output, following) for output in node.outputs()[: 1 if "Norm" in node.op else None]]
             elif node.op not in _ARITHMETIC:  # a skip connection says nothing of what the layers expect
-                yield line
+                yield chain
+
+
+def _continued(graph: Graph, chain: _Chain, node: Node, position: int) -> _Chain | None:
+    start = chain.start or node.inputs[position]
+    if node.op in ("Log", "Log1p") and not chain.is_logarithmic and (chain.line[0] > 0).all():
+        return _Chain(start, (np.ones(()), np.log(chain.line[0])), is_logarithmic=True)
+    if (step := _step(graph, node, position)) is None:
+        return None
+    if step is _SAME:
+        return chain
+    return replace(chain, start=start, line=_after(chain.line, step))
 
 
 def _after(line: Line, step: Line) -> Line:
     try:
         return line[0] * step[0], line[1] * step[0] + step[1]
     except ValueError:  # the values were moved to other axes between the two
-        return _after((line[0].mean(), line[1].mean()), step)
+        return _after((np.asarray(line[0].mean()), np.asarray(line[1].mean())), step)
 
 
 def _step(graph: Graph, node: Node, position: int) -> Line | None:
@@ -66,7 +107,7 @@ def _step(graph: Graph, node: Node, position: int) -> Line | None:
         return _SAME if position == 0 else None
     if node.op.startswith("FusedBatchNorm") and position == 0:
         return _batch_norm(graph, node)
-    if node.op in ("Select", "SelectV2", "ConcatV2", "Maximum", "Minimum"):
+    if (node.op, position) == ("Split", 1) or node.op in ("Select", "SelectV2", "ConcatV2", "Maximum", "Minimum"):
         return _SAME
     if node.op not in _ARITHMETIC:
         return None

@@ -15,6 +15,9 @@ from onnx_rnn.from_tensorflow.graph.raw import RawGraph
 from onnx_rnn.from_tensorflow.graph.variables import VARIABLE_OPS, assignments_by_variable
 
 _TRAINING = r"(?<!pre)(?<!pre_)(?<!cons)(?<!res)train(?!able|ed)|phase"
+_SWITCH_NAME = re.compile(
+    r"(is_?|in_)?(train(ing)?(_?(phase|mode|flag))?|(keras_)?learning_phase|phase_train)(_\d+)?", re.IGNORECASE
+)
 _TRUE_IN_TRAINING = re.compile(f"{_TRAINING}|dropout", re.IGNORECASE)
 _TRUE_AT_INFERENCE = re.compile(r"test|infer|eval|predict|determin|(not?|non)_?train|no_?dropout", re.IGNORECASE)
 _PASSING = ("Identity", "Squeeze", "Enter", "RefEnter", "Switch", "RefSwitch", "ReadVariableOp", "Cast")
@@ -49,11 +52,15 @@ def pin_stored_switches(raw: RawGraph, settled: Collection[str], notes: Notes) -
     tflearn keeps its switch in a variable, which is true after `fit`. Freezing turns that into a constant.
     """
     graph, assigned = raw.graph, assignments_by_variable(raw.graph)
-    for name, switches in _conditions(graph).items():
+    # A switch may also be compared with 1, or weigh two results. Then only its name gives it away.
+    by_name = {node.name: list[Node]() for node in graph.with_op("Const", *VARIABLE_OPS) if _has_switch_name(node)}
+    for name, switches in (by_name | _conditions(graph)).items():
         node = graph.nodes[name]
-        if name in settled or name in assigned or not _may_be_stored_switch(node):
+        if name in settled or name in assigned or not _may_be_stored_switch(graph, node, switches):
             continue
         stored = node.value if node.op == "Const" else raw.value_of(node)
+        if stored.item() not in (0, 1):
+            continue
         if (at_inference := _value_at_inference(graph, name, switches)) == bool(stored.item()):
             continue
         if at_inference:
@@ -66,10 +73,17 @@ def pin_stored_switches(raw: RawGraph, settled: Collection[str], notes: Notes) -
         notes.add("assumption", f"{text} (--set changes that).")
 
 
-def _may_be_stored_switch(node: Node) -> bool:
+def _has_switch_name(node: Node) -> bool:
+    return bool(_SWITCH_NAME.fullmatch(node.name.rpartition("/")[2]))
+
+
+def _may_be_stored_switch(graph: Graph, node: Node, switches: list[Node]) -> bool:
     """A constant must be named like a switch, since code that wants dropout at inference passes a plain `True`."""
     if node.op == "Const":
-        return node.value.size == 1 and bool(re.search(_TRAINING, node.name.rpartition("/")[2], re.IGNORECASE))
+        hints = re.search(_TRAINING, node.name.rpartition("/")[2], re.IGNORECASE)
+        return node.value.size == 1 and (
+            _has_switch_name(node) or bool(hints and _turns_on_training(graph, switches, 1))
+        )
     return node.op in VARIABLE_OPS and node.attrs["shape"].num_elements() == 1
 
 

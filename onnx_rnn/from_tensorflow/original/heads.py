@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import tensorflow as tf
 
+from onnx_rnn.from_tensorflow.graph.constants import is_pure
 from onnx_rnn.from_tensorflow.graph.graph import Graph, Node
+from onnx_rnn.from_tensorflow.graph.inline import splice
 from onnx_rnn.gate.layers.saturating_ops import ACTIVATIONS, DECISIONS, Skipped
 
 HEAD = "head:"
@@ -12,6 +14,8 @@ HEAD = "head:"
 
 _ONNX_NAMES = {"GreaterEqual": "GreaterOrEqual", "LessEqual": "LessOrEqual"}
 _MOVES = ("Identity", "Reshape", "Squeeze", "ExpandDims", "Transpose", "StridedSlice", "Slice", "EnsureShape")
+_POOLS = ("Mean", "Max", "Sum")
+_ARITHMETIC = ("Add", "AddV2", "Sub", "Mul", "RealDiv")
 _JOINS = ("Pack", "ConcatV2")
 
 
@@ -31,7 +35,7 @@ def _unsaturated(graph: Graph, tensor: str) -> tuple[str, Skipped]:
     op = _ONNX_NAMES.get(node.op, node.op)
     if op in ACTIVATIONS:
         return _as_float(graph, node.inputs[0]), Skipped([op])
-    if op not in (*DECISIONS, *_MOVES, *_JOINS, "Cast") or _compares_no_floats(graph, node):
+    if not _may_lead_to_head(graph, node, op):
         return _as_float(graph, tensor), Skipped()
     before = [_unsaturated(graph, source) for source in node.inputs[: node.attrs["N"] if op in _JOINS else 1]]
     inputs, skipped = [name for name, _ in before], Skipped().union(*(ops for _, ops in before))
@@ -41,21 +45,26 @@ def _unsaturated(graph: Graph, tensor: str) -> tuple[str, Skipped]:
         return _as_float(graph, tensor), skipped
     if op == "Cast":
         return inputs[0], skipped
-    return graph.add_like(node, [*inputs, *node.inputs[len(inputs) :]], T=tf.float32), skipped
+    retyped = {"Tparams" if op == "GatherV2" else "T": tf.float32}
+    return graph.add_like(node, [*inputs, *node.inputs[len(inputs) :]], **retyped), skipped
 
 
-def _compares_no_floats(graph: Graph, node: Node) -> bool:
-    """Whole numbers are compared to make a mask, and tf2onnx may write that another way."""
-    return _ONNX_NAMES.get(node.op, node.op) in DECISIONS and not graph.dtype(node.inputs[0]).is_floating
+def _may_lead_to_head(graph: Graph, node: Node, op: str) -> bool:
+    if op in DECISIONS:  # whole numbers are compared to make a mask, which is no head
+        return bool(graph.dtype(node.inputs[0]).is_floating)
+    if op in _ARITHMETIC:
+        return node.attrs["T"] == tf.float32 and all(map(is_pure, graph.ancestors(node.inputs[1:])))
+    return op in (*_MOVES, *_POOLS, *_JOINS, "GatherV2", "Cast")
 
 
 def _in_place_of_decision(graph: Graph, node: Node, scores: str) -> str:
     if not node.op.startswith("Arg"):
         return scores
-    axis = node.inputs[1]
-    return graph.add(
-        "head/Mean", "Mean", [scores, axis], T=tf.float32, Tidx=graph.dtype(axis), keep_dims=False
-    ).output()
+
+    def weighted_mean(values: tf.Tensor, axis: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_mean(values * tf.sin(tf.cumsum(tf.ones_like(values), axis)), axis)
+
+    return splice(graph, "head", weighted_mean, [scores, node.inputs[1]])[0]
 
 
 def _as_float(graph: Graph, tensor: str) -> str:

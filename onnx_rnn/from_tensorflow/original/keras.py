@@ -18,7 +18,7 @@ from onnx_rnn.core.notes import Notes
 from onnx_rnn.core.options import SourceOptions
 from onnx_rnn.from_tensorflow.graph.prepare import Prepared, prepare
 from onnx_rnn.from_tensorflow.graph.taps import HIDDEN, REAL
-from onnx_rnn.from_tensorflow.keras.behaviour import loop_module, zeroes_the_wrong_steps
+from onnx_rnn.from_tensorflow.keras.behaviour import loop_module, states_by_cell, zeroes_the_wrong_steps
 from onnx_rnn.from_tensorflow.keras.internals import Layer, LayerCall, Tensors
 from onnx_rnn.from_tensorflow.keras.model import KerasModel, Visit, call_name
 from onnx_rnn.from_tensorflow.keras.tracing import trace
@@ -116,14 +116,15 @@ class _Tracer:
             self.note_reversed_rows(visit)
         is_loop = call_name(visit.path, calls[visit.path]) in self.loops
         stack = None if is_loop else source.stacked_cells(layer)
-        name = call_name(visit.path if stack is None else f"{visit.path}/cell_{len(stack) - 1}", calls[visit.path])
+        paths = [visit.path] if stack is None else [f"{visit.path}/cell_{depth}" for depth in range(len(stack))]
+        names = [call_name(path, calls[visit.path]) for path in paths]
         calls[visit.path] += 1
         is_called_per_step = source.version.generation == 3 and any(
             isinstance(parent, source.keras.layers.TimeDistributed) for parent in visit.parents
         )
         if is_called_per_step or tf.compat.v1.get_default_graph() is not top:
             return call(inputs, **arguments)
-        with _tapping_loop(loop_module(source), layer, None if is_loop else mask, marks, name):
+        with _tapping_loop(loop_module(source), layer, None if is_loop else mask, marks, names):
             return call(inputs, **arguments)
 
     def note_reversed_rows(self, visit: Visit) -> None:
@@ -135,30 +136,43 @@ class _Tracer:
 
 
 def _tapping_loop(
-    module: ModuleType, layer: Layer, mask: tf.Tensor | None, marks: dict[str, tf.Tensor], name: str
+    module: ModuleType, layer: Layer, mask: tf.Tensor | None, marks: dict[str, tf.Tensor], names: list[str]
 ) -> AbstractContextManager[None]:
-    """Wrap `module.rnn`, the function in which Keras loops over time, so that it marks what each step outputs."""
+    """Wrap `module.rnn`, the function in which Keras loops over time, so that it marks what each step outputs.
+
+    `names` are those of the layer's cells, bottom first.
+    """
     run_loop = module.rnn
 
     def time_major(tensor: tf.Tensor) -> tf.Tensor:
         order = [1, 0, *range(2, tensor.shape.rank)]
         return tensor if getattr(layer, "time_major", False) else tf.transpose(tensor, order)
 
-    def tapped_loop(*args: object, **options: object) -> Tensors:
-        with patched(module, rnn=run_loop):  # a custom cell may run loops of its own
-            options["return_all_outputs"] = True
-            last, outputs, states = run_loop(*args, **options)
-            hidden = outputs
-            if mask is not None and zeroes_the_wrong_steps(layer):
-                hidden = run_loop(*args, **options | {"zero_output_for_mask": False})[1]
+    def mark(name: str, hidden: Tensors) -> None:
         if tf.is_tensor(hidden) and (hidden.shape.rank or 0) >= 3 and hidden.dtype.is_floating:
             marks[HIDDEN + name] = time_major(hidden)
             if mask is not None:
                 real = time_major(tf.cast(mask if mask.shape.rank == 2 else mask[..., 0], tf.bool))
                 marks[REAL + name] = tf.reverse(real, [0]) if layer.go_backwards else real
+
+    def tapped_loop(step: LayerCall, *args: object, **options: object) -> Tensors:
+        with patched(module, rnn=run_loop):  # a custom cell may run loops of its own
+            options["return_all_outputs"] = True
+            last, outputs, states = run_loop(step, *args, **options)
+            unzeroed = options | {"zero_output_for_mask": False}
+            for depth, name in enumerate(names[:-1]):
+                mark(name, run_loop(partial(_lower_output, layer, depth, step), *args, **unzeroed)[1])
+            is_spoiled = mask is not None and zeroes_the_wrong_steps(layer)
+            mark(names[-1], run_loop(step, *args, **unzeroed)[1] if is_spoiled else outputs)
         return last, outputs, states
 
     return patched(module, rnn=tapped_loop)
+
+
+def _lower_output(layer: Layer, depth: int, step: LayerCall, *arguments: Tensors) -> Tensors:
+    """A step of a stack of cells that outputs the hidden state of one of them."""
+    _, states = step(*arguments)
+    return states_by_cell(layer.cell, tf.nest.flatten(states))[depth][0], states
 
 
 def _process_batch(

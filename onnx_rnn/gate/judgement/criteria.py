@@ -12,23 +12,25 @@ from onnx_rnn.core.notes import Notes
 from onnx_rnn.core.options import Tolerance
 from onnx_rnn.gate.judgement.constant_outputs import output_rows
 from onnx_rnn.gate.judgement.drift import compare
+from onnx_rnn.gate.judgement.narrow_outputs import behind_sigmoids, column_limits, tightened
+from onnx_rnn.gate.layers.heads import available_heads
 from onnx_rnn.gate.reference import Probe, Reference
 from onnx_rnn.gate.report import Comparison
 from onnx_rnn.gate.settings import Tolerances
+from onnx_rnn.onnx_file.file import OnnxFile
 
-_BLIND_SHARE = 1e-2
-"""The default tolerance is too wide for an output if it covers more than this share of the output's range."""
-_TIGHT_SHARE = 1e-3
 _SAMPLE = 1 << 16
 
 
 class Criteria:
-    def __init__(self, reference: Reference, layers: Sequence[str], tolerances: Tolerances) -> None:
+    def __init__(self, file: OnnxFile, reference: Reference, layers: Sequence[str], tolerances: Tolerances) -> None:
         """`layers` are those to compare, in order."""
         self._reference, self.layers, self.tolerances = reference, layers, tolerances
         # Whoever accepts a larger error in an output has not thereby said how large it may be before the softmax.
-        self.head_ops = {name: ops for name, ops in reference.head_ops.items() if is_strict(tolerances.of(name))}
-        self._tightened = self._for_narrow_outputs() if reference.version > 1 else {}
+        wanted = {name: ops for name, ops in reference.head_ops.items() if is_strict(tolerances.of(name))}
+        self.head_ops = available_heads(file.proto, wanted)
+        self._lost_heads = [name for name in wanted if name not in self.head_ops]
+        self._limits = self._for_narrow_outputs(file) if reference.version > 1 else {}
 
     def compare(self, expected: Probe, actual: Probe) -> list[Comparison]:
         """Compare all that both hold, in the order in which the model computes it."""
@@ -36,7 +38,7 @@ class Criteria:
         heads = [name for name in expected.heads if name in actual.heads and self._is_alike(name, expected, actual)]
         return [
             *(compare(n, "layer", actual.layers[n], expected.layers[n], self.tolerances.of(n)) for n in layers),
-            *(self._compare_output(name, actual.outputs[name], array) for name, array in expected.outputs.items()),
+            *(self._compare_output(name, actual.outputs[name], expected) for name in expected.outputs),
             *(self._compare_head(name, actual.heads[name], expected.heads[name]) for name in heads),
         ]
 
@@ -45,10 +47,13 @@ class Criteria:
         """Whether two heads stand for the same thing. One that is broadcast later may not, and its output tells."""
         return expected.heads[name].shape == actual.heads[name].shape
 
-    def _compare_output(self, name: str, actual: Array, expected: Array) -> Comparison:
-        is_typed = self._reference.evidence != "supplied"
+    def _compare_output(self, name: str, actual: Array, probe: Probe) -> Comparison:
+        expected, is_typed = probe.outputs[name], self._reference.evidence != "supplied"
         dtype = self._reference.output_dtypes.get(name, str(expected.dtype)) if is_typed else None
-        return compare(name, "output", actual, expected, self._tightened.get(name, self.tolerances.of(name)), dtype)
+        comparison = compare(name, "output", actual, expected, self.tolerances.of(name), dtype)
+        if name not in self._limits:
+            return comparison
+        return tightened(comparison, actual, expected, self._limits[name], probe.output_noise.get(name, 0.0))
 
     def _compare_head(self, name: str, actual: Array, expected: Array) -> Comparison:
         # A logit near zero is a sum of large terms, and has their rounding. So it gets a typical logit's tolerance.
@@ -57,31 +62,27 @@ class Criteria:
         own = self.tolerances.of(name)
         return compare(name, "head", actual, expected, replace(own, atol=own.atol + own.rtol * typical))
 
-    def _for_narrow_outputs(self) -> dict[str, Tolerance]:
-        """A tighter tolerance for each output that varies so little that the default would pass a wrong one."""
-        tightened, reference = {}, self._reference
+    def _for_narrow_outputs(self, file: OnnxFile) -> dict[str, Array]:
+        found, reference = {}, self._reference
+        exempt = {*self.head_ops, *reference.output_dtypes, *behind_sigmoids(file.proto.graph)}
         for name, tables in output_rows(reference).items():
-            is_free = name not in self.head_ops and name not in reference.output_dtypes
-            if not is_free or tables[0].dtype.kind != "f" or self.tolerances.of(name) != Tolerance():
-                continue
-            highest = np.max([table.max(axis=0) for table in tables], axis=0)
-            lowest = np.min([table.min(axis=0) for table in tables], axis=0)
-            with np.errstate(invalid="ignore"):
-                span, peak = (highest - lowest).max(), np.abs([highest, lowest]).max()
-            noise = np.median([probe.output_noise.get(name, 0.0) for probe in reference.probes])
-            default = Tolerance().atol + Tolerance().rtol * float(peak)
-            tight = float(max(_TIGHT_SHARE * span, 8 * noise, 16 * np.spacing(peak)))
-            if 0 < _BLIND_SHARE * span < default and tight < default:
-                tightened[name] = Tolerance(tight, 0.0)
-        return tightened
+            if name not in exempt and tables[0].dtype.kind == "f" and self.tolerances.of(name) == Tolerance():
+                noise = float(np.median([probe.output_noise.get(name, 0.0) for probe in reference.probes]))
+                if (limits := column_limits(tables, noise)) is not None:
+                    found[name] = limits
+        return found
 
     def add_notes(self, notes: Notes) -> None:
-        for name, tolerance in self._tightened.items():
+        for name, limits in self._limits.items():
+            part = "" if np.isfinite(limits).all() else "A part of "
             notes.add(
                 "info",
-                f"The output '{name}' varies so little that the default tolerance would hide a fault. "
-                f"It must agree within {tolerance.atol:.1e}.",
+                f"{part}'{name}' varies so little that the default tolerance would hide a fault, so it must agree "
+                "within 0.1% of its range.",
             )
+        for name in self._lost_heads:
+            ops = " and ".join(self._reference.head_ops[name])
+            notes.add("info", f"'{name}' does not end in {ops} as in the original, so its head is not compared.")
 
 
 def is_strict(tolerance: Tolerance) -> bool:

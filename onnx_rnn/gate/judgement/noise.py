@@ -48,9 +48,8 @@ def _own_noise(probe: Probe, comparison: Comparison) -> float:
     measured = table.get(comparison.name, max(table.values(), default=0.0) if comparison.kind == "output" else 0.0)
     if not probe.is_extreme:
         return measured
-    # A closed gate is zero only to within a rounding error, so it lets that share of a huge value through.
-    floats = (array for array in (*probe.inputs.values(), *probe.layers.values()) if array.dtype.kind == "f")
-    return max([measured, *(_GATE_ERROR * float(np.abs(array).max(initial=0)) for array in floats)])
+    # A closed gate is zero only to within a rounding error, so it lets that share of a huge state through.
+    return max([measured, *(_GATE_ERROR * float(np.abs(states).max(initial=0)) for states in probe.layers.values())])
 
 
 def is_weight(array: Array) -> bool:

@@ -50,7 +50,7 @@ class Case:
 
     @cached_property
     def criteria(self) -> Criteria:
-        return Criteria(self.reference, self.layers, self.tolerances)
+        return Criteria(self.file, self.reference, self.layers, self.tolerances)
 
     @cached_property
     def file_noise(self) -> FileNoise:

@@ -1,7 +1,7 @@
 """Read what a model computes before a saturating op at its end, such as the logits before a softmax.
 
-A head is an output computed again without that op, so it has the output's own shape. Where the op is an ArgMax, the
-mean over the classes takes its place.
+A head is an output computed again without that op, so it has the output's own shape. Where the op is an ArgMax, a
+weighted mean takes its place: the Nth class's score has the weight sin(N), so that two swapped classes show too.
 """
 
 from __future__ import annotations
@@ -14,26 +14,36 @@ from onnx_rnn.gate.layers.saturating_ops import ACTIVATIONS, DECISIONS, HeadOps,
 from onnx_rnn.onnx_file.nodes import attribute
 
 _MOVES = ("Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Transpose", "Slice", "Gather", "Concat")
+_POOLS = ("ReduceMean", "ReduceMax", "ReduceSum")
+_ARITHMETIC = ("Add", "Sub", "Mul", "Div")
 _NOTHING = Skipped()
+_FIRST_OPSET = 12
 
 
 def add_heads(model: onnx.ModelProto, wanted: HeadOps) -> dict[str, str]:
     """Add the head of each output whose saturating ops are those `wanted`. Returns the new outputs' names."""
     names = {}
-    for output, ops in wanted.items():
+    for output in available_heads(model, wanted):
         builder = _HeadBuilder(model, f"{output}/head/")
-        tensor, skipped = builder.unsaturated(output)
-        if skipped and skipped == set(ops):
-            names[output] = builder.add("Identity", [tensor])
-            model.graph.node.extend(builder.nodes)
-            model.graph.output.append(onnx.ValueInfoProto(name=names[output]))
+        names[output] = builder.add("Identity", [builder.unsaturated(output)[0]])
+        model.graph.node.extend(builder.nodes)
+        model.graph.output.append(onnx.ValueInfoProto(name=names[output]))
     return names
+
+
+def available_heads(model: onnx.ModelProto, wanted: HeadOps) -> HeadOps:
+    """Those of the wanted heads for which the model's outputs end in the same ops."""
+    builder = _HeadBuilder(model, "")
+    if builder.opset < _FIRST_OPSET:
+        return {}
+    return {output: ops for output, ops in wanted.items() if ops and builder.unsaturated(output)[1] == set(ops)}
 
 
 class _HeadBuilder:
     def __init__(self, model: onnx.ModelProto, prefix: str) -> None:
         self._makers = {name: node for node in model.graph.node for name in node.output}
-        self._opset = max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=0)
+        self.opset = max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=0)
+        self._stored_types = {tensor.name: tensor.data_type for tensor in model.graph.initializer}
         self._prefix = prefix
         self.nodes: list[onnx.NodeProto] = []
 
@@ -48,7 +58,7 @@ class _HeadBuilder:
     def unsaturated(self, tensor: str) -> tuple[str, Skipped]:
         """The tensor in float32 as it would be without its last saturating ops, and those ops."""
         node = self._makers.get(tensor)
-        if node is None or node.op_type not in (*ACTIVATIONS, *DECISIONS, *_MOVES, "Cast"):
+        if node is None or not self._may_lead_to_head(node):
             return self._as_float(tensor), _NOTHING
         if node.op_type in ACTIVATIONS:
             return self._as_float(node.input[0]), Skipped([node.op_type])
@@ -64,10 +74,18 @@ class _HeadBuilder:
         attributes = {item.name: onnx.helper.get_attribute_value(item) for item in node.attribute}
         return self.add(node.op_type, [*inputs, *node.input[len(inputs) :]], **attributes), skipped
 
+    def _may_lead_to_head(self, node: onnx.NodeProto) -> bool:
+        if node.op_type in _ARITHMETIC:
+            return self._stored_types.get(node.input[1]) == onnx.TensorProto.FLOAT
+        return node.op_type in (*ACTIVATIONS, *DECISIONS, *_MOVES, *_POOLS, "Cast")
+
     def _in_place_of_decision(self, node: onnx.NodeProto, scores: str) -> str:
         if not node.op_type.startswith("Arg"):
             return scores
         axes, keepdims = [attribute(node, "axis", 0)], attribute(node, "keepdims", 1)
-        if self._opset < 18:
+        one, axis = self.add("Constant", [], value_float=1.0), self.add("Constant", [], value_int=axes[0])
+        positions = self.add("CumSum", [self.add("Expand", [one, self.add("Shape", [scores])]), axis])
+        scores = self.add("Mul", [scores, self.add("Sin", [positions])])
+        if self.opset < 18:
             return self.add("ReduceMean", [scores], axes=axes, keepdims=keepdims)
         return self.add("ReduceMean", [scores, self.add("Constant", [], value_ints=axes)], keepdims=keepdims)

@@ -34,8 +34,8 @@ class Measurement:
         matched = match_reference(file, self._first, Notes())
         paired = pair_layers(file, matched, cpu, Notes())
         self._tolerances = Tolerances(report.tolerance, report.tolerances)
-        criteria = Criteria(matched, [name for name in places(paired) if name in matched.layers], self._tolerances)
-        self._meter = Meter(paired, criteria, cpu)
+        layers = [name for name in places(paired) if name in matched.layers]
+        self._meter = Meter(paired, Criteria(paired, matched, layers, self._tolerances), cpu)
 
     def count(self, reference: Reference, report: Report) -> None:
         """Take into account the probes that the report has judged."""

@@ -11,16 +11,18 @@ import numpy as np
 
 from onnx_rnn.core.array import Array
 from onnx_rnn.gate.judgement.criteria import Criteria
+from onnx_rnn.gate.judgement.noise import may_be_rounding
 from onnx_rnn.gate.layers.reading import LayerReader
 from onnx_rnn.gate.power.weights import Weight, make_replaceable
 from onnx_rnn.gate.reference import Probe
-from onnx_rnn.gate.report import Power
+from onnx_rnn.gate.report import Comparison, Power
 from onnx_rnn.onnx_file.file import OnnxFile
 from onnx_rnn.onnx_file.large_weights import is_stub
 from onnx_rnn.onnx_file.runtimes.runtime import Runtime, RuntimeFailure
 
 _SURE_EXCESS = 2
 """The file may itself be off by the tolerance, in the other direction. So a change must move a result twice as far."""
+_CHAOTIC_ERROR = 1e-2
 
 Part = tuple[Weight, int]
 """A weight, and one of its directions."""
@@ -77,16 +79,17 @@ class Meter:
             changed = {
                 weight.name: weight.changed(self._stored[weight.name], self._file.path.parent, direction, is_drastic)
             }
-            if probe := next((probe for probe, own in runs if self._shows(own, changed)), None):
+            if probe := next((probe for probe, own in runs if self._shows(own, changed, is_drastic)), None):
                 found[weight, direction] = probe
         return found
 
-    def _shows(self, own: Probe, changed: dict[str, Array]) -> bool:
+    def _shows(self, own: Probe, changed: dict[str, Array], is_drastic: bool) -> bool:
         try:
             comparisons = self._criteria.compare(own, self._reader.run(own.inputs, changed))
         except RuntimeFailure:  # a file that does not run is not verified either
             return True
-        return any(comparison.excess > _SURE_EXCESS for comparison in comparisons)
+        moved = (comparison for comparison in comparisons if comparison.excess > _SURE_EXCESS)
+        return any(is_drastic or not _may_be_excused(own, comparison) for comparison in moved)
 
     @property
     def power(self) -> Power:
@@ -101,6 +104,14 @@ class Meter:
     def untested_recurrent(self) -> list[str]:
         untested = self.power.untested
         return [weight.name for weight in self._weights if weight.is_recurrent and weight.name in untested]
+
+
+def _may_be_excused(probe: Probe, comparison: Comparison) -> bool:
+    """Whether the gate might take the error for rounding.
+
+    A chaotic model's noise is as large as any error. Its ordinary probes are judged over windows, and pass only there.
+    """
+    return may_be_rounding(probe, comparison) and (probe.is_extreme or comparison.max_error < _CHAOTIC_ERROR)
 
 
 class _Runs:
@@ -120,7 +131,7 @@ class _Runs:
             if probe.is_extreme and any(np.isnan(array).any() for array in own.outputs.values()):
                 continue  # the original would reject it
             held = {key: _among(getattr(own, key), getattr(probe, key)) for key in ("outputs", "layers", "heads")}
-            self._done.append((probe, replace(own, **held)))
+            self._done.append((probe, replace(probe, **held)))
             yield self._done[-1]
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from onnx_rnn.core.array import Array
-from onnx_rnn.core.inputs import Feed, InputSpec
+from onnx_rnn.core.inputs import Feed, InputSpec, Scaling, spread_over
 from onnx_rnn.gate.probes.plans import Padding, Plan, free_axes, has_features
 
 _ELEMENT_BUDGET = 2_000_000
@@ -17,6 +17,7 @@ _OPTIONAL_ELEMENT_BUDGET = 10_000
 """An optional probe is about its values and not its batch, so one large row is enough."""
 _LARGEST_OUTLIER = 1000
 _LARGEST_STATE = 50
+_LARGEST_EXPONENT = 60
 
 
 def make_feed(plan: Plan, specs: Sequence[InputSpec], random: np.random.Generator) -> Feed:
@@ -93,27 +94,34 @@ def element_count(plan: Plan, specs: Sequence[InputSpec]) -> int:
 def _draw(plan: Plan, spec: InputSpec, shape: tuple[int, ...], random: np.random.Generator) -> Array:
     if spec.role == "mask":
         return np.ones(shape, bool) if len(shape) > 1 else np.asarray(random.random(shape) < 0.5)
-    if spec.role == "ids":
-        return _ids(plan, spec, shape, random)
+    if spec.role == "ids" and spec.has_values:
+        return np.where(spec.column_limits, _ids(plan, spec, shape, random), _values(plan, spec, shape, random))
+    return (_ids if spec.role == "ids" else _values)(plan, spec, shape, random)
+
+
+def _values(plan: Plan, spec: InputSpec, shape: tuple[int, ...], random: np.random.Generator) -> Array:
     values = np.asarray(random.uniform(0.1, 1, shape) if plan.is_positive else random.standard_normal(shape))
     if plan.content == "outliers":
         is_state = spec.time_axis is None and len(shape) > 1
         sizes = (_LARGEST_STATE if is_state else _LARGEST_OUTLIER) ** random.random(shape)
         values = np.where(random.random(shape) < 1 / 3, np.sign(values) * sizes, values)
     values = values * plan.scale + plan.shift
+    steps = np.arange(math.prod(shape[:-1])).reshape(*shape[:-1], 1) if plan.content == "blank steps" else None
+    if steps is not None:
+        values = np.where(steps % 5 == 1, 0, values)
     if spec.scaling and plan.content != "unscaled":
-        values = _spread_over(spec.scaling.center, shape) + _spread_over(spec.scaling.spread, shape) * values
+        values = _scaled(values, spec.scaling)
+    if steps is not None:
+        values = np.where(steps % 5 == 3, 0, values).reshape(shape)
     if plan.content == "partly zero" and has_features(spec):
         values = np.where(_some_features(shape, random), values, spec.pad or 0)
     return np.asarray(values)
 
 
-def _spread_over(constant: Array, shape: tuple[int, ...]) -> Array:
-    """The constant for each element. If the model reshapes its input before it meets the constant, its mean."""
-    try:
-        return np.broadcast_to(constant, shape)
-    except ValueError:
-        return np.asarray(constant.mean())
+def _scaled(values: Array, scaling: Scaling) -> Array:
+    center, spread, is_logarithmic = (spread_over(part, values.shape) for part in vars(scaling).values())
+    exponents = np.minimum(center + spread * np.clip(values, -8, 8), _LARGEST_EXPONENT)
+    return np.asarray(np.where(is_logarithmic, np.exp(exponents), center + spread * values))
 
 
 def _some_features(shape: tuple[int, ...], random: np.random.Generator) -> Array:
@@ -124,14 +132,18 @@ def _some_features(shape: tuple[int, ...], random: np.random.Generator) -> Array
 
 
 def _ids(plan: Plan, spec: InputSpec, shape: tuple[int, ...], random: np.random.Generator) -> Array:
-    limit = min(spec.limit or 2, _largest_exact_id(np.dtype(spec.dtype)))
+    if plan.content in ("large integers", "signed integers") and spec.is_limit_guessed:
+        signs = random.choice([-1, 1] if plan.content == "signed integers" else [1], shape)
+        return np.asarray(signs * np.floor(_LARGEST_OUTLIER ** random.random(shape)))
+    limit = np.clip(spec.column_limits or spec.limit or 2, 1, _largest_exact_id(np.dtype(spec.dtype)))
     # The table's edge comes last, where even a model that forgets its early steps shows it.
-    counted = np.arange(math.prod(shape))[::-1].reshape(shape)
+    counted_shape = (*shape[:-1], 1) if spec.column_limits else shape
+    counted = np.arange(math.prod(counted_shape))[::-1].reshape(counted_shape)
     if plan.content == "last ids":
         ids = (limit - 1 - counted) % limit
     else:
         ids = counted % limit if plan.content == "first ids" else np.asarray(random.integers(0, limit, shape))
-    return np.where(ids == spec.pad, (ids + 1) % limit, ids)  # padding goes only where the plan puts it
+    return np.asarray(np.where(ids == spec.pad, (ids + 1) % limit, ids))  # padding goes only where the plan puts it
 
 
 def _largest_exact_id(dtype: np.dtype[Any]) -> int:

@@ -19,12 +19,13 @@ _PROBE_BYTES = 4 << 20
 """A probe is made smaller if it would store more. The longest probe may store four times as much."""
 _LARGEST_PROBE = 1 << 26
 _LEAST_STEPS = 4
+_HUGE = 1e6
 _EXPLOSION = 100
 """A layer has exploded if it grows to this multiple of its first step, and of 1."""
 
 
-class _NotFinite(Rejected):
-    pass
+class _Overflow(Rejected):
+    """A layer grew until it was no longer finite. Other NaNs come from invalid inputs, as in log(-1)."""
 
 
 class Generator:
@@ -98,7 +99,7 @@ class Generator:
         for attempt in (plan, *plans.calmer(plan, self._specs)):
             try:
                 probe = self._run(attempt, number)
-            except _NotFinite as rejection:
+            except _Overflow as rejection:
                 failure = rejection
             except Rejected as rejection:
                 failure = rejection
@@ -147,7 +148,8 @@ def run_meaningfully(runner: Runner, name: str, feed: Feed) -> Probe:
     if not all(array.size for array in layers) or not any(array.size for array in outputs):
         raise Rejected("the inputs are too short for it.")
     if any(a.dtype.kind == "f" and (np.isnan(a).any() or np.isposinf(a).any()) for a in (*outputs, *layers)):
-        raise _NotFinite("its results are not finite.")
+        has_grown = any(np.abs(y).max(initial=0, where=np.isfinite(y)) > _HUGE for y in layers)
+        raise (_Overflow if has_grown else Rejected)("its results are not finite.")
     return probe
 
 

@@ -11,7 +11,17 @@ from typing import Literal
 from onnx_rnn.core.inputs import InputSpec
 
 Padding = Literal["none", "right", "left", "gaps", "empty"]
-Content = Literal["random", "outliers", "partly zero", "unscaled", "first ids", "last ids"]
+Content = Literal[
+    "random",
+    "outliers",
+    "partly zero",
+    "unscaled",
+    "first ids",
+    "last ids",
+    "large integers",
+    "signed integers",
+    "blank steps",
+]
 
 _MOST_RESIDUES = 32
 
@@ -55,6 +65,9 @@ _PLANS = (
     Plan("unscaled", 2, 12, content="unscaled", is_optional=True, is_extreme=True),
     Plan("first ids", 5, 24, content="first ids", is_optional=True),
     Plan("last ids", 5, 24, content="last ids", is_optional=True),
+    Plan("large integers", 4, 12, content="large integers", is_optional=True, is_extreme=True),
+    Plan("signed integers", 4, 12, content="signed integers", is_optional=True, is_extreme=True),
+    Plan("blank steps", 3, 12, content="blank steps", is_optional=True, is_extreme=True),
 )
 
 PADDED_PROBES = [plan.name for plan in _PLANS if plan.padding != "none"]
@@ -72,11 +85,15 @@ def _fits_padding(plan: Plan, specs: Sequence[InputSpec]) -> bool:
 
 
 def _fits_content(plan: Plan, specs: Sequence[InputSpec]) -> bool:
-    values = [spec for spec in specs if spec.role == "values"]
+    values = [spec for spec in specs if spec.has_values]
     if plan.content == "partly zero":
         return any(has_features(spec) for spec in values)
     if plan.content == "unscaled":
         return any(spec.scaling for spec in values)
+    if plan.content == "blank steps":  # a mask that is made after the scaling does not show as `pad`
+        return any(spec.scaling and spec.pad is None and len(spec.shape) > 2 for spec in values)
+    if plan.content in ("large integers", "signed integers"):
+        return any(spec.is_limit_guessed for spec in specs)
     if plan.content in ("first ids", "last ids"):
         return any(spec.role == "ids" for spec in specs)
     if plan.content == "outliers" or plan.scale != 1:
@@ -105,7 +122,7 @@ def variations(plan: Plan, specs: Sequence[InputSpec]) -> Iterator[Plan]:
     times = [plan.time * factor for factor in ((1, 8, 64, 1024) if free_axes(specs) and plan.time > 1 else (1,))]
     for time, positive, share, is_time in itertools.product(
         times,
-        (False, True) if "values" in roles else (False,),
+        (False, True) if any(spec.has_values for spec in specs) else (False,),
         (1.0, 0.2) if "lengths" in roles else (1.0,),
         (False, True) if "size" in roles else (False,),
     ):
@@ -131,7 +148,7 @@ def stride_plans(accepted: Plan, specs: Sequence[InputSpec], lengths: Collection
 
 def calmer(plan: Plan, specs: Sequence[InputSpec]) -> Iterator[Plan]:
     """Ever smaller and shorter forms of a plan, for a model whose state grows without bound on it."""
-    if any(spec.role == "values" for spec in specs):
+    if any(spec.has_values for spec in specs):
         yield replace(plan, scale=plan.scale / 3)
         yield (plan := replace(plan, scale=plan.scale / 10))
     while plan.time > 3 and free_axes(specs):
@@ -142,7 +159,7 @@ def other_ranges(specs: Sequence[InputSpec]) -> list[Plan]:
     """Plans for a model that the usual ones leave partly idle, because it expects values that we cannot guess."""
     usual = _PLANS[0]
     others = [replace(usual, name=f"further inputs {number}") for number in (1, 2, 3, 4)]
-    if any(spec.role == "values" for spec in specs):
+    if any(spec.has_values for spec in specs):
         for scale in (0.1, 10, 0.01, 100, 1e-3, 1e3, 1e-4, 1e4, 1e-6, 1e6):
             others += [
                 replace(usual, name=f"values of size {scale:g}", scale=scale),

@@ -106,3 +106,15 @@ def test_an_unnamed_switch_is_known_by_the_dropout_that_it_turns_on(tmp_path):
         tf.identity(simple_rnn(tf.cond(v1.placeholder(tf.bool, []), lambda: tf.nn.dropout(x, 0.5), lambda: x)), "y")
 
     convert(write_graph(build, tmp_path / "graph.pb"), tmp_path).assert_gives(simple_rnn(RNN_INPUT), RNN_INPUT)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "factor"), [("is_training", 1), ("phase_shift", 2), ("apply_strain", 2)])
+def test_a_constant_that_weighs_two_results_is_a_switch_only_by_its_whole_name(tmp_path, name, factor):
+    def build():
+        x, flag = sequence_input(), tf.constant(True, name=name)
+        doubled = x + x * tf.cast(flag, tf.float32) if factor == 1 else tf.where(flag, x * 2, x)
+        tf.identity(simple_rnn(doubled), "y")
+
+    converted = convert(write_graph(build, tmp_path / "graph.pb"), tmp_path)
+    converted.assert_gives(simple_rnn(RNN_INPUT * factor), RNN_INPUT)

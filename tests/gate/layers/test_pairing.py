@@ -8,7 +8,9 @@ import pytest
 from onnx_rnn import verify
 from onnx_rnn.gate.reference import reference_path
 from tests.helpers.commands import said
+from tests.helpers.conversion import convert
 from tests.helpers.faults import gate_scaled, plant
+from tests.helpers.keras_models import both_generations, chain
 from tests.helpers.onnx_files import edit_model
 from tests.helpers.samples import converted_sample, edit_reference
 
@@ -61,3 +63,14 @@ def test_layers_that_go_uncompared_are_mentioned(tmp_path):
     assert notes["warning"].endswith(": ghost.") and notes["info"].endswith(": rnn.")
     plant(gate_scaled, model, "rnn", model)
     assert "earlier layer that was not compared: 'rnn'" in verify(model).failure
+
+
+@pytest.mark.slow
+@both_generations
+def test_a_lower_cell_of_a_stack_is_compared(package, tmp_path):
+    cells = [package.layers.LSTMCell(3), package.layers.GRUCell(2), package.layers.GRUCell(4)]
+    model = chain(package.layers.Masking(), package.layers.RNN(cells, go_backwards=True, name="stack"))
+    converted, faulty = convert(model, tmp_path), tmp_path / "faulty.onnx"
+    for layer in converted.layers:
+        plant(gate_scaled, converted.path, layer.node, faulty)
+        assert verify(faulty, converted.reference_path).layer == layer.name

@@ -156,3 +156,45 @@ def test_a_wide_head_gets_short_probes(tmp_path):
     model = chain(layers.Embedding(30, 4), sequences(layers.GRU, 2), layers.Dense(50000), shape=(None,), dtype="int32")
     converted = convert(model, tmp_path)
     assert converted.reference_path.stat().st_size < 45e6 and "were shortened" in said(converted, "info")
+
+
+def through_gru(front, width, dtype="float32"):
+    x = keras.Input((None, width), dtype=dtype, name="x")
+    return randomized(keras.Model(x, layers.GRU(3)(front(x))))
+
+
+@pytest.mark.slow
+def test_each_column_gets_its_own_scaling(tmp_path):
+    def front(x):
+        scaled = [(x[..., :1] - 101300) / 800, x[..., 1:2], (keras.ops.log(x[..., 2:]) - 12) / 2]
+        return keras.ops.concatenate(scaled, -1)
+
+    x = inputs_by_probe(convert(through_gru(front, 3), tmp_path))["long"]["x"]
+    standard = np.stack([(x[..., 0] - 101300) / 800, x[..., 1], (np.log(x[..., 2]) - 12) / 2]).reshape(3, -1)
+    assert np.abs(standard.mean(axis=1)).max() < 0.2 and np.abs(standard.std(axis=1) - 1).max() < 0.2
+
+
+@pytest.mark.slow
+def test_each_column_gets_its_own_table_or_real_values(tmp_path):
+    def front(x):
+        return keras.ops.concatenate(
+            [layers.Embedding(5000, 2)(x[..., 0]), layers.Embedding(7, 2)(x[..., 2]), x[..., 1:2]], -1
+        )
+
+    x = inputs_by_probe(convert(through_gru(front, 3), tmp_path))["last ids"]["x"]
+    assert (x[..., 0].max(), x[..., 2].max()) == (4999, 6) and (x[..., 1] % 1).all() and x[..., 1].min() < 0
+
+
+@pytest.mark.slow
+def test_integers_of_unknown_range_are_also_large_and_negative(tmp_path):
+    converted = convert(through_gru(lambda x: keras.ops.cast(x, "float32"), 2, "int32"), tmp_path)
+    x = inputs_by_probe(converted)["signed integers"]["x"]
+    assert x.min() < -100 and x.max() > 100
+
+
+@pytest.mark.slow
+def test_a_mask_behind_a_normalization_meets_padded_steps(tmp_path):
+    model = chain(layers.Normalization(mean=[5, 20, -3], variance=[1, 4, 9]), layers.Masking(), layers.GRU(3))
+    probes = {probe.name: probe for probe in load_reference(convert(model, tmp_path).reference_path).probes}
+    (sequence,) = probes["blank steps"].layers.values()
+    assert not sequence[-1].any()  # each row has skipped some steps

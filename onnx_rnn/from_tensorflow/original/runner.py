@@ -51,11 +51,13 @@ class GraphRunner(Runner):
     def with_noise(self, probes: Sequence[Probe], seed: int) -> list[Probe]:
         random = np.random.default_rng([seed, len(probes)])
         result = list(probes)
+        # Subtracting a mean is exact in every runtime, where perturbing a large one would pass for heavy rounding.
+        means = {self.graph.origin(node.inputs[1]) for node in self.graph.with_op("Sub")}
         for _ in range(PERTURBED_RUNS):
             weights = {
                 node.output(): perturbed(node.value, random)
                 for node in self.graph.with_op("Const")
-                if is_weight(node.value) and not node.controls
+                if is_weight(node.value) and not node.controls and node.output() not in means
             }
             for index, probe in enumerate(result):
                 try:

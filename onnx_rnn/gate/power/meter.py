@@ -11,7 +11,7 @@ import numpy as np
 
 from onnx_rnn.core.array import Array
 from onnx_rnn.gate.judgement.criteria import Criteria
-from onnx_rnn.gate.judgement.noise import may_be_rounding
+from onnx_rnn.gate.judgement.noise import is_window_rounding, may_be_rounding
 from onnx_rnn.gate.layers.reading import LayerReader
 from onnx_rnn.gate.power.weights import Weight, make_replaceable
 from onnx_rnn.gate.reference import Probe
@@ -111,7 +111,9 @@ def _may_be_excused(probe: Probe, comparison: Comparison) -> bool:
 
     A chaotic model's noise is as large as any error. Its ordinary probes are judged over windows, and pass only there.
     """
-    return may_be_rounding(probe, comparison) and (probe.is_extreme or comparison.max_error < _CHAOTIC_ERROR)
+    if probe.is_extreme:
+        return may_be_rounding(probe, comparison)
+    return is_window_rounding(probe, comparison) and comparison.max_error < _CHAOTIC_ERROR
 
 
 class _Runs:

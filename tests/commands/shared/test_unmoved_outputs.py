@@ -13,10 +13,10 @@ WARNING = "vary by less than the tolerance"
 
 
 def test_compare_is_undecided_if_it_has_nothing_else_to_go_by():
-    a, b = (chain(L.Dense(2), L.Rescaling(scale)) for scale in (1e-7, -1e-7))
+    a, b = (chain(L.Dense(2), L.Rescaling(scale)) for scale in (1e-9, -1e-9))
     assert onnx_rnn.compare(a, b).verdict == "undecided"
-    assert onnx_rnn.compare(a, b, atol=1e-9).verdict == "different"
-    assert onnx_rnn.compare(a, a, atol=1e-9).verdict == "same"
+    assert onnx_rnn.compare(a, b, atol=1e-11).verdict == "different"
+    assert onnx_rnn.compare(a, a, atol=1e-11).verdict == "same"
 
 
 @pytest.mark.slow

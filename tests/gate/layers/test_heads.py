@@ -45,8 +45,9 @@ def test_a_fault_behind_a_saturated_head_is_drift(tmp_path, head, ops, expected)
     assert_close(reference.probes[0].heads["y"], expected(reference.probes[0].inputs["x"] @ KERNEL + BIAS))
     next(plant_everywhere(matrix_scaled, converted.path, faulty))
     report = verify(faulty, converted.reference_path)
-    assert report.status == "drift" and "'y', before its last activation, is off" in report.results[0].explanation
-    assert all(c.agrees for c in report.results[0].comparisons if c.kind == "output")
+    first = next(result for result in report.results if result.status != "pass")
+    assert report.status == "drift" and "'y', before its last activation, is off" in first.explanation
+    assert all(c.agrees for c in first.comparisons if c.kind == "output")
     assert not any(c.kind == "head" for c in verify(faulty, converted.reference_path, atol=1e-2).results[0].comparisons)
 
 

@@ -48,7 +48,7 @@ def test_a_tensor_that_can_affect_nothing_is_only_listed(tmp_path):
 
 
 def test_other_probes_are_found_for_a_layer_that_the_usual_ones_saturate(tmp_path):
-    converted = convert(shifted_gru([1000] * 3), tmp_path)
+    converted = convert(shifted_gru([100] * 3), tmp_path)
     assert not converted.report.power.untested
     assert len(load_reference(converted.reference_path).probes) == len(converted.report.results) > 8
     plant(gate_scaled, converted.path, "gru", tmp_path / "faulty.onnx")
@@ -98,3 +98,12 @@ def test_weights_in_constant_nodes_are_counted(tmp_path):
         tmp_path / "other.onnx", [*nodes, helper.make_node("MatMul", ["x", "k"], ["y"])], {}, x, x @ kernel
     )
     assert verify(path).power.exercised == ["k"]
+
+
+@pytest.mark.slow
+def test_a_large_mean_is_not_taken_for_rounding(tmp_path):
+    places = layers.Normalization(mean=[48.85, 2.35, 35], variance=[1e-4, 1e-4, 4])
+    converted = convert(chain(places, layers.LSTM(4, name="lstm"), layers.Dense(2)), tmp_path)
+    assert not converted.report.power.untested
+    plant(gate_scaled, converted.path, "lstm", tmp_path / "faulty.onnx")
+    assert verify(tmp_path / "faulty.onnx", converted.reference_path).status == "drift"

@@ -62,7 +62,7 @@ class Reference:
     tolerances: dict[str, dict[str, float]] = field(default_factory=dict)
     """For single outputs or layers, an `atol` or `rtol` that replaces that of `tolerance`."""
     head_ops: dict[str, list[str]] = field(default_factory=dict)
-    """For each of the probes' `heads`, the ops that were left out, by their ONNX names."""
+    """For each of the probes' `heads`, the ops that were left out."""
     version: int = 1
     """Version 2 has probes that are fitted to the model, and is held to the stricter rules that this allows."""
 

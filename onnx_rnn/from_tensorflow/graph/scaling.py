@@ -24,6 +24,7 @@ _MOVES = (
     *("StridedSlice", "Slice", "Unpack", "SplitV", "GatherV2", "StopGradient"),
 )
 _ARITHMETIC = ("Add", "AddV2", "BiasAdd", "Sub", "Mul", "RealDiv", "Div", "DivNoNan")
+_IGNORING_SIZE = ("Shape", "Size", "ZerosLike", "Equal", "NotEqual")
 _USUAL_SPREADS = (0.25, 4)
 
 
@@ -74,9 +75,9 @@ def _chains(graph: Graph, consumers: Mapping[str, list[Reader]], tensor: str) ->
     while pending:
         tensor, chain = pending.pop()
         for node, position in consumers[tensor]:
-            if (node.name, position) in seen or node.op in ("Shape", "Size", "ZerosLike", "Equal", "NotEqual"):
+            if (visit := (node.name, position, chain.start)) in seen or node.op in _IGNORING_SIZE:
                 continue
-            seen.add((node.name, position))
+            seen.add(visit)
             if following := _continued(graph, chain, node, position):
                 pending += [(output, following) for output in node.outputs()[: 1 if "Norm" in node.op else None]]
             elif node.op not in _ARITHMETIC:  # a skip connection says nothing of what the layers expect

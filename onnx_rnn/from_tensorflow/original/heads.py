@@ -12,7 +12,6 @@ from onnx_rnn.gate.layers.saturating_ops import ACTIVATIONS, DECISIONS, Skipped
 HEAD = "head:"
 """The mark `head:NAME` is the head of the output NAME."""
 
-_ONNX_NAMES = {"GreaterEqual": "GreaterOrEqual", "LessEqual": "LessOrEqual"}
 _MOVES = ("Identity", "Reshape", "Squeeze", "ExpandDims", "Transpose", "StridedSlice", "Slice", "EnsureShape")
 _POOLS = ("Mean", "Max", "Sum")
 _ARITHMETIC = ("Add", "AddV2", "Sub", "Mul", "RealDiv")
@@ -31,16 +30,18 @@ def mark_heads(graph: Graph) -> dict[str, list[str]]:
 
 def _unsaturated(graph: Graph, tensor: str) -> tuple[str, Skipped]:
     """The tensor in float32 as it would be without its last saturating ops, and those ops."""
-    node = graph.maker(tensor)
-    op = _ONNX_NAMES.get(node.op, node.op)
+    op = (node := graph.maker(tensor)).op
     if op in ACTIVATIONS:
         return _as_float(graph, node.inputs[0]), Skipped([op])
     if not _may_lead_to_head(graph, node, op):
         return _as_float(graph, tensor), Skipped()
-    before = [_unsaturated(graph, source) for source in node.inputs[: node.attrs["N"] if op in _JOINS else 1]]
+    sources = node.inputs[: node.attrs["N"] if op in _JOINS else 1]
+    if op in DECISIONS and graph.maker(sources[0]).op == "Const":  # as in 0.5 < y
+        sources = node.inputs[-1:]
+    before = [_unsaturated(graph, source) for source in sources]
     inputs, skipped = [name for name, _ in before], Skipped().union(*(ops for _, ops in before))
     if op in DECISIONS:
-        return _in_place_of_decision(graph, node, inputs[0]), skipped | {op}
+        return _in_place_of_decision(graph, node, inputs[0]), skipped | {DECISIONS[op]}
     if not skipped:
         return _as_float(graph, tensor), skipped
     if op == "Cast":

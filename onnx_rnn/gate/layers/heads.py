@@ -63,10 +63,12 @@ class _HeadBuilder:
         if node.op_type in ACTIVATIONS:
             return self._as_float(node.input[0]), Skipped([node.op_type])
         sources = node.input if node.op_type == "Concat" else node.input[:1]
+        if node.op_type in DECISIONS and sources[0] in self._stored_types:  # as in 0.5 < y
+            sources = node.input[-1:]
         before = [self.unsaturated(source) for source in sources]
         inputs, skipped = [name for name, _ in before], _NOTHING.union(*(ops for _, ops in before))
         if node.op_type in DECISIONS:
-            return self._in_place_of_decision(node, inputs[0]), skipped | {node.op_type}
+            return self._in_place_of_decision(node, inputs[0]), skipped | {DECISIONS[node.op_type]}
         if not skipped:
             return self._as_float(tensor), _NOTHING
         if node.op_type == "Cast":

@@ -27,8 +27,8 @@ slow = pytest.mark.slow
             lambda logits: (logits * np.sin([1, 2, 3, 4])).mean(-1),
         ),
         pytest.param(lambda y: tf.reduce_mean(tf.tanh(y), 1) * 2, ["Tanh"], lambda y: y.mean(1) * 2, marks=slow),
-        pytest.param(lambda y: tf.sigmoid(y)[:, 1], ["Sigmoid"], lambda logits: logits[:, 1], marks=slow),
-        pytest.param(lambda y: tf.cast(tf.sigmoid(y) > 0.5, tf.int32), ["Greater", "Sigmoid"], np.array, marks=slow),
+        pytest.param(lambda y: tf.sigmoid(y)[:, 2], ["Sigmoid"], lambda logits: logits[:, 2], marks=slow),
+        pytest.param(lambda y: tf.cast(tf.sigmoid(y) > 0.5, tf.int32), ["Sigmoid", "Threshold"], np.array, marks=slow),
         pytest.param(
             lambda y: tf.concat([tf.tanh(y), tf.nn.relu(-tf.abs(y))], 1),
             ["Relu", "Tanh"],
@@ -67,4 +67,4 @@ def test_an_output_that_varies_little_gets_a_tighter_tolerance(tmp_path, scale, 
 def test_a_rare_event_is_no_false_alarm(tmp_path, after):
     model = chain(sequences(layers.GRU, 4), layers.Dense(1, "sigmoid"), after())
     model.layers[2].bias.assign([-12])
-    assert not convert(model, tmp_path).report.power.untested
+    assert convert(model, tmp_path).report.max_error < 1e-6

@@ -66,6 +66,7 @@ def _note_changes(generator: Generator, notes: Notes) -> None:
         "The model's results are large, so these probes were shortened",
         (f"{plan.name} (to {plan.time} steps)" for plan in generator.shortened),
     )
+    note("The model's results are large, so these probes were left out", generator.skipped)
 
 
 def _supplied(runner: Runner, data: Data, notes: Notes) -> list[Probe]:

@@ -106,19 +106,18 @@ def _values(plan: Plan, spec: InputSpec, shape: tuple[int, ...], random: np.rand
         sizes = (_LARGEST_STATE if is_state else _LARGEST_OUTLIER) ** random.random(shape)
         values = np.where(random.random(shape) < 1 / 3, np.sign(values) * sizes, values)
     values = values * plan.scale + plan.shift
-    steps = np.arange(math.prod(shape[:-1])).reshape(*shape[:-1], 1) if plan.content == "blank steps" else None
-    if steps is not None:
-        values = np.where(steps % 5 == 1, 0, values)
-    if spec.scaling and plan.content != "unscaled":
-        values = _scaled(values, spec.scaling)
-    if steps is not None:
-        values = np.where(steps % 5 == 3, 0, values).reshape(shape)
+    if plan.content == "blank steps":  # zero before the model's scaling, and zero after it
+        turn = np.arange(math.prod(shape)).reshape(shape) // math.prod(shape[-1:]) % 5
+        return np.where(turn == 3, 0, _scaled(np.where(turn == 1, 0, values), spec.scaling))
+    values = values if plan.content == "unscaled" else _scaled(values, spec.scaling)
     if plan.content == "partly zero" and has_features(spec):
         values = np.where(_some_features(shape, random), values, spec.pad or 0)
     return np.asarray(values)
 
 
-def _scaled(values: Array, scaling: Scaling) -> Array:
+def _scaled(values: Array, scaling: Scaling | None) -> Array:
+    if scaling is None:
+        return values
     center, spread, is_logarithmic = (spread_over(part, values.shape) for part in vars(scaling).values())
     exponents = np.minimum(center + spread * np.clip(values, -8, 8), _LARGEST_EXPONENT)
     return np.asarray(np.where(is_logarithmic, np.exp(exponents), center + spread * values))

@@ -17,6 +17,7 @@ from onnx_rnn.gate.runner import Rejected, Runner
 
 _PROBE_BYTES = 4 << 20
 """A probe is made smaller if it would store more. The longest probe may store four times as much."""
+_REFERENCE_BYTES = 48 << 20
 _LARGEST_PROBE = 1 << 26
 _LEAST_STEPS = 4
 _HUGE = 1e6
@@ -39,11 +40,16 @@ class Generator:
         self.made: list[tuple[Plan, Probe]] = []
         self.rejected: list[tuple[Plan, str]] = []
         self.calmed: list[str] = []
+        self.skipped: list[str] = []
         self.shortened: list[Plan] = []
 
     def generate(self) -> None:
         for number, plan in enumerate(plans.plans(self._specs)):
-            self._add(plan, number)
+            is_full = len(self.made) > 1 and sum(_stored_bytes(probe) for _, probe in self.made) > _REFERENCE_BYTES
+            if is_full and plan.padding == "none":
+                self.skipped.append(plan.name)
+            else:
+                self._add(plan, number)
         if self._first:
             lengths = [plan.time for plan, _ in self.made if plan.padding == "none"]
             for plan in plans.stride_plans(self._first, self._specs, lengths):
@@ -55,6 +61,9 @@ class Generator:
             self._first = replace(accepted, extra_steps=self._independent_axes(accepted))
             self._time_factor = max(accepted.time // plan.time, 1)
             self._bytes_per_step = _stored_bytes(self.made[-1][1]) / (accepted.batch * accepted.time)
+            if self._affordable(accepted) != accepted:  # only now is its size known
+                self.made.pop()
+                self._add_first_of(plan, [accepted, replace(accepted, batch=1)], number)
 
     def _add_first_of(self, plan: Plan, attempts: list[Plan], number: int) -> Plan | None:
         reasons = []
@@ -89,9 +98,9 @@ class Generator:
         steps = int(_PROBE_BYTES * (4 if plan.batch == 1 else 1) / self._bytes_per_step)
         least = self._first.time if self._first and self._time_factor > 1 else _LEAST_STEPS
         if not plans.free_axes(self._specs):  # `time` is then only a unit
-            return replace(plan, batch=min(plan.batch, max(steps // (self._first or plan).time, 2)))
+            return replace(plan, batch=min(plan.batch, max(steps // (self._first or plan).time, 1)))
         time = min(plan.time, max(steps // plan.batch // least, 1) * least)
-        return replace(plan, time=time, batch=min(plan.batch, max(steps // time, 2)))
+        return replace(plan, time=time, batch=min(plan.batch, max(steps // time, 1)))
 
     def _well_behaved(self, plan: Plan, number: int) -> tuple[Plan, Probe]:
         """The plan and its probe or, if the model explodes on it, the first calmer form on which it does not."""

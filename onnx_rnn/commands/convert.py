@@ -147,7 +147,8 @@ class _Job:
             self.why_not_run = str(error)
         self._specs = self._source.specs
         del self._source
-        release_memory(self._staged.stat().st_size)
+        results = sum(probe.nbytes for probe in self._own.probes) if self._own else 0
+        release_memory(self._staged.stat().st_size + results)
 
     def verify(self, seed: int) -> Report | None:
         """None if there is no reference at all."""

@@ -9,12 +9,12 @@ import sys
 _WORTH_IT_BYTES = 16 << 20
 
 
-def release_memory(weight_bytes: int) -> None:
-    """Free the graphs and Keras models that are no longer used, if their weights are large enough to matter.
+def release_memory(array_bytes: int) -> None:
+    """Free the graphs and Keras models that are no longer used, if their arrays are large enough to matter.
 
     They contain reference cycles, so only a full garbage collection frees them, and that is slow.
     """
-    if weight_bytes > _WORTH_IT_BYTES:
+    if array_bytes > _WORTH_IT_BYTES:
         gc.collect()
         if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
             trim(0)  # glibc would otherwise keep the freed pages, which ONNX Runtime's process needs

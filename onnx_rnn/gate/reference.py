@@ -46,6 +46,11 @@ class Probe:
     """For each output that ends in a saturating op, such as a softmax, what it would be without that op."""
     head_noise: dict[str, float] = field(default_factory=dict)
 
+    @property
+    def nbytes(self) -> int:
+        groups = self.inputs, self.outputs, self.layers, self.heads
+        return sum(array.nbytes for group in groups for array in group.values())
+
 
 @dataclass(frozen=True)
 class Reference:

@@ -15,7 +15,7 @@ from onnx_rnn.gate.probes.plans import Plan
 from onnx_rnn.gate.reference import Probe
 from onnx_rnn.gate.runner import Rejected, Runner
 
-_PROBE_BYTES = 4 << 20
+_PROBE_BYTES = 2 << 20
 """A probe is made smaller if it would store more. The longest probe may store four times as much."""
 _REFERENCE_BYTES = 48 << 20
 _LARGEST_PROBE = 1 << 26
@@ -45,7 +45,7 @@ class Generator:
 
     def generate(self) -> None:
         for number, plan in enumerate(plans.plans(self._specs)):
-            is_full = len(self.made) > 1 and sum(_stored_bytes(probe) for _, probe in self.made) > _REFERENCE_BYTES
+            is_full = len(self.made) > 1 and sum(probe.nbytes for _, probe in self.made) > _REFERENCE_BYTES
             if is_full and plan.padding == "none":
                 self.skipped.append(plan.name)
             else:
@@ -60,7 +60,7 @@ class Generator:
         if accepted and not self._first:
             self._first = replace(accepted, extra_steps=self._independent_axes(accepted))
             self._time_factor = max(accepted.time // plan.time, 1)
-            self._bytes_per_step = _stored_bytes(self.made[-1][1]) / (accepted.batch * accepted.time)
+            self._bytes_per_step = self.made[-1][1].nbytes / (accepted.batch * accepted.time)
             if self._affordable(accepted) != accepted:  # only now is its size known
                 self.made.pop()
                 self._add_first_of(plan, [accepted, replace(accepted, batch=1)], number)
@@ -171,8 +171,3 @@ def _explodes(probe: Probe) -> bool:
     floats = (np.abs(array).max(initial=0) for array in probe.inputs.values() if array.dtype.kind == "f")
     usual = max([1.0, *map(float, floats)])
     return any(np.abs(y).max() > _EXPLOSION * max(usual, np.abs(y[0]).max()) for y in probe.layers.values())
-
-
-def _stored_bytes(probe: Probe) -> int:
-    groups = probe.inputs, probe.outputs, probe.layers, probe.heads
-    return sum(array.nbytes for group in groups for array in group.values())

@@ -23,6 +23,7 @@ def outline(found):
     return [(x.name, x.kind, x.input_size, x.units, x.direction, x.layout, x.becomes) for x in found.layers]
 
 
+@pytest.mark.slow
 def test_a_source_and_its_onnx_file_are_described_alike(tmp_path):
     source = CLASSIFIER
     found = onnx_rnn.inspect(source)
@@ -87,6 +88,7 @@ def test_an_obstacle_that_no_option_removes_leaves_the_model_not_ready():
 
 
 @pytest.mark.parametrize(("framework", "ending"), [(tf_keras, "h5"), (keras, "keras")])
+@pytest.mark.slow
 def test_a_lambda_is_described_and_never_run(tmp_path, capsys, framework, ending):
     loud = framework.layers.Lambda(lambda x: print("it ran") or x, output_shape=(4,), name="loud")
     chain(framework.layers.GRU(4, name="gru"), loud).save(tmp_path / f"m.{ending}")

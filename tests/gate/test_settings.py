@@ -50,6 +50,7 @@ def project(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("text", ["atol = 2e-3", "tolerances.label.atol = 2e-3"])
+@pytest.mark.slow
 def test_compare_takes_the_projects_tolerances_and_says_so(tmp_path, project, text):
     model, shifted = converted_sample("classifier", tmp_path), converted_sample("classifier", tmp_path / "other")
     shift_output(shifted, 1e-3)

@@ -15,6 +15,7 @@ from tests.helpers.paths import KERAS1_GRU
 ODD_NAME = "<b>[red]\x1b&#?.h5"
 
 
+@pytest.mark.slow
 def test_a_folder_is_converted_once(tmp_path):
     shutil.copy(KERAS1_GRU, tmp_path / "m.h5")
     assert statuses(onnx_rnn.batch(tmp_path, tmp_path / "out")) == {"m.h5": "verified"}

@@ -15,6 +15,7 @@ from tests.helpers.keras_models import chain, holding, randomized
 from tests.helpers.samples import NOT_INSTALLED, converted_sample
 
 
+@pytest.mark.slow
 def test_compare_needs_the_providers_that_it_is_asked_for(tmp_path):
     model = converted_sample("classifier", tmp_path)
     assert cli_json("compare", model, model, "--provider", "cpu")[0] == 0
@@ -42,6 +43,7 @@ def test_it_says_where_they_part(changed, words):
     assert words in result.explanation
 
 
+@pytest.mark.slow
 def test_outputs_that_hide_a_layer_do_not_make_them_the_same():
     a, b = (chain(L.GRU(4), L.Rescaling(1e-9), seed=seed) for seed in (0, 1))
     result = onnx_rnn.compare(a, b)

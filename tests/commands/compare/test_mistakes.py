@@ -39,6 +39,7 @@ def test_three_mistakes_in_one_copy_are_all_named():
     assert named(result) == ["cudnn-kernels-not-transposed", "bias-half-lost", "hard-sigmoid-for-sigmoid"]
 
 
+@pytest.mark.slow
 def test_a_gru_cell_copied_to_keras_has_permuted_gates_and_another_reset(tmp_path):
     prefix, values, _ = save_checkpoint(tmp_path, dynamic(lambda: legacy_cells.GRUCell(4)))
     kernel, bias = (

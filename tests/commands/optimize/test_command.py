@@ -27,6 +27,7 @@ def test_plain_verify_replays_the_budget(tmp_path):
     assert again.exit_code == 2 and "optimized already" in again.output
 
 
+@pytest.mark.slow
 def test_a_table_is_one_sequence_with_a_row_for_each_step(tmp_path):
     path, table = write_wide_model(tmp_path), tmp_path / "data.csv"
     np.savetxt(table, wide_inputs(1)[:, 0], delimiter=",")
@@ -96,6 +97,7 @@ def test_a_seed_adds_probes_of_its_own_to_the_references(tmp_path):
     assert onnx_rnn.verify(tmp_path / "1.onnx").evidence == "supplied"
 
 
+@pytest.mark.slow
 def test_a_model_with_no_reference_is_judged_on_generated_probes_and_says_so(tmp_path):
     model = converted_sample("masked", tmp_path)
     reference_path(model).unlink()
@@ -104,6 +106,7 @@ def test_a_model_with_no_reference_is_judged_on_generated_probes_and_says_so(tmp
     assert report.passed and report.evidence == "supplied"
 
 
+@pytest.mark.slow
 def test_data_that_the_reference_holds_is_not_stored_again(tmp_path):
     path, held = write_wide_model(tmp_path), wide_inputs(0)
     edit_reference(path, lambda probe: replace(probe, is_user_data=True))

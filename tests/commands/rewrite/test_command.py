@@ -20,6 +20,7 @@ L = tf_keras.layers
 
 
 @pytest.mark.parametrize("module", [keras_layers, weights_files])
+@pytest.mark.slow
 def test_a_faulty_conversion_never_takes_the_name(tmp_path, monkeypatch, module):
     model = chain(CuDNNLSTM(4))
     (model.save_weights if module is weights_files else model.save)(tmp_path / "gpu.h5")
@@ -40,6 +41,7 @@ def test_a_misreading_of_cudnn_layers_that_the_original_shares_is_drift(tmp_path
         onnx_rnn.rewrite(chain(CuDNNLSTM(4)), tmp_path / name)
 
 
+@pytest.mark.slow
 def test_a_wrong_expansion_of_a_cudnn_op_is_drift(tmp_path, monkeypatch):
     step = cudnn._step
     monkeypatch.setattr(cudnn, "_step", lambda mode, recurrent, bias, *rest: step(mode, recurrent, 0 * bias, *rest))
@@ -57,6 +59,7 @@ def test_a_source_that_does_not_export_is_rewritten_with_a_warning(tmp_path, mon
     assert "compared only with the same rewriting" in said(report, "warning")
 
 
+@pytest.mark.slow
 def test_a_saved_model_is_judged_by_its_files_and_replaces_only_its_like(tmp_path, monkeypatch):
     model, target = chain(L.GRU(4)), tmp_path / "served"
     for _ in range(2):

@@ -27,6 +27,7 @@ def test_a_path_that_onnx_cannot_name_is_refused(tmp_path):
     ("failure", "raised"),
     [(OSError(errno.ENOSPC, "No space left"), RefusedError), (KeyboardInterrupt, KeyboardInterrupt)],
 )
+@pytest.mark.slow
 def test_a_full_disk_or_ctrl_c_leaves_earlier_outputs_intact(tmp_path, monkeypatch, failure, raised):
     def fail(*arguments, **keywords):
         raise failure
@@ -41,6 +42,7 @@ def test_a_full_disk_or_ctrl_c_leaves_earlier_outputs_intact(tmp_path, monkeypat
         assert contents(tmp_path) == before
 
 
+@pytest.mark.slow
 def test_the_default_name_is_the_sources_in_the_current_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     result = cli("convert", KERAS1_GRU, "--json")

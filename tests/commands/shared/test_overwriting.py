@@ -82,6 +82,7 @@ def test_the_name_for_a_failed_model_is_guarded(tmp_path):
         onnx_rnn.convert(source, tmp_path / "m.onnx")
 
 
+@pytest.mark.slow
 def test_a_sample_of_a_reference_folder_is_not_replaced(tmp_path):
     model = converted_sample("classifier", tmp_path)
     samples = shutil.copytree(CASES / "keras/k22_cudnn_stack/samples", tmp_path / "samples")
@@ -90,6 +91,7 @@ def test_a_sample_of_a_reference_folder_is_not_replaced(tmp_path):
         onnx_rnn.optimize(model, samples / "small.onnx", reference=samples)
 
 
+@pytest.mark.slow
 def test_a_second_run_replaces_its_own_results_inside_the_sources_folder(sources, without_gpu):
     reports = [f"--report=keras/r.{ending}" for ending in ("json", "xml", "md", "html")]
     for words in [("convert", "keras", "-o", "keras/m.onnx", *reports), ("record", "keras", "-o", "keras/r.npz")] * 2:
@@ -104,6 +106,7 @@ def test_the_external_weights_of_an_onnx_source_are_not_replaced(tmp_path):
         onnx_rnn.weights(model, tmp_path / "weights.bin")
 
 
+@pytest.mark.slow
 def test_a_reference_that_was_given_is_left_as_it_was(tmp_path):
     model = converted_sample("hard_sigmoid", tmp_path)
     before = reference_path(model).read_bytes()

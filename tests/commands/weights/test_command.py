@@ -13,6 +13,7 @@ from tests.helpers.graphs import dynamic, save_checkpoint
 from tests.helpers.paths import CASES, CLASSIFIER, KERAS1_GRU
 
 
+@pytest.mark.slow
 def test_an_onnx_file_gives_its_sources_weights(tmp_path):
     source = CLASSIFIER
     converted = onnx_rnn.convert(source, tmp_path / "model.onnx").path

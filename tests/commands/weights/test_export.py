@@ -79,6 +79,7 @@ ONLY_IN_CONTRIB = {("tf1", "gru_after"), ("tf1", "bidirectional")}
     ("layout", "name"),
     [p for p in itertools.product(TARGETS, CELL_NAMES) if p[1] not in NO_EXACT_FORM[p[0]] and p not in ONLY_IN_CONTRIB],
 )
+@pytest.mark.slow
 def test_the_real_target_reproduces_the_source(cell_sources, layout, name):
     np.testing.assert_allclose(
         TARGETS[layout](export_layer(cell_sources, name, layout)), cell_sources[name][2], 1e-4, 1e-5

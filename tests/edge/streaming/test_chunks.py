@@ -11,6 +11,7 @@ from tests.helpers.commands import said
 from tests.helpers.streams import convert_streaming, speech_model
 
 
+@pytest.mark.slow
 def test_a_history_that_is_forgotten_is_drift(tmp_path, monkeypatch):
     monkeypatch.setattr(streaming._Editor, "expose_history", lambda *_: None)
     with pytest.raises(onnx_rnn.DriftError, match="in chunks"):

@@ -2,6 +2,7 @@
 
 import keras
 import numpy as np
+import pytest
 import tensorflow as tf
 
 from tests.helpers.arrays import assert_all_close, padded_sequences
@@ -11,6 +12,7 @@ from tests.helpers.keras_models import chain, saved, sequences
 from tests.helpers.onnx_files import run_onnx
 
 
+@pytest.mark.slow
 def test_keras_version_decides_whether_a_mask_gets_past_a_layer(tmp_path):
     layers = keras.layers
     first, second = sequences(layers.GRU, 4), layers.LSTM(2)

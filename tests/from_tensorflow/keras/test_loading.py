@@ -9,6 +9,7 @@ from tests.helpers.commands import assert_refused
 
 
 @pytest.mark.parametrize("ending", ["h5", "keras"])
+@pytest.mark.slow
 def test_a_wrapped_cudnn_layer_that_todays_tf_keras_saved_converts(tmp_path, ending):
     wrapped = tf_keras.layers.Bidirectional(tf_keras.src.layers.CuDNNGRU(4))
     tf_keras.Sequential([tf_keras.Input((None, 3)), wrapped]).save(tmp_path / f"m.{ending}")

@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import pytest
 import tf_keras
 
 from tests.helpers.arrays import assert_all_close, padded_sequences
@@ -12,6 +13,7 @@ from tests.helpers.onnx_files import run_onnx
 
 
 @both_generations
+@pytest.mark.slow
 def test_state_carries_from_call_to_call_and_the_live_model_keeps_its_own(package, tmp_path):
     layers = package.layers
     model = chain(

@@ -10,6 +10,7 @@ from tests.helpers.keras_models import both_generations, chain, predict, randomi
 
 
 @both_generations
+@pytest.mark.slow
 def test_a_subclassed_model_needs_its_weights_and_its_shape(package, tmp_path):
     class Encoder(package.Model):
         def __init__(self):

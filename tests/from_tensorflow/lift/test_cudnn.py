@@ -80,6 +80,7 @@ def cudnn_function(mode, buffer, layers, directions, **attributes):
 
 @pytest.mark.parametrize(("layers", "directions"), [(1, 1), (3, 2)])
 @pytest.mark.parametrize("mode", GATES)
+@pytest.mark.slow
 def test_cudnn_ops_match_the_documented_equations(mode, layers, directions, tmp_path):
     cells, buffer = cudnn_weights(mode, layers, directions)
     converted = convert(cudnn_function(mode, buffer, layers, directions, dropout=0.5), tmp_path)

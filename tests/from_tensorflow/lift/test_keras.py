@@ -24,6 +24,7 @@ def test_a_shared_layer_in_a_nested_model_is_a_node_for_each_call(package, tmp_p
 
 
 @both_generations
+@pytest.mark.slow
 def test_time_distributed_covers_a_free_number_of_steps(package, tmp_path):
     layers = package.layers
     model = chain(layers.TimeDistributed(layers.GRU(4)), layers.LSTM(2), shape=(None, 6, 3))
@@ -46,6 +47,7 @@ def test_a_time_major_layer_matches_keras(tmp_path):
     assert_converts(model, tmp_path)
 
 
+@pytest.mark.slow
 def test_tensorflow_functions_and_activation_layers_lift(tmp_path):
     layers = tf_keras.layers
     model = chain(
@@ -81,6 +83,7 @@ def test_what_has_no_node_stays_a_loop_and_says_why(make, shape, reason, tmp_pat
     assert reason in layer.reason
 
 
+@pytest.mark.slow
 def test_a_convolutional_lstm_over_images_matches_keras(tmp_path):
     model = chain(tf_keras.layers.ConvLSTM2D(3, 3, padding="same"), shape=(None, 5, 6, 2))
     frames = np.random.default_rng(0).normal(size=(2, 4, 5, 6, 2)).astype(np.float32)

@@ -77,6 +77,7 @@ def test_what_keras_3_cannot_compute_is_refused(tmp_path, layers, words):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_old_rules_for_masks_are_refused_where_they_show(tmp_path):
     chain(L.Masking(), L.Bidirectional(L.SimpleRNN(2, return_sequences=True))).save(tmp_path / "old.h5")
     result = cli("rewrite", tmp_path / "old.h5", "--keras-version", "2.3.1", "-o", tmp_path / "m.h5")

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pytest
 from onnx import helper
 
 from onnx_rnn import verify
@@ -25,6 +26,7 @@ def test_a_sequence_that_ends_with_the_longest_row_is_padded(tmp_path):
     assert all(result.culprit.name == "lstm" for result in verify(model).results)
 
 
+@pytest.mark.slow
 def test_an_output_that_the_file_names_differently_keeps_its_tolerance_and_type(tmp_path):
     def rename(model):
         model.graph.node.append(helper.make_node("Identity", ["label"], ["Identity:0"]))

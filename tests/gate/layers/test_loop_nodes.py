@@ -69,6 +69,7 @@ def test_a_fault_in_a_loop_is_blamed_on_its_layer(tmp_path, make, op):
     assert found and {(report.status, report.layer) for report in found} == {("drift", layer.name)}
 
 
+@pytest.mark.slow
 def test_a_reference_of_version_1_is_judged_without_its_loops(tmp_path):
     converted = convert(masked_backward(tmp_path), tmp_path)
     reference = load_reference(converted.reference_path)

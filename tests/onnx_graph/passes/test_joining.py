@@ -9,6 +9,7 @@ from tests.helpers.conversion import assert_converts
 from tests.helpers.keras_models import chain, sequences
 
 
+@pytest.mark.slow
 def test_directions_are_joined_by_one_copy_and_ids_are_transposed(tmp_path):
     both = [keras.layers.Bidirectional(sequences(keras.layers.LSTM, width)) for width in (4, 3)]
     converted = assert_converts(

@@ -8,6 +8,7 @@ from tests.helpers.conversion import assert_converts
 from tests.helpers.keras_models import chain, sequences
 
 
+@pytest.mark.slow
 def test_masked_layers_stay_packed_and_are_exact_for_every_mask(tmp_path):
     stack = [layers.Bidirectional(sequences(layers.GRU, 3)), layers.Dense(5, "tanh"), layers.LSTM(4)]
     model = chain(layers.Embedding(9, 4, mask_zero=True), *stack, dtype="int32", shape=(None,))

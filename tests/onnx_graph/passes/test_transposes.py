@@ -9,6 +9,7 @@ from tests.helpers.keras_models import chain, sequences
 from tests.helpers.passes import tidied
 
 
+@pytest.mark.slow
 def test_a_stack_stays_time_major_through_dense_and_batch_norm(tmp_path):
     between = [layers.BatchNormalization(), layers.Dense(6), layers.BatchNormalization(), layers.ReLU()]
     model = chain(sequences(layers.LSTM, 5), *between, layers.GRU(4))

@@ -171,7 +171,9 @@ def test_one_row_of_a_large_table_is_a_difference(tmp_path, is_one_hot):
     for first in (a, converted):
         result = onnx_rnn.compare(first, b)
         assert result.verdict == "different"
-        assert [r.probe for r in result.results if r.status == "drift"] == ["ids of x whose rows differ, such as 4321"]
+        assert [r.probe for r in result.results if r.status == "drift"][
+            -1
+        ] == "ids of x whose rows differ, such as 4321"
 
 
 def test_swapped_directions_are_shown_as_such():

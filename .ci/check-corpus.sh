@@ -12,11 +12,14 @@ fi
 
 log=$(mktemp)
 trap 'rm -f "$log"' EXIT
-mapfile -t expected < corpus-passing.txt
+# The tests have already run the cases that tests/cases holds a copy of.
+mapfile -t expected < <(
+    while read -r name; do compgen -G "../tests/cases/*/${name#*/}" >/dev/null || echo "$name"; done < corpus-passing.txt
+)
 # A name also selects the cases whose names contain it. Those may fail, so the log decides, and not the exit status.
 python "$check" "${expected[@]}" | tee "$log" || true
 
-lost=$(comm -23 <(sort corpus-passing.txt) <(awk '$1 == "ok" { print $2 }' "$log" | sort))
+lost=$(comm -23 <(printf '%s\n' "${expected[@]}" | sort) <(awk '$1 == "ok" { print $2 }' "$log" | sort))
 if [[ -n $lost ]]; then
     printf 'These cases no longer pass, or are missing from the corpus:\n%s\n' "$lost" >&2
     exit 1

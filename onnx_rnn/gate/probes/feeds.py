@@ -103,8 +103,10 @@ def _values(plan: Plan, spec: InputSpec, shape: tuple[int, ...], random: np.rand
     values = np.asarray(random.uniform(0.1, 1, shape) if plan.is_positive else random.standard_normal(shape))
     if plan.content == "outliers":
         is_state = spec.time_axis is None and len(shape) > 1
-        sizes = (_LARGEST_STATE if is_state else _LARGEST_OUTLIER) ** random.random(shape)
-        values = np.where(random.random(shape) < 1 / 3, np.sign(values) * sizes, values)
+        # Evenly spaced, so that even a small input has some of the largest size. Two thirds are below 0.
+        exponents = random.permutation(np.linspace(1, -2, values.size)).reshape(shape)
+        sizes = (_LARGEST_STATE if is_state else _LARGEST_OUTLIER) ** exponents
+        values = np.where(exponents > 0, np.sign(values) * sizes, values)
     values = values * plan.scale + plan.shift
     if plan.content == "blank steps":  # zero before the model's scaling, and zero after it
         turn = np.arange(math.prod(shape)).reshape(shape) // math.prod(shape[-1:]) % 5

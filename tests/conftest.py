@@ -4,6 +4,8 @@ import os
 
 import pytest
 
+import onnx_rnn.from_tensorflow  # noqa: F401  it chooses the kernels that TensorFlow runs
+
 os.environ["KERAS_BACKEND"] = "tensorflow"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 

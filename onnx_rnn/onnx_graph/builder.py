@@ -101,6 +101,17 @@ def remove_unused(graph: ir.Graph) -> None:
             del graph.initializers[name]
 
 
+def forget_inner_shapes(graph: ir.Graph) -> None:
+    for node in graph.all_nodes():
+        for value in node.outputs:
+            value.shape = None
+            if not value.is_graph_output():
+                value.type = None
+    for inner in graph.subgraphs():
+        for value in inner.inputs:  # tf2onnx's names for unknown sizes mean nothing outside its own graph
+            value.shape = value.shape and ir.Shape([size if isinstance(size, int) else None for size in value.shape])
+
+
 def subgraphs(node: ir.Node) -> list[ir.Graph]:
     return [attribute.as_graph() for attribute in node.attributes.values() if attribute.type == ir.AttributeType.GRAPH]
 

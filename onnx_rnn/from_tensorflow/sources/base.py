@@ -34,27 +34,21 @@ from onnx_rnn.from_tensorflow.original.references import Original, make_referenc
 from onnx_rnn.from_tensorflow.original.runner import GraphRunner
 from onnx_rnn.from_tensorflow.original.unchanged import Unchanged
 from onnx_rnn.from_tensorflow.outline.trial import Outline, convert_line
-from onnx_rnn.from_tensorflow.sources.export import (
-    add_metadata,
-    make_model,
-    require_canonical_nodes,
-    write_vocabulary,
-)
-from onnx_rnn.from_tensorflow.sources.target_limits import check_for_target, check_loops
+from onnx_rnn.from_tensorflow.sources.export import make_model, write_vocabulary
+from onnx_rnn.from_tensorflow.sources.target_limits import check_for_target
 from onnx_rnn.from_tensorflow.to_onnx.graphs import convert_graph
 from onnx_rnn.gate.probes.data import Data
 from onnx_rnn.gate.recording import NoProbeAcceptedError
 from onnx_rnn.gate.reference import Reference
 from onnx_rnn.onnx_file.file import vocabulary_path
 from onnx_rnn.onnx_file.targets import TARGETS
-from onnx_rnn.onnx_graph.forms.adapting import adapt
-from onnx_rnn.onnx_graph.saving import save_model
 from onnx_rnn.onnx_graph.sites import RECURRENCE
 from onnx_rnn.onnx_graph.strings import Strings
 from onnx_rnn.recurrence.layers import FoundLayer, with_unique_names
 from onnx_rnn.recurrence.value import Recurrence
 from onnx_rnn.source.description import Inspection, LayerSummary, TensorSummary
 from onnx_rnn.source.interface import Export, Source
+from onnx_rnn.source.writing import add_metadata, write_model
 
 
 class TensorFlowSource(Source):
@@ -138,13 +132,8 @@ class TensorFlowSource(Source):
         for target in how.targets:
             check_for_target(self.original.graph, TARGETS[target])
         model = self._model(how.opset, how.streaming)
-        add_metadata(model, self.original, self.identity.sha256, how.streaming, self.notes)
-        adapt(model, how.targets, self.notes)
-        for target in how.targets:
-            check_loops(model.graph, TARGETS[target])
-        if how.require_canonical:
-            require_canonical_nodes(model)
-        save_model(model, path, final_name)
+        add_metadata(model, self.specs, self.original.states, self.identity.sha256, how.streaming, self.notes)
+        write_model(model, path, final_name, how, self.notes)
         write_vocabulary(self.original, vocabulary_path(path))
 
     def layers(self) -> list[FoundLayer]:

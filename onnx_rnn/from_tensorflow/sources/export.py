@@ -1,4 +1,4 @@
-"""Make the ONNX model of a lifted graph, with its metadata."""
+"""Make the ONNX model of a lifted graph."""
 
 from __future__ import annotations
 
@@ -11,28 +11,16 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from onnx_rnn.core.errors import OnnxRnnError, RefusedError
+from onnx_rnn.core.errors import OnnxRnnError
 from onnx_rnn.core.inputs import InputSpec
 from onnx_rnn.core.notes import Notes
 from onnx_rnn.core.options import SourceOptions, option_words
-from onnx_rnn.core.version import __version__
 from onnx_rnn.edge import tokenizer
 from onnx_rnn.edge.streaming.states import add_states
 from onnx_rnn.from_tensorflow.graph.graph import Graph
 from onnx_rnn.from_tensorflow.lift.stand_ins import LOOP
 from onnx_rnn.from_tensorflow.original.references import Original
 from onnx_rnn.from_tensorflow.to_onnx.model import build_model
-from onnx_rnn.onnx_file.metadata import (
-    FORMAT_VERSION,
-    KEY,
-    REWRITTEN_VERSION,
-    TRAITS_KEY,
-    Metadata,
-    Traits,
-    as_text,
-    parse_entry,
-)
-from onnx_rnn.onnx_file.nodes import SEARCH_STEP
 from onnx_rnn.onnx_graph.description import describe_layers
 from onnx_rnn.onnx_graph.sites import RECURRENCE
 from onnx_rnn.onnx_graph.strings import SPLITTING_OPSET, Strings, add_strings
@@ -121,34 +109,3 @@ def _advice_on_fixed_batch(original: Original) -> str | None:
     freed = {spec.name: spec.with_batch("batch").shape for spec in specs if batches.get(spec.name) == batch}
     flags = shlex.join(option_words(SourceOptions(shape=freed)))
     return f"The batch of '{first}' is fixed at {batch}. To free it, add {flags}."
-
-
-def add_metadata(model: ir.Model, original: Original, source_sha256: str, streaming: bool, notes: Notes) -> None:
-    has_search = any(inner.name == SEARCH_STEP for inner in model.graph.subgraphs())
-    metadata = Metadata(
-        version=REWRITTEN_VERSION if has_search else FORMAT_VERSION,
-        converter_version=__version__,
-        source_sha256=source_sha256,
-        layers=describe_layers(model.graph),
-        states=[*original.states, *model.meta["states"]],
-        preconditions=[note.text for note in notes if note.kind == "precondition"],
-        streaming=streaming,
-        lengths=[spec.name for spec in original.specs if spec.role == "lengths"],
-    )
-    recurrences = [one for node in model.graph.all_nodes() for one in node.meta.get("recurrences", ())]
-    traits = Traits(
-        backward=[one.name for one in recurrences if one.reverse],
-        masked=[one.name for one in recurrences if one.padding == "mask"],
-    )
-    model.metadata_props.update({KEY: as_text(metadata), TRAITS_KEY: as_text(traits)})
-
-
-def require_canonical_nodes(model: ir.Model) -> None:
-    layers = parse_entry(model.metadata_props[KEY], Metadata).layers
-    if not layers:
-        raise RefusedError("No recurrent layer was found. Without --require-canonical the model converts as plain ops.")
-    if kept := next((layer for layer in layers if layer.reason), None):
-        raise RefusedError(
-            f"'{kept.name}' has no canonical node: {kept.reason}. "
-            "Without --require-canonical it is exported as a loop, with the same results but slower."
-        )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numpy as np
-import onnx_ir as ir
 import tensorflow as tf
 
 from onnx_rnn.core.errors import RefusedError
@@ -26,16 +25,6 @@ def check_for_target(graph: Graph, target: Target) -> None:
         whole = [array for array in (node.value.keys, node.value.values) if array.dtype.kind == "i"]
         if any(array.min() < limits.min or array.max() > limits.max for array in whole):
             raise unsupported(graph, node, f"holds numbers beyond the {limits.bits} bits that {target.title} has")
-
-
-def check_loops(adapted: ir.Graph, target: Target) -> None:
-    """Call this once the model has been written for the target."""
-    loop = next((node for node in adapted.all_nodes() if node.op_type == "Loop"), None)
-    if loop and any("Loop" in limit.ops for limit in target.limits):
-        raise RefusedError(
-            f"{target.title} has no Loop, and '{loop.name}' cannot be a Scan: it stops on its own results, or its "
-            "state grows. End the model before it with --outputs, or choose another --target."
-        )
 
 
 def _refuse_strings(graph: Graph, title: str) -> None:

@@ -10,17 +10,13 @@ from onnx_rnn.from_tensorflow.to_onnx.branches import own_outputs, write_branche
 from onnx_rnn.from_tensorflow.to_onnx.plain_ops import convert_plain_ops
 from onnx_rnn.onnx_file.nodes import SEARCH_STEP
 from onnx_rnn.onnx_graph.builder import Builder, remove_unused, replace
-from onnx_rnn.onnx_graph.directions import absorb_reversal, partner
-from onnx_rnn.onnx_graph.nodes import write_node
-from onnx_rnn.onnx_graph.scan import write_scan
-from onnx_rnn.onnx_graph.sites import sites
-from onnx_rnn.onnx_graph.views import simplify_views
+from onnx_rnn.onnx_graph.recurrences import write_recurrences
 
 
 def convert_graph(graph: Graph, opset: int) -> ir.Graph:
     result = convert_plain_ops(graph, opset)
     builder = Builder(result)
-    _write_recurrences(builder)
+    write_recurrences(result)
     for node in [node for node in result if node.op_type == LOOP]:
         for old, new in zip(node.outputs, _write_loop(builder, node, opset).outputs, strict=True):
             replace(old, new)
@@ -28,25 +24,6 @@ def convert_graph(graph: Graph, opset: int) -> ir.Graph:
     write_branches(result)
     remove_unused(result)
     return result
-
-
-def _write_recurrences(builder: Builder) -> None:
-    graph = builder.graph
-    for site in sites(graph):  # in order, so that each layer of a stack sees the reversal that the last one left
-        while absorb_reversal(builder, site):
-            pass
-    simplify_views(graph)
-    remove_unused(graph)
-    waiting = sites(graph)
-    while waiting:
-        site = waiting.pop(0)
-        if site.recurrence.cell.obstacle:
-            write_scan(graph, site)
-        elif other := partner(site, waiting):
-            waiting.remove(other)
-            write_node(graph, [other, site] if site.recurrence.reverse else [site, other])
-        else:
-            write_node(graph, [site])
 
 
 def _scalar(name: str, dtype: ir.DataType) -> ir.Value:

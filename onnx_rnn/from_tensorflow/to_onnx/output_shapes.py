@@ -12,6 +12,7 @@ from onnx_rnn.core.inputs import InputSpec
 from onnx_rnn.core.options import Dimension
 from onnx_rnn.from_tensorflow.graph.constants import static_shapes
 from onnx_rnn.from_tensorflow.graph.graph import Graph
+from onnx_rnn.onnx_graph.builder import forget_inner_shapes
 from onnx_rnn.onnx_graph.sizes import Shape
 
 _Dimensions = Sequence[Dimension | None]
@@ -20,10 +21,10 @@ _Dimensions = Sequence[Dimension | None]
 def declare_shapes(model: ir.Model, graph: Graph, specs: Sequence[InputSpec], followed: Sequence[Shape | None]) -> None:
     """Combine what TensorFlow, ONNX and `Sizes` (`followed`) know of each output. Inner values lose their shapes."""
     onnx_graph = model.graph
-    _forget_inner_shapes(onnx_graph)
+    forget_inner_shapes(onnx_graph)
     common.ShapeInferencePass(check_type=False, strict_mode=False)(model)
     inferred = [value.shape for value in onnx_graph.outputs]
-    _forget_inner_shapes(onnx_graph)
+    forget_inner_shapes(onnx_graph)
     known = {size for spec in specs for size in spec.shape}
     static = static_shapes(graph, graph.outputs.values())
     states = zip(onnx_graph.inputs[len(specs) :], onnx_graph.outputs[len(graph.outputs) :], strict=True)
@@ -33,17 +34,6 @@ def declare_shapes(model: ir.Model, graph: Graph, specs: Sequence[InputSpec], fo
         onnx_graph.outputs, inferred, followed, graph.outputs.values(), strict=False
     ):
         value.shape = _merged(value.name, static[tensor], _symbolic_shape(found, shape, known), known)
-
-
-def _forget_inner_shapes(graph: ir.Graph) -> None:
-    for node in graph.all_nodes():
-        for value in node.outputs:
-            value.shape = None
-            if not value.is_graph_output():
-                value.type = None
-    for inner in graph.subgraphs():
-        for value in inner.inputs:  # tf2onnx's names for unknown sizes mean nothing outside its own graph
-            value.shape = value.shape and ir.Shape([size if isinstance(size, int) else None for size in value.shape])
 
 
 def _symbolic_shape(inferred: ir.Shape | None, followed: Shape | None, known: set[Dimension]) -> _Dimensions | None:

@@ -30,6 +30,14 @@ class PreprocessingError(RefusedError):
     """An op that prepares the input cannot be converted. The remedy's `inputs` start the model after that op."""
 
 
+class CannotStreamError(RefusedError):
+    """A node keeps the model from running in chunks. `cause` names the node and says what it does."""
+
+    def __init__(self, message: str, cause: str = "") -> None:
+        super().__init__(message)
+        self.cause = cause
+
+
 class RandomnessError(RefusedError):
     """The model draws random numbers at inference."""
 

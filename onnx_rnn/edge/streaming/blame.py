@@ -7,6 +7,7 @@ import re
 import onnx_ir as ir
 
 from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.core.refusals import CannotStreamError
 from onnx_rnn.onnx_graph.builder import is_source_layer
 from onnx_rnn.onnx_graph.naming import stem
 
@@ -22,9 +23,11 @@ def layer_name(node: ir.Node) -> str:
 
 
 def refusal(node: ir.Node, problem: str) -> RefusedError:
-    return RefusedError(
-        f"The model cannot stream: {_place(node)} {problem}. "
-        "Convert it without --streaming, or leave that layer out with --inputs or --outputs."
+    cause = f"{_place(node)} {problem}"
+    return CannotStreamError(
+        f"The model cannot stream: {cause}. "
+        "Convert it without --streaming, or leave that layer out with --inputs or --outputs.",
+        cause,
     )
 
 

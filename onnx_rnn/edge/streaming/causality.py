@@ -205,7 +205,9 @@ class Causality:
     def _keeps_steps_apart(self, node: ir.Node, sequences: list[ir.Value]) -> bool:
         is_lookup = node.op_type == "Gather" and sequences == [node.inputs[1]]
         has_time_as_batch = node.op_type in RECURRENT_OPS and self.time_axis(node.inputs[0]) == 1
-        if is_lookup or has_time_as_batch:
+        right = self.sizes.shape(sequences[0]) if node.op_type == "MatMul" and sequences == [node.inputs[1]] else None
+        has_time_as_columns = right is not None and len(right) > 1 and right[-1] == _T
+        if is_lookup or has_time_as_batch or has_time_as_columns:
             return True
         return sequences == [node.inputs[0]] and self.time_axis(sequences[0]) not in self._touched_axes(node)
 

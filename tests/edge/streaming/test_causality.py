@@ -90,3 +90,13 @@ def test_a_model_that_looks_ahead_is_refused_by_its_layer(reason, tmp_path):
 def test_a_layer_that_cannot_be_built_for_any_length_is_refused_for_that(tmp_path):
     with pytest.raises(onnx_rnn.RefusedError, match="cannot stream: it needs its fixed length"):
         convert_streaming(chain(layers.GRU(4, unroll=True), shape=(9, 3)), tmp_path)
+
+
+@pytest.mark.slow
+def test_steps_that_attend_to_another_input_stream(tmp_path):
+    x, memory = tf_keras.Input((None, 3), name="x"), tf_keras.Input((4, 5), name="memory")
+    attended = layers.MultiHeadAttention(2, 6)(layers.GRU(7, return_sequences=True)(x), memory)
+    model, feed = randomized(tf_keras.Model([x, memory], attended)), [values(2, 9, 3), values(2, 4, 5)]
+    stream = onnx_rnn.Stream(convert_streaming(model, tmp_path).path)
+    chunks = [next(iter(stream({"x": chunk, "memory": feed[1]}).values())) for chunk in np.split(feed[0], 3, axis=1)]
+    assert_close(np.concatenate(chunks, axis=1), model(feed).numpy())

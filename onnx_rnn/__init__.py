@@ -24,6 +24,7 @@ from onnx_rnn.core.inputs import InputSpec, Scaling, Vocabulary
 from onnx_rnn.core.notes import Note
 from onnx_rnn.core.options import SourceOptions, Tolerance
 from onnx_rnn.core.version import __version__
+from onnx_rnn.edge.decoder import Decoder
 from onnx_rnn.edge.smaller.choosing import Choice
 from onnx_rnn.edge.stream import Stream
 from onnx_rnn.edge.tokenizer import Tokenizer
@@ -38,6 +39,7 @@ __all__ = [
     "Comparison",
     "Contrast",
     "Conversion",
+    "Decoder",
     "Difference",
     "DriftError",
     "Dropout",

@@ -25,7 +25,8 @@ def show_conversion(terminal: Terminal, conversion: Conversion) -> None:
     show_notes(terminal, conversion.notes)
     if conversion.report:
         show_verdict(terminal, conversion.report)
-    written = (str(path) for path in (conversion.path, conversion.reference_path, conversion.vocabulary_path) if path)
+    paths = conversion.path, *conversion.decoder_paths, conversion.reference_path, conversion.vocabulary_path
+    written = (str(path) for path in paths if path)
     terminal.line(plain("Files:   ", "bold"), plain(", ".join(written)))
 
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Unpack
 
+from onnx_rnn.commands.shared.decoding import Parts, check_decoder, pointing_to_decoder, warn_of_stale_parts
 from onnx_rnn.commands.shared.formats import open_original
 from onnx_rnn.commands.shared.gating import Gating
 from onnx_rnn.commands.shared.outputs import (
@@ -28,6 +29,7 @@ from onnx_rnn.core.memory import release_memory
 from onnx_rnn.core.notes import Note
 from onnx_rnn.core.option_table import DEFAULT_OPSET, check_keywords
 from onnx_rnn.core.options import PathLike, SourceOptions
+from onnx_rnn.edge.decoder import part_paths
 from onnx_rnn.gate.probes.data import Data
 from onnx_rnn.gate.reference import Reference, load_reference, reference_path, save_reference
 from onnx_rnn.gate.report import Report
@@ -57,6 +59,8 @@ class Conversion:
     """None if the original would not run."""
     vocabulary_path: Path | None = None
     """The file for `Tokenizer`, if the model takes ids in place of the source's text."""
+    decoder_paths: tuple[Path, ...] = ()
+    """The encoder and the step file, if `decoder` was given."""
 
 
 def convert(
@@ -67,6 +71,7 @@ def convert(
     opset: int = DEFAULT_OPSET,
     require_canonical: bool = False,
     streaming: bool = False,
+    decoder: str | None = None,
     data: Data | None = None,
     seed: int = 0,
     atol: float | None = None,
@@ -79,6 +84,7 @@ def convert(
 
     Writes `output` and, beside it, its reference. If a `reference` is given, the result must match that as well.
     With `streaming`, every state is an input and an output, and chunks must give what the whole sequence gives.
+    With `decoder`, the name of a teacher-forced model's input, it also writes the two files that `Decoder` runs.
     With `targets`, the file is written to be right in each of them, and is verified in those that this machine has.
 
     Raises RefusedError for a source that cannot be converted. Raises DriftError or UnverifiedError for a result that
@@ -89,13 +95,19 @@ def convert(
     target = output_path(source, output or ".", Inputs(source, options, data))
     # The given reference may be the one beside the model, which is then kept.
     Inputs(None, None, reference, gate.baseline).refuse_overwriting(target, unverified_path(target), is_own=is_onnx)
+    if decoder is not None:
+        check_decoder(decoder, streaming, target, Inputs(source, options, data, reference, gate.baseline))
     gating = Gating(gate, Inputs(source, options, data, reference, target))
     with ExitStack() as resources:
         job = _Job(target, reference, gate, resources)
         announce("Reading the source")
-        job.read(partial(_open, source, options, streaming))
-        announce("Exporting ONNX")
-        job.export(opset, require_canonical, streaming)
+        opened = open_original(source, options, resources).as_model()
+        with pointing_to_decoder(opened) if streaming and len(opened.specs) > 1 else nullcontext():
+            opened = opened.for_streaming() if streaming else opened
+            job.read(opened, partial(_open, source, options, streaming))
+            announce("Exporting ONNX")
+            job.export(Export(opset, require_canonical, streaming, gate.targets), decoder)
+        del opened  # so that the job can let it go
         announce("Running the original")
         job.run_original(data, seed)
         announce("Verifying")
@@ -128,14 +140,15 @@ class _Job:
         self._given_path = None if given is None else Path(given)
         self._given = None if given is None else load_reference(Path(given))
         self._own: Reference | None = None
+        self._failed: list[str] = []
         self.why_not_run = ""
 
     @property
     def _references(self) -> list[Reference]:
         return [reference for reference in (self._own, self._protected, self._given) if reference]
 
-    def read(self, open_source: Callable[[ExitStack], Source]) -> None:
-        self._open, self._source = open_source, open_source(self._resources)
+    def read(self, source: Source, open_again: Callable[[ExitStack], Source]) -> None:
+        self._open, self._source = open_again, source
         self._identity, self._notes = self._source.identity, self._source.notes
         if self._protected and self._protected.source_sha256 not in (None, self._identity.sha256):
             raise RefusedError(
@@ -143,12 +156,12 @@ class _Job:
                 "Move it away, or choose another -o."
             )
 
-    def export(self, opset: int, require_canonical: bool, streaming: bool) -> None:
+    def export(self, how: Export, decoder: str | None) -> None:
+        self._parts = None if decoder is None else Parts(decoder, self._source.specs, self._target, how.targets)
+        how = replace(how, keep=self._parts.split) if self._parts else how
         self._staged = self._resources.enter_context(files.staging_folder(self._target)) / "model.onnx"
         with files.writing(self._target):
-            self._source.export(
-                self._staged, self._target.name, Export(opset, require_canonical, streaming, self._gate.targets)
-            )
+            self._source.export(self._staged, self._target.name, how)
         if vocabulary_path(self._staged).exists():
             refuse_replacing_vocabulary(self._target)
         release_memory(self._staged.stat().st_size)
@@ -172,16 +185,19 @@ class _Job:
             self._notes.add("warning", warning)
         if not self._references:
             return None
+        if self._parts:
+            self._parts.write(file, self._references[0], self._notes, self._failed)
         maker = Maker(self._open, self._specs, seed) if self._own else None
         report, first = verify_file(file, self._references, self._gate, self._cpu, maker)
         self._own = self._own and first
         return report
 
     def rewrite_for_failed_targets(self, report: Report) -> bool:
-        from onnx_rnn.commands.shared.last_resort import rewrite_as_scans  # `verify` must not wait for onnx_ir
+        from onnx_rnn.commands.shared import last_resort  # `verify` must not wait for onnx_ir
 
+        self._failed = last_resort.failed_targets(report, self._gate.targets)
         with files.writing(self._target):
-            return rewrite_as_scans(self._staged, report, self._gate.targets, self._notes)
+            return last_resort.rewrite_as_scans(self._staged, report, self._gate.targets, self._notes)
 
     def publish(self, report: Report | None, holds_data: bool) -> Conversion:
         notes, file, passed = self._notes, self._file, report is not None and report.passed
@@ -195,7 +211,10 @@ class _Job:
         inputs = [replace(own, shape=spec.shape) for own, spec in zip(self._specs, declared, strict=False)]
         inputs += declared[len(inputs) :]
         has_vocabulary = vocabulary_path(self._staged).exists()
+        has_parts = part_paths(self._staged)[0].exists()
         publish(self._staged, staged_reference, kept_as)
+        if not has_parts:
+            warn_of_stale_parts(kept_as, notes)
         for note in report.notes if report else ():
             notes.add(note.kind, note.text)
         return Conversion(
@@ -209,6 +228,7 @@ class _Job:
             list(notes),
             report and replace(report, notes=list(notes), model=kept_as.name),
             vocabulary_path(kept_as) if has_vocabulary else None,
+            part_paths(kept_as) if has_parts else (),
         )
 
     def _stage_reference(self, report: Report, model: Path) -> Path | None:

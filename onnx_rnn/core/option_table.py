@@ -112,6 +112,7 @@ OPTIONS: Mapping[str, Option] = {
     "opset": Option("--opset", "N", _OPSET, f"The ONNX opset, from 14 to 28 ({DEFAULT_OPSET})."),
     "require_canonical": Option("--require-canonical", None, _SWITCH, "Refuse a model that needs a loop in ONNX."),
     "streaming": Option("--streaming", None, _SWITCH, "Take the input in chunks, passing each state in and out."),
+    "decoder": Option("--decoder", "INPUT", TEXT, "Also write an encoder, and a step that reads one token of INPUT."),
     "targets": Option("--target", "T,...", _TARGETS, f"Where the file must be right: {', '.join(TARGET_NAMES)}."),
     # How to verify.
     "data": Option("--data", "FILE", TEXT, "Your own inputs, as .npz, .npy or CSV."),

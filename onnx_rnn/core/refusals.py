@@ -31,7 +31,7 @@ class PreprocessingError(RefusedError):
 
 
 class CannotStreamError(RefusedError):
-    """A node keeps the model from running in chunks. `cause` names the node and says what it does."""
+    """The model cannot run in chunks. If a node is to blame, `cause` names it and says what it does."""
 
     def __init__(self, message: str, cause: str = "") -> None:
         super().__init__(message)

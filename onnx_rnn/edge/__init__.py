@@ -1,1 +1,1 @@
-"""Deployment: streaming, smaller weights and timing. Nothing here needs TensorFlow."""
+"""Deployment: streaming, decoding, smaller weights and timing. Nothing here needs TensorFlow."""

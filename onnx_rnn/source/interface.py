@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.inputs import InputSpec
@@ -22,6 +23,9 @@ from onnx_rnn.onnx_file.file import OnnxFile
 from onnx_rnn.recurrence.layers import FoundLayer
 from onnx_rnn.recurrence.value import Recurrence
 from onnx_rnn.source.description import Dropout, Inspection
+
+if TYPE_CHECKING:  # `verify` must not wait for onnx_ir
+    from onnx_rnn.onnx_graph.simplified import Keep
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,8 @@ class Export:
     require_canonical: bool = False
     streaming: bool = False
     targets: Sequence[str] = ()
+    keep: Keep = None
+    """For `decoder`: it is called with the graph as `cleanup.simplify` leaves it."""
 
 
 class Source(ABC):

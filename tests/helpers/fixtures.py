@@ -11,10 +11,12 @@ from onnx_rnn import SourceOptions
 from onnx_rnn.from_tensorflow.original import gpu
 from tests.helpers.arrays import SEQUENCES
 from tests.helpers.commands import cli
+from tests.helpers.conversion import convert
 from tests.helpers.exported_weights import KERAS_SOURCES, TF1_SOURCES
 from tests.helpers.graphs import clipped_block, dynamic, save_checkpoint
 from tests.helpers.keras_models import chain, saved
 from tests.helpers.streams import speech_model
+from tests.helpers.translators import dot, translator
 
 
 @pytest.fixture(scope="session")
@@ -26,6 +28,19 @@ def speech(tmp_path_factory):
     result = cli(*words)
     assert result.exit_code == 0, result.output
     return model, folder / "m.onnx", json.loads(result.stdout)["conversion"]
+
+
+@pytest.fixture(scope="session")
+def translation(tmp_path_factory):
+    """A masked Keras translator with attention, and its conversion with --decoder."""
+    model = translator(cell="GRU", attend=dot, masked=True)
+    return model, convert(model, tmp_path_factory.mktemp("translation"), decoder="target")
+
+
+@pytest.fixture
+def translated(translation, tmp_path):
+    """The path of a copy of that ONNX model, with copies of its other files, which the test may damage."""
+    return shutil.copytree(translation[1].path.parent, tmp_path / "copy") / "model.onnx"
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ from onnx_rnn.core import files
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.options import PathLike, as_path
 from onnx_rnn.edge import tokenizer
+from onnx_rnn.edge.decoder import part_paths
 from onnx_rnn.gate.reference import Reference, load_reference, reference_path
 from onnx_rnn.onnx_file.file import is_onnx, vocabulary_path
 
@@ -80,6 +81,9 @@ def publish(staged: Path, staged_reference: Path | None, target: Path) -> None:
         files.publish(weights, target.with_name(weights.name))
     if (vocabulary := vocabulary_path(staged)).exists():
         files.publish(vocabulary, vocabulary_path(target))
+    for part, name in zip(part_paths(staged), part_paths(target), strict=True):
+        if part.exists():
+            files.publish(part, name)
     if staged_reference:
         files.publish(staged_reference, reference_path(target))
     files.publish(staged, target)

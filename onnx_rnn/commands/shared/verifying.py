@@ -9,6 +9,7 @@ from typing import get_args
 
 from onnx_rnn.core.inputs import InputSpec
 from onnx_rnn.core.notes import Note, Notes
+from onnx_rnn.edge.decoding.stepping import with_steps
 from onnx_rnn.edge.streaming.chunks import with_chunks
 from onnx_rnn.gate.judgement.judge import judge
 from onnx_rnn.gate.power.measuring import Measurement
@@ -42,7 +43,7 @@ def verify_file(
     """
     first, *others = references
     reports = _judge_all(file, references, gate, cpu)
-    report = with_chunks(_combined(reports), file, first, cpu, gate)
+    report = _with_pieces(_combined(reports), file, first, cpu, gate)
     if not report.passed or file.is_optimized:
         return report, first
     try:
@@ -52,11 +53,16 @@ def verify_file(
         if maker and (further := measurement.further_probes(maker.specs, maker.seed)):
             first = maker.extended(first, further)
             reports = _judge_all(file, [first, *others], gate, cpu)
-            report = with_chunks(_combined(reports), file, first, cpu, gate)
+            report = _with_pieces(_combined(reports), file, first, cpu, gate)
             measurement.count(first, reports[0])
     except RuntimeFailure as failure:
         return _unmeasured(report, first, failure), first
     return measurement.added_to(report) if report.passed else report, first
+
+
+def _with_pieces(report: Report, file: OnnxFile, reference: Reference, cpu: IsolatedRuntime, gate: Gate) -> Report:
+    """The report, with the results of running the file in chunks, or its decoder a token at a time."""
+    return with_steps(with_chunks(report, file, reference, cpu, gate), file, reference, cpu, gate)
 
 
 def _unmeasured(report: Report, reference: Reference, failure: RuntimeFailure) -> Report:

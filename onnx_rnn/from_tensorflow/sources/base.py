@@ -21,6 +21,7 @@ from onnx_rnn.core.malformed import refusing_malformed
 from onnx_rnn.core.notes import Notes
 from onnx_rnn.core.option_table import DEFAULT_OPSET, OPTIONS
 from onnx_rnn.core.options import SourceOptions
+from onnx_rnn.core.refusals import CannotStreamError
 from onnx_rnn.edge.streaming.states import with_free_time
 from onnx_rnn.from_tensorflow.files.locating import Located, naming_archives
 from onnx_rnn.from_tensorflow.graph.graph import Graph
@@ -42,6 +43,7 @@ from onnx_rnn.gate.recording import NoProbeAcceptedError
 from onnx_rnn.gate.reference import Reference
 from onnx_rnn.onnx_file.file import vocabulary_path
 from onnx_rnn.onnx_file.targets import TARGETS
+from onnx_rnn.onnx_graph.simplified import Keep
 from onnx_rnn.onnx_graph.sites import RECURRENCE
 from onnx_rnn.onnx_graph.strings import Strings
 from onnx_rnn.recurrence.layers import FoundLayer, with_unique_names
@@ -100,7 +102,7 @@ class TensorFlowSource(Source):
         try:
             _ = source.original
         except RefusedError as error:
-            raise RefusedError(
+            raise CannotStreamError(
                 "The model cannot stream: it needs its fixed length. Convert it without --streaming. "
                 f"With a free time axis: {error}"
             ) from error
@@ -125,13 +127,13 @@ class TensorFlowSource(Source):
     def lifted(self) -> Graph:
         return self._lifting[0]
 
-    def _model(self, opset: int, streaming: bool) -> ir.Model:
-        return make_model(self.lifted, self.original, opset, streaming, self.notes, self._lifting[2])
+    def _model(self, opset: int, streaming: bool, keep: Keep = None) -> ir.Model:
+        return make_model(self.lifted, self.original, opset, streaming, self.notes, self._lifting[2], keep)
 
     def export(self, path: Path, final_name: str, how: Export) -> None:
         for target in how.targets:
             check_for_target(self.original.graph, TARGETS[target])
-        model = self._model(how.opset, how.streaming)
+        model = self._model(how.opset, how.streaming, how.keep)
         add_metadata(model, self.specs, self.original.states, self.identity.sha256, how.streaming, self.notes)
         write_model(model, path, final_name, how, self.notes)
         write_vocabulary(self.original, vocabulary_path(path))

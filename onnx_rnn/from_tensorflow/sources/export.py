@@ -22,12 +22,13 @@ from onnx_rnn.from_tensorflow.lift.stand_ins import LOOP
 from onnx_rnn.from_tensorflow.original.references import Original
 from onnx_rnn.from_tensorflow.to_onnx.model import build_model
 from onnx_rnn.onnx_graph.description import describe_layers
+from onnx_rnn.onnx_graph.simplified import Keep, Simplified
 from onnx_rnn.onnx_graph.sites import RECURRENCE
 from onnx_rnn.onnx_graph.strings import SPLITTING_OPSET, Strings, add_strings
 
 
 def make_model(
-    lifted: Graph, original: Original, opset: int, streaming: bool, notes: Notes, strings: Strings
+    lifted: Graph, original: Original, opset: int, streaming: bool, notes: Notes, strings: Strings, keep: Keep = None
 ) -> ir.Model:
     inputs, outputs = list(original.graph.inputs), list(original.graph.outputs)
     if (list(lifted.inputs), list(lifted.outputs)) != (inputs, outputs):
@@ -39,7 +40,8 @@ def make_model(
             "warning", f"The file has opset {opset}, the first that splits text. For less, start at the ids (--inputs)."
         )
     specs = [_of_ids(spec, lifted) if spec.name in strings.texts else spec for spec in original.specs]
-    model = build_model(lifted, specs, original.half_outputs, opset, adding)
+    on_simplified = (lambda graph: keep(Simplified(graph.clone(), original.specs, outputs, strings))) if keep else None
+    model = build_model(lifted, specs, original.half_outputs, opset, adding, on_simplified)
     add_strings(model.graph, strings, {spec.name: spec.shape for spec in original.specs})
     if not describe_layers(model.graph):
         notes.add("warning", "No recurrent layer was found, so the model is converted as plain ops.")

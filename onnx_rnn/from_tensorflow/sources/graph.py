@@ -19,6 +19,7 @@ from onnx_rnn.core.inputs import InputSpec
 from onnx_rnn.core.notes import Notes
 from onnx_rnn.core.option_table import DEFAULT_OPSET
 from onnx_rnn.core.options import Dimension, option_words
+from onnx_rnn.core.refusals import CannotStreamError
 from onnx_rnn.edge.streaming.states import with_free_time
 from onnx_rnn.from_tensorflow.files.graph_files import read_file
 from onnx_rnn.from_tensorflow.files.locating import Located, naming_archives
@@ -40,6 +41,7 @@ from onnx_rnn.from_tensorflow.sources.base import TensorFlowSource
 from onnx_rnn.from_tensorflow.sources.export import make_model
 from onnx_rnn.gate.recording import NoProbeAcceptedError, record_probes
 from onnx_rnn.onnx_file.metadata import TIME
+from onnx_rnn.onnx_graph.simplified import Keep
 from onnx_rnn.recurrence.layers import FoundLayer
 from onnx_rnn.recurrence.value import Recurrence
 from onnx_rnn.source.description import Dropout
@@ -98,7 +100,9 @@ class GraphSource(TensorFlowSource):
                     record_probes(source.runner, None, 0, Notes())
                 return source
             except NoProbeAcceptedError:
-                refusal = RefusedError("The model cannot stream: it needs its fixed length. Leave out --streaming.")
+                refusal = CannotStreamError(
+                    "The model cannot stream: it needs its fixed length. Leave out --streaming."
+                )
             except RefusedError:
                 continue
         if refusal:
@@ -123,9 +127,9 @@ class GraphSource(TensorFlowSource):
         shapes = {spec.name: spec.shape for spec in specs if spec.name not in states}
         return self.with_options(replace(self.options, shape=shapes))
 
-    def _model(self, opset: int, streaming: bool) -> ir.Model:
+    def _model(self, opset: int, streaming: bool, keep: Keep = None) -> ir.Model:
         if not self._streamed:
-            return super()._model(opset, streaming)
+            return super()._model(opset, streaming, keep)
         lifted = with_free_steps(self.lifted, {name: shape.index(TIME) for name, shape in self._streamed.items()})
         specs = [replace(spec, shape=tuple(self._streamed.get(spec.name, spec.shape))) for spec in self.specs]
         return make_model(lifted, replace(self.original, specs=specs), opset, streaming, self.notes, self._lifting[2])

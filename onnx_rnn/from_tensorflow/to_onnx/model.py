@@ -32,6 +32,7 @@ def build_model(
     output_dtypes: Mapping[str, str],
     opset: int,
     add_states: Callable[[ir.Graph], list[str]] | None = None,
+    on_simplified: Callable[[ir.Graph], None] | None = None,
 ) -> ir.Model:
     """Convert the graph, run the passes, and name and declare the inputs and outputs.
 
@@ -49,6 +50,8 @@ def build_model(
     narrow_doubles(onnx_graph)
     remove_unused(onnx_graph)
     simplify(model)
+    if on_simplified:
+        on_simplified(onnx_graph)
     followed = list(map(Sizes(onnx_graph).shape, onnx_graph.outputs))
     states = model.meta["states"] = add_states(onnx_graph) if add_states else []
     finish(onnx_graph)

@@ -107,9 +107,9 @@ def _run(
     if provider.missing:
         return replace(not_run, reason=provider.missing), []
     with ExitStack() as stack:
-        is_plain_cpu = provider.name == "cpu" and not provider.options
         try:
-            runtime = case.cpu if is_plain_cpu else stack.enter_context(IsolatedRuntime(gate.timeout, provider.kind))
+            is_shared = provider.is_plain_cpu
+            runtime = case.cpu if is_shared else stack.enter_context(IsolatedRuntime(gate.timeout, provider.kind))
             is_software, machine = provider.select(runtime), runtime.machine()
             if provider.full_name is None:
                 versions[provider.name] = runtime.describe()[0]

@@ -41,6 +41,11 @@ class Provider:
     def is_on_cpu(self) -> bool:
         return self.name == "cpu" or self.kind is not ONNX_RUNTIME
 
+    @property
+    def is_plain_cpu(self) -> bool:
+        """Whether it is what a runtime uses until it is told otherwise."""
+        return self.name == "cpu" and not self.options
+
     def select(self, runtime: Runtime) -> bool:
         """Make the runtime load later models on this provider. Returns whether software imitates the device."""
         return runtime.use(self.full_name or _default_device(runtime), self.options)

@@ -8,9 +8,10 @@ trap 'rm -rf "$work"' EXIT
 python3 -m venv "$work/venv"
 grep -E '^(hypothesis|pytest)' .ci/constraints.txt >"$work/tools.txt"
 "$work/venv/bin/pip" install --quiet --constraint .ci/constraints-lowest.txt --constraint "$work/tools.txt" \
-    --editable '.[test]'
+    --editable '.[test,tflite]'
 
 "$work/venv/bin/pytest" -n 2 --disable-warnings -m 'not slow and not webgpu' \
-    tests/commands/test_*.py tests/commands/batch tests/from_tensorflow/keras tests/gate/reports tests/onnx_file
+    tests/commands/test_*.py tests/commands/batch tests/from_tensorflow/keras tests/from_tflite tests/gate/reports \
+    tests/onnx_file
 # A real batch, which is what uses psutil.
 "$work/venv/bin/pytest" --disable-warnings tests/commands/batch/test_without_fork.py

@@ -35,10 +35,11 @@ pin_for_cuda() {
     pin x86_64 "$@" - --no-emit-package onnxruntime "${options[@]}"
 }
 
-pin_for_both_machines docker/requirements/converter.txt pyproject.toml
+pin_for_both_machines docker/requirements/converter.txt pyproject.toml --extra tflite
 pin_for_both_machines docker/requirements/gate.txt requirements-gate.txt
 
 with_tensorflow=$(printf '%s\n' "$cuda_runtime" 'tensorflow[and-cuda]')
-pin_for_cuda requirements-cuda.txt pyproject.toml --extra test <<<"$with_tensorflow"
-pin_for_cuda docker/requirements/converter-cuda.txt pyproject.toml -c requirements-cuda.txt <<<"$with_tensorflow"
+pin_for_cuda requirements-cuda.txt pyproject.toml --extra test --extra tflite <<<"$with_tensorflow"
+pin_for_cuda docker/requirements/converter-cuda.txt pyproject.toml --extra tflite -c requirements-cuda.txt \
+    <<<"$with_tensorflow"
 pin_for_cuda docker/requirements/gate-cuda.txt requirements-gate.txt -c requirements-cuda.txt <<<"$cuda_runtime"

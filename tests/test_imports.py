@@ -1,4 +1,4 @@
-"""The package has no import circle, and keeps TensorFlow in two folders.
+"""The package has no import circle, and keeps TensorFlow in three folders.
 
 Every import counts, including those inside functions and under `TYPE_CHECKING`. The order of the package's layers
 is checked by `lint-imports`, whose contracts are in pyproject.toml.
@@ -25,8 +25,9 @@ def test_no_modules_import_each_other_in_a_circle(graph):
         pytest.fail("An import circle: " + " imports ".join(reversed(error.args[1])), pytrace=False)
 
 
-def test_only_from_tensorflow_and_standalone_import_tensorflow_or_keras(graph):
+def test_only_the_readers_of_their_models_import_tensorflow_or_keras(graph):
     importers = {module for module in graph.modules if graph.find_modules_directly_imported_by(module) & FRAMEWORKS}
-    allowed = graph.find_descendants("onnx_rnn.from_tensorflow") | graph.find_descendants("onnx_rnn.standalone")
+    folders = "from_tensorflow", "from_tflite.translation", "standalone"
+    allowed = {module for folder in folders for module in graph.find_descendants(f"onnx_rnn.{folder}")}
     assert importers
     assert sorted(importers - allowed) == []

@@ -106,7 +106,7 @@ def convert(
             opened = opened.for_streaming() if streaming else opened
             job.read(opened, partial(_open, source, options, streaming))
             announce("Exporting ONNX")
-            job.export(Export(opset, require_canonical, streaming, gate.targets), decoder)
+            job.export(Export(opset, require_canonical, streaming, gate.targets, data, seed), decoder)
         del opened  # so that the job can let it go
         announce("Running the original")
         job.run_original(data, seed)

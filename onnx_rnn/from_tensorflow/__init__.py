@@ -1,4 +1,4 @@
-"""Read TensorFlow and Keras models. No other package imports TensorFlow or Keras."""
+"""Read TensorFlow and Keras models."""
 
 import os
 import platform

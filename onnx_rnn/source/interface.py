@@ -45,6 +45,8 @@ class Export:
     require_canonical: bool = False
     streaming: bool = False
     targets: Sequence[str] = ()
+    data: Data | None = None
+    seed: int = 0
     keep: Keep = None
     """For `decoder`: it is called with the graph as `cleanup.simplify` leaves it."""
 

@@ -12,6 +12,7 @@ from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.options import SourceOptions, as_path
 from onnx_rnn.from_onnx.source import OnnxSource
 from onnx_rnn.from_tensorflow.files.finding import files_of
+from onnx_rnn.from_tflite.recognising import is_tflite
 from onnx_rnn.onnx_file.file import OnnxFile, is_onnx
 from onnx_rnn.onnx_file.vetting import external_files
 from onnx_rnn.source.interface import Source
@@ -51,8 +52,18 @@ def _open_tensorflow(given: object, options: SourceOptions, resources: ExitStack
     return open_tensorflow(given, options, resources)
 
 
+def _open_tflite(given: object, options: SourceOptions, resources: ExitStack) -> Source:
+    require_tensorflow()
+    if find_spec("ai_edge_litert") is None:
+        raise RefusedError("Reading a TFLite file needs LiteRT. Run: pip install ai-edge-litert")
+    from onnx_rnn.from_tflite.source import open_tflite
+
+    return open_tflite(as_path(given) or Path(), options, resources)
+
+
 _FORMATS = (
     _Format(is_onnx, _open_onnx, _onnx_files),
+    _Format(is_tflite, _open_tflite, lambda path: [path]),
     _Format(lambda given: True, _open_tensorflow, files_of),  # last, since it also explains what it does not know
 )
 

@@ -14,6 +14,7 @@ from onnx_rnn.from_tensorflow.lift.cells.gates import Match
 from onnx_rnn.from_tensorflow.lift.cells.matching import find_matches
 from onnx_rnn.from_tensorflow.lift.cells.padding import Guarded, guarded_readings
 from onnx_rnn.from_tensorflow.lift.cells.weights import build_cell
+from onnx_rnn.from_tensorflow.lift.first_steps import folded_state
 from onnx_rnn.recurrence.value import LINEAR, Cell, same_cell
 
 _LAST_OPS = ("Mul", "Add", "AddV2", "Sub", "Tanh", "Relu", "Sigmoid", "Elu", "LeakyRelu", "Softsign", "Softplus")
@@ -57,7 +58,10 @@ def find_chains(columns: Columns, guards: Guards) -> list[list[Step]]:
     results: set[Span] = set()
     by_state: dict[tuple[Span, ...], list[list[Step]]] = {}
     chains = []
+    multiplied = {node.inputs[0] for node in columns.graph.with_op("MatMul")}
     for node in columns.graph.with_op(*_LAST_OPS):
+        if node.output() in multiplied:
+            results.update(folded_state(Algebra(columns, results), node.output()))
         for step in list(_readings(Algebra(columns, results), node.output())):
             earlier = (chain for chain in by_state.get(tuple(step.old), ()) if same_cell(chain[-1].cell, step.cell))
             if chain := next(earlier, None):

@@ -9,10 +9,11 @@ from onnx_rnn.from_tensorflow.graph.constants import static_shapes
 from onnx_rnn.from_tensorflow.graph.graph import Graph, Node
 from onnx_rnn.from_tensorflow.graph.taps import StepsTap
 from onnx_rnn.from_tensorflow.lift.cells.columns import Columns, NoMatch, Span, merge_adjacent
-from onnx_rnn.from_tensorflow.lift.cells.confirming import confirm
+from onnx_rnn.from_tensorflow.lift.cells.confirming import confirm, confirm_step
 from onnx_rnn.from_tensorflow.lift.cells.padding import Condition, Guarded, length_test, row_condition
 from onnx_rnn.from_tensorflow.lift.chains import Guards, Step, find_chains, find_guards
 from onnx_rnn.from_tensorflow.lift.findings import Findings
+from onnx_rnn.from_tensorflow.lift.first_steps import step_before
 from onnx_rnn.from_tensorflow.lift.sequences import as_mask, join_steps, rejoin_steps
 from onnx_rnn.from_tensorflow.lift.stand_ins import add_recurrence
 from onnx_rnn.from_tensorflow.lift.tidy import tidy
@@ -56,17 +57,34 @@ def _roll_up(columns: Columns, chain: list[Step], guards: Guards, findings: Find
     def extract(span: Span) -> str:
         return columns.extract(ops, span, span.tensor)
 
-    parts = zip(*([extract(span) for span in merge_adjacent(step.inputs)] for step in chain), strict=False)
+    inputs, outputs = [step.inputs for step in chain], [step.match.new_h.tensor for step in chain]
+    initial = first.old
+    if not step_guards and (earlier := _folded_input(columns, chain)):
+        inputs, outputs, initial = [earlier, *inputs], [first.h.tensor, *outputs], []
+    parts = zip(*([extract(span) for span in merge_adjacent(spans)] for spans in inputs), strict=False)
     x = ops.concat([join_steps(ops, steps) for steps in parts], 2)
     padding, padding_tensor = _padding(columns, ops, [guard.condition for guard in step_guards])
     name = findings.new_name(ops.scope)
     recurrence = Recurrence(name, first.cell, "unrolled cell", padding=padding)
-    node = add_recurrence(graph, recurrence, [x, padding_tensor, *map(extract, first.old)])
-    outputs = [step.match.new_h.tensor for step in chain]
-    replacements = dict(zip(outputs, ops.unstack(node.output(0), len(chain)), strict=True))
+    node = add_recurrence(graph, recurrence, [x, padding_tensor, *map(extract, initial)])
+    replacements = dict(zip(outputs, ops.unstack(node.output(0), len(outputs)), strict=True))
     graph.redirect(replacements | _final_states(columns, chain[-1], guards, node))
     if _results(chain).isdisjoint(f"{name}:0" for name in findings.conditional):
         findings.taps.append(StepsTap(name, outputs, [guard.selection for guard in step_guards]))
+
+
+def _folded_input(columns: Columns, chain: list[Step]) -> list[Span]:
+    """The input of one more step before the chain, if the chain starts from what that step makes of zeros."""
+    first, spans = chain[0], []
+    for column in zip(*(step.inputs for step in chain), strict=False):
+        if (tensor := step_before(columns.graph, [span.tensor for span in column])) is None:
+            return []
+        spans.append(Span(tensor, column[0].start, column[0].stop))
+    try:
+        confirm_step(columns, first.cell, spans, [], first.old)
+        return spans if first.h == columns.whole(first.h.tensor) else []
+    except NoMatch:
+        return []
 
 
 def _results(chain: list[Step]) -> set[str]:

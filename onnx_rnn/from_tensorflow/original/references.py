@@ -87,7 +87,7 @@ def make_reference(original: Original, data: Data | None, seed: int, notes: Note
         probes = runner.with_noise(record_probes(runner, data, seed, notes), seed)
     if original.half_graph:
         _note_distance_from_half(original.half_graph, probes, notes)
-    _warn_of_constant_outputs(probes, notes)
+    warn_of_constant_outputs(probes, notes)
     return Reference(
         probes,
         "cpu-rewritten" if original.is_rewritten else "cpu-original",
@@ -126,7 +126,7 @@ def _note_distance_from_half(half_graph: Graph, probes: list[Probe], notes: Note
         notes.add("info", "The half-precision original does not run on this CPU, so its distance is not known.")
 
 
-def _warn_of_constant_outputs(probes: list[Probe], notes: Notes) -> None:
+def warn_of_constant_outputs(probes: list[Probe], notes: Notes) -> None:
     for name in probes[0].outputs:
         values = [as_numbers(probe.outputs[name]).astype(np.float64) for probe in probes if probe.outputs[name].size]
         if sum(array.size for array in values) > 1 and max(map(np.max, values)) == min(map(np.min, values)):

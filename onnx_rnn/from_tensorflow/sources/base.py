@@ -32,7 +32,6 @@ from onnx_rnn.from_tensorflow.lift.numbering import without_strings
 from onnx_rnn.from_tensorflow.lift.stand_ins import LOOP, KeptLoop
 from onnx_rnn.from_tensorflow.original import gpu
 from onnx_rnn.from_tensorflow.original.references import Original, make_reference
-from onnx_rnn.from_tensorflow.original.runner import GraphRunner
 from onnx_rnn.from_tensorflow.original.unchanged import Unchanged
 from onnx_rnn.from_tensorflow.outline.trial import Outline, convert_line
 from onnx_rnn.from_tensorflow.sources.export import make_model, write_vocabulary
@@ -41,6 +40,7 @@ from onnx_rnn.from_tensorflow.to_onnx.graphs import convert_graph
 from onnx_rnn.gate.probes.data import Data
 from onnx_rnn.gate.recording import NoProbeAcceptedError
 from onnx_rnn.gate.reference import Reference
+from onnx_rnn.gate.runner import Runner
 from onnx_rnn.onnx_file.file import vocabulary_path
 from onnx_rnn.onnx_file.targets import TARGETS
 from onnx_rnn.onnx_graph.simplified import Keep
@@ -172,7 +172,7 @@ class TensorFlowSource(Source):
         return self.original.specs  # without opening a session
 
     @cached_property
-    def runner(self) -> GraphRunner:
+    def runner(self) -> Runner:
         return self.original.runner(self.resources)
 
     def reference(self, data: Data | None, seed: int) -> Reference:

@@ -16,6 +16,11 @@ from onnx_rnn.recurrence.value import Cell
 def confirm(columns: Columns, match: Match, cell: Cell, inputs: list[Span], h: Span) -> None:
     """Run the graph's own ops on random values. Raises NoMatch unless they give what `cell` does."""
     states, results = ([h, match.c], [match.new_h, match.new_c]) if match.c and match.new_c else ([h], [match.new_h])
+    confirm_step(columns, cell, inputs, states, results)
+
+
+def confirm_step(columns: Columns, cell: Cell, inputs: list[Span], states: list[Span], results: list[Span]) -> None:
+    """The same for any tensors. With no `states`, the step must start from zeros."""
     values = _random_values(columns, cell, [span.tensor for span in (*inputs, *states)])
     trial = Graph(producer=columns.graph.producer)
     bound = {tensor: trial.add_constant("given", value) for tensor, value in values.items()}
@@ -23,7 +28,8 @@ def confirm(columns: Columns, match: Match, cell: Cell, inputs: list[Span], h: S
     if trial.with_op("Placeholder") or any(node.output_types for node in trial):
         raise NoMatch("its step reads more than its input and its state")
     x = np.hstack([_take(values[span.tensor], span) for span in inputs])
-    expected = step(cell, x, [_take(values[span.tensor], span) for span in states])
+    before = [_take(values[span.tensor], span) for span in states]
+    expected = step(cell, x, before or [np.zeros((len(x), size)) for size in cell.state_sizes])
     for actual, span, wanted in zip(evaluate_constants(trial, outputs), results, expected, strict=True):
         if not np.allclose(_take(actual, span), wanted, rtol=1e-4, atol=1e-5):
             raise NoMatch("its step looks like a standard cell but computes something else")

@@ -1,0 +1,68 @@
+"""Turn the variables of a stateful model into inputs and outputs, and those that nothing assigns into constants."""
+
+from __future__ import annotations
+
+import re
+
+from onnx_rnn.core.array import Array
+from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.core.notes import Notes
+from onnx_rnn.from_tflite.file.subgraphs import Subgraph, numbered, text
+
+
+def expose_variables(main: Subgraph, outputs: dict[str, int], notes: Notes) -> dict[str, tuple[int, int]]:
+    """For each state, the tensors that hold it before and after a call.
+
+    Ops and `outputs` are made to read the variable's current value. A read inside a loop is left, and refused later.
+    """
+    initial, handles = _initial_values(main), _handles(main)
+    assigned = {handles.get(op.inputs[0]) for op in main.with_kind("ASSIGN_VARIABLE")}
+    if (unset := set(handles.values()) - assigned - set(initial)) and not main.with_kind("CALL_ONCE"):
+        raise RefusedError(
+            f"The TFLite file holds no weights for its variable '{min(unset)}', so LiteRT cannot run it either. "
+            "Give the Keras model or SavedModel that it was made from."
+        )
+    handles = {handle: name for handle, name in handles.items() if name not in unset}
+    first, current, same = dict[str, int](), dict[str, int](), dict[int, int]()
+    for op in list(main.ops):
+        op.inputs = [same.get(tensor, tensor) for tensor in op.inputs]
+        kind = main.kind(op)
+        if kind in ("READ_VARIABLE", "ASSIGN_VARIABLE") and (name := handles.get(op.inputs[0])) is not None:
+            main.ops.remove(op)
+            if kind == "ASSIGN_VARIABLE":
+                current[name] = op.inputs[1]
+            elif name in current:
+                same[op.outputs[0]] = current[name]
+            else:
+                first[name] = current[name] = op.outputs[0]
+    outputs |= {name: same.get(tensor, tensor) for name, tensor in outputs.items()}
+    states: dict[str, tuple[int, int]] = {}
+    for name, tensor in first.items():
+        if current[name] == tensor and name in initial:
+            main.store(tensor, initial[name].astype(main.dtype(tensor)))
+            continue
+        public = numbered(re.sub(r"\W+", "_", name) or "state", states)
+        states[public] = tensor, current[name]
+        if name in initial and initial[name].any():
+            notes.add(
+                "warning",
+                f"The source stores a value other than zeros for its state '{public}'. The ONNX file stores none: "
+                f"to go on from that value, feed it as {public}_in.",
+            )
+    return states
+
+
+def _handles(graph: Subgraph) -> dict[int, str]:
+    return {op.outputs[0]: text(op.builtinOptions.sharedName) for op in graph.with_kind("VAR_HANDLE")}
+
+
+def _initial_values(main: Subgraph) -> dict[str, Array]:
+    values = {}
+    for call in main.with_kind("CALL_ONCE"):
+        graph = Subgraph(main.model, call.builtinOptions.initSubgraphIndex)
+        for handle, tensor in (op.inputs for op in graph.with_kind("ASSIGN_VARIABLE")):
+            widening = graph.maker(tensor, "DEQUANTIZE")
+            stored = widening.inputs[0] if widening else tensor
+            if (value := graph.constant(stored)) is not None and not graph.is_quantized(stored):
+                values[_handles(graph)[handle]] = value
+    return values

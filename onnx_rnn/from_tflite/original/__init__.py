@@ -1,0 +1,1 @@
+"""Run a TFLite model with LiteRT, to make the reference. Nothing here sees the translation."""

@@ -8,7 +8,7 @@ trap 'rm -rf "$work"' EXIT
 python3 -m venv "$work/venv"
 grep -E '^(hypothesis|pytest)' .ci/constraints.txt >"$work/tools.txt"
 "$work/venv/bin/pip" install --quiet --constraint .ci/constraints-lowest.txt --constraint "$work/tools.txt" \
-    --editable '.[test,tflite]'
+    --editable '.[test]'
 
 "$work/venv/bin/pytest" -n 2 --disable-warnings -m 'not slow and not webgpu' \
     tests/commands/test_*.py tests/commands/batch tests/from_tensorflow/keras tests/from_tflite tests/gate/reports \

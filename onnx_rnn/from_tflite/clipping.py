@@ -48,7 +48,7 @@ def drop_idle_clips(
             notes.add(
                 "precondition",
                 f"The TFLite file clips the cell state of '{name}' at {clip:g}, and the converted layer does not. "
-                "That changed no result on any probe, but inputs that drive the state further would give other results. "
+                "That changed no result on any probe, but inputs that drive the state further can give other results. "
                 "If --data holds such inputs, the clip is kept.",
             )
         node.value = replace(node.value, cell=replace(node.value.cell, cell_clip=None))

@@ -19,7 +19,7 @@ VERDICTS: dict[Status, str] = {"pass": "Verified", "drift": "Drift", "unverified
 EVIDENCE: dict[Evidence, str] = {
     "gpu-original": "the unchanged model, run by TensorFlow on a GPU",
     "cpu-original": "the unchanged model, run by TensorFlow on a CPU",
-    "cpu-rewritten": "the model rewritten to run on today's TensorFlow, on a CPU",
+    "cpu-rewritten": "the model rewritten in standard ops, on a CPU",
     "supplied": "the arrays that you supplied",
 }
 

@@ -57,8 +57,8 @@ def _check_tensors(graph: Subgraph, file_bytes: int) -> None:
         sizes, data, dtype = integers(tensor.shape), graph.data(index), graph.dtype(index)
         declared = math.prod(sizes) * (np.dtype(dtype).itemsize if dtype in NUMERIC_TYPES else 1)
         limits.check_array(f"The tensor '{graph.name(index)}'", declared, file_bytes)
-        is_plain = data is not None and dtype in NUMERIC_TYPES and tensor.sparsity is None
-        if min(sizes, default=0) < 0 or (is_plain and np.size(data) != declared):
+        is_plain = dtype in NUMERIC_TYPES and tensor.sparsity is None
+        if min(sizes, default=0) < 0 or (is_plain and data is not None and data.size != declared):
             raise damaged(f"the tensor '{graph.name(index)}' does not have the size that it declares")
         stated = graph.shape(index)
         if len(stated) != len(sizes) or any(free not in (None, size) for free, size in zip(stated, sizes, strict=True)):

@@ -89,7 +89,7 @@ class Subgraph:
         return text(self.tensors[tensor].name)
 
     def dtype(self, tensor: int) -> str:
-        return TYPE_NAMES.get(self.tensors[tensor].type, "unknown")
+        return str(TYPE_NAMES.get(self.tensors[tensor].type, "unknown"))
 
     def shape(self, tensor: int) -> tuple[int | None, ...]:
         """None is a size that the file leaves free."""

@@ -84,8 +84,8 @@ class _Walk:
 
     def value(self, tensor: int) -> Any:
         if tensor != ABSENT and tensor not in self.values:
-            is_empty = 0 in (shape := self.graph.shape(tensor))
-            stored = np.zeros(integers(shape), self.graph.dtype(tensor)) if is_empty else as_floats(self.graph, tensor)
+            is_empty = 0 in (shape := integers(self.graph.tensors[tensor].shape))
+            stored = np.zeros(shape, self.graph.dtype(tensor)) if is_empty else as_floats(self.graph, tensor)
             if stored is None:
                 raise damaged(f"nothing computes the tensor '{self.graph.name(tensor)}'")
             self.values[tensor] = tf.constant(stored)

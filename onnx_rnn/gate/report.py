@@ -18,7 +18,7 @@ EXIT_STATUSES: dict[Status, int] = {"pass": 0, "drift": 1, "unverified": 3}
 VERDICTS: dict[Status, str] = {"pass": "Verified", "drift": "Drift", "unverified": "Not verified"}
 EVIDENCE: dict[Evidence, str] = {
     "gpu-original": "the unchanged model, run by TensorFlow on a GPU",
-    "cpu-original": "the unchanged model, run by TensorFlow on a CPU",
+    "cpu-original": "the unchanged model, run by its own framework on a CPU",
     "cpu-rewritten": "the model rewritten in standard ops, on a CPU",
     "supplied": "the arrays that you supplied",
 }

@@ -44,6 +44,7 @@ from onnx_rnn.gate.recording import NoProbeAcceptedError, record_probes
 from onnx_rnn.gate.reference import FORMAT_VERSION, Probe, Reference
 from onnx_rnn.gate.runner import Rejected
 from onnx_rnn.onnx_file.metadata import TIME
+from onnx_rnn.onnx_graph.simplified import Keep
 from onnx_rnn.onnx_graph.sites import RECURRENCE
 from onnx_rnn.source.description import Inspection
 from onnx_rnn.source.interface import Export, Identity
@@ -129,8 +130,8 @@ class TfliteSource(GraphSource):
         self._how = how
         super().export(path, final_name, how)
 
-    def _model(self, opset: int, streaming: bool) -> ir.Model:
-        model, main = super()._model(opset, streaming), self._chosen.main
+    def _model(self, opset: int, streaming: bool, keep: Keep = None) -> ir.Model:
+        model, main = super()._model(opset, streaming, keep), self._chosen.main
         kept = [state for layer in fused_layers(main) for state in layer.states]
         if not streaming and any(starts_at_zeros(main, state) for state in kept):
             self.notes.add(

@@ -12,7 +12,9 @@ import onnx_rnn
 from onnx_rnn.edge.decoder import part_paths
 from onnx_rnn.edge.decoding import free_steps
 from onnx_rnn.gate.reference import Probe, load_reference, reference_path, save_reference
+from onnx_rnn.onnx_file.targets import TARGETS
 from tests.helpers.conversion import convert
+from tests.helpers.onnx_files import recurrent_ops
 from tests.helpers.targets import require
 from tests.helpers.translators import around, dot, translator
 
@@ -97,6 +99,16 @@ def test_probes_of_one_step_do_not_verify_a_decoder(translated):
     save_reference(replace(reference, probes=[short], head_ops={}), reference_path(translated))
     report = onnx_rnn.verify(translated)
     assert report.status == "unverified" and "has one step" in report.failure
+
+
+def test_a_fault_of_a_target_that_the_table_lacks_makes_scans_in_both_parts(tmp_path, request, monkeypatch):
+    require(request, "openvino")
+    monkeypatch.setitem(TARGETS, "openvino", replace(TARGETS["openvino"], limits=()))
+    converted = convert(
+        translator(recurrent_activation="hard_sigmoid"), tmp_path, decoder="target", targets=["openvino"]
+    )
+    assert list(map(recurrent_ops, converted.decoder_paths)) == [["Scan"], ["Scan"]]
+    assert onnx_rnn.verify(converted.path).passed
 
 
 def test_both_parts_are_written_for_the_targets_and_run_there(tmp_path, request):

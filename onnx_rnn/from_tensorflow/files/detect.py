@@ -9,13 +9,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-from onnx_rnn.core import files
+from onnx_rnn.core import files, limits
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.from_tensorflow.files import compression, pickles
 from onnx_rnn.from_tensorflow.files.checkpoint_names import checkpoint_prefix
 
-Format = Literal["hdf5", "json", "zip", "tar", "pickle", "folder", "checkpoint", "protobuf", "text protobuf"]
+Format = Literal["hdf5", "json", "tfjs", "zip", "tar", "pickle", "folder", "checkpoint", "protobuf", "text protobuf"]
 """A "tar" may be compressed, and may then turn out to hold a bare file. A "pickle" may be compressed too."""
+
+SHARD_NAME = re.compile(r"group\d+-shard\d+of\d+(\.bin)?")
+"""What the TensorFlow.js converter calls a file of weights."""
 
 _HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 _TABLE_MAGIC = bytes.fromhex("57fb808b247547db")  # ends a checkpoint's index, and a V1 checkpoint
@@ -108,6 +111,12 @@ def _packing(path: Path, head: bytes) -> Format | None:
     return "tar" if head.startswith((b"\x1f\x8b", b"BZh", b"\xfd7zXZ")) else None
 
 
+def _is_tfjs(path: Path) -> bool:
+    """Whether a JSON file is a TensorFlow.js model. Its author's metadata may come first, and may be long."""
+    with path.open("rb") as file:
+        return bool(re.search(rb'"modelTopology\\?"\s*:', file.read(limits.CONFIG_BYTES).replace(b"\0", b"")))
+
+
 def _by_content(path: Path, head: bytes) -> Format:
     if not head:
         raise RefusedError(f"'{path}' is empty. Copy or download it again.")
@@ -122,7 +131,7 @@ def _by_content(path: Path, head: bytes) -> Format:
     _refuse_known(path, head, _NOT_MODELS)
     is_binary = head[0] == 0x0A and b"\x12" in head  # the lengths in a graph's first node can spell the start of JSON
     if not is_binary and re.match(rb'(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[ \t\r\n\0]*(\{[\s\0]*"|"[\0]*\{)', head):
-        return "json"
+        return "tfjs" if _is_tfjs(path) else "json"
     if re.match(
         rb"(\xef\xbb\xbf)?(?:\s*+#[^\n]*+\n)*+\s*(node|meta_info_def|graph_def|saved_model_schema_version|meta_graphs)\s*[{:]",
         head,

@@ -16,14 +16,16 @@ from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.from_tensorflow.files import compression
 from onnx_rnn.from_tensorflow.files.checkpoint_names import checkpoint_files, checkpoint_prefix, named_prefix, step_of
 from onnx_rnn.from_tensorflow.files.detect import (
+    SHARD_NAME,
     Format,
     detect,
     hdf5_is_cut_short,
     is_checkpoint_table,
     refuse_unopened,
 )
+from onnx_rnn.from_tensorflow.files.tfjs import tfjs_files
 
-_Kind = Literal["model", "graph", "checkpoint", "architecture", "weights", "other HDF5"]
+_Kind = Literal["model", "graph", "checkpoint", "architecture", "weights", "other HDF5", "tfjs"]
 
 SAVED_MODEL_NAMES = ("saved_model.pb", "saved_model.pbtxt")
 _SAVED_MODEL_PARTS = {*SAVED_MODEL_NAMES, "keras_metadata.pb", "fingerprint.pb", "variables", "assets", "assets.extra"}
@@ -41,6 +43,8 @@ class Found:
     named_after: Path
     weights: Path | None = None
     """The file that goes with an architecture."""
+    is_tfjs: bool = False
+    """Such a model is most often an export of another one, so it gives way to any other."""
 
     @property
     def pairing(self) -> str:
@@ -105,6 +109,7 @@ def _among_files(folder: Path, paths: list[Path]) -> Iterator[Found | PassedOver
         prefixes = {prefix for prefix in prefixes if os.path.isfile(f"{prefix}.meta")}
     yield from _latest_checkpoints(folder, prefixes)
     yield from (Found(path, path) for path in (*graphs, *by_kind.get("model", ())))
+    yield from (Found(path, path, is_tfjs=True) for path in by_kind.get("tfjs", ()))
     yield from _pairs(by_kind.get("architecture", []), by_kind.get("weights", []), by_kind.get("model", []))
     for path in by_kind.get("other HDF5", ()):
         yield PassedOver(path, "This HDF5 file holds neither a Keras model nor Keras weights.")
@@ -117,6 +122,8 @@ def _among_files(folder: Path, paths: list[Path]) -> Iterator[Found | PassedOver
 
 def _kind(path: Path) -> _Kind | None:
     """What a file holds. An unreadable one that is named like a model counts as one, so that its damage is reported."""
+    if SHARD_NAME.fullmatch(path.name):  # its numbers may spell the start of any format
+        return None
     is_named_so = is_named_as_model(path) or _ARCHIVE_NAME.fullmatch(path.name)
     return _kind_by_content(path) or ("model" if is_named_so else None)
 
@@ -133,6 +140,8 @@ def _kind_of_format(path: Path, found: Format) -> _Kind | None:
         return None if found == "zip" and path.suffix == ".npz" else "model"
     if found == "pickle":
         return "model" if _mentions_model(path) else None
+    if found == "tfjs":
+        return "tfjs"
     if found == "text protobuf":
         return "graph"
     if found == "checkpoint" and not path.name.endswith(".meta"):
@@ -228,6 +237,8 @@ def files_of(source: Path) -> list[Path]:
             return [source / name for name in sorted(_KERAS_FOLDER_PARTS)] + assets
         return sorted(Path(folder, name) for folder, _, names in os.walk(source) for name in names)
     kind = detect(source)
+    if kind == "tfjs":
+        return tfjs_files(source)
     if kind not in ("checkpoint", "protobuf", "text protobuf"):
         return [source]
     folder, prefixes = source.parent, [checkpoint_prefix(source)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zipfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -36,6 +37,7 @@ def sole_model(folder: Path, shown_as: Path, notes: Notes) -> Found:
     if not models:
         advice = "Give a Keras file, a SavedModel, a checkpoint or a frozen graph."
         raise NoModelError(f"There is no model in '{shown_as}'. {passed_over[0].reason if passed_over else advice}")
+    models = _before_tfjs(models, folder, notes)
     if unpacked := [found for found in models if not _is_plain_archive(found.source)]:
         if names := _names([found for found in models if found not in unpacked], folder):
             notes.add("warning", f"These archives or pickles lie beside the model, and were not opened: {names}.")
@@ -52,6 +54,28 @@ def sole_model(folder: Path, shown_as: Path, notes: Notes) -> Found:
         latest_prefix(found.source.parent)  # it refuses if the `checkpoint` file names one that is missing
     _note_choice_of_checkpoint(found.source, notes)
     return Found(saved_model_file(found.source) or found.source, found.named_after, found.weights)
+
+
+def _before_tfjs(models: list[Found], folder: Path, notes: Notes) -> list[Found]:
+    """Leave out the TensorFlow.js models if there is any other, since they are then most often exports of that."""
+    exports, others = [found for found in models if found.is_tfjs], [found for found in models if not found.is_tfjs]
+    if not exports:
+        return models
+    if any(map(_may_be_whole, others)):
+        notes.add("info", f"These TensorFlow.js models in the folder were not read: {_names(exports, folder)}.")
+        return others
+    return exports + [found for found in others if _is_plain_archive(found.source)]
+
+
+def _may_be_whole(found: Found) -> bool:
+    """False for an architecture without weights, and for a zip archive in which nothing is named like a model."""
+    with suppress(RefusedError, OSError, zipfile.BadZipFile):
+        if (kind := detect(found.source)) == "zip" and not is_named_as_model(found.source):
+            with zipfile.ZipFile(found.source) as archive:
+                members = [Path(name) for name in archive.namelist()]
+            return any(is_named_as_model(one) or one.suffix in (".index", ".pbtxt", ".pkl") for one in members)
+        return kind != "json" or found.weights is not None
+    return True
 
 
 def _note_choice_of_checkpoint(source: Path, notes: Notes) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,7 @@ from onnx_rnn.from_tensorflow.files.cudnn_checkpoints import restore_with_cudnn
 from onnx_rnn.from_tensorflow.files.detect import refuse_stand_in
 from onnx_rnn.from_tensorflow.files.locating import Located, weights_prefix
 from onnx_rnn.from_tensorflow.files.stored_tables import StoredTables
+from onnx_rnn.from_tensorflow.files.tfjs_graphs import frozen_graph
 from onnx_rnn.from_tensorflow.graph.graph import Graph, Node, as_tensor, index_of, node_of, plain_name
 from onnx_rnn.from_tensorflow.graph.inline import read_graph
 from onnx_rnn.from_tensorflow.graph.protos import recorded_shape
@@ -68,6 +69,13 @@ def read_proto(path: Path) -> Any:
 
 def read_file(found: Located, options: SourceOptions, notes: Notes) -> TensorFlowFile:
     """Read a graph's file. Its variables come from --weights, or else from the checkpoint that goes with it."""
+    if found.tfjs:
+        if options.weights:
+            raise RefusedError("--weights does not apply to a TensorFlow.js model. Leave it out.")
+        file = _assemble(
+            "TensorFlow.js graph", found.path, frozen_graph(found.tfjs), None, options, found.scratch, notes
+        )
+        return replace(file, producer=found.tfjs.producer, files=found.hashed)
     path, scratch, proto = found.path, found.scratch, read_proto(found.path)
     if isinstance(proto, saved_model_pb2.SavedModel):
         return _saved_model(path, proto, options, scratch, notes)

@@ -13,6 +13,10 @@ Config = dict[str, Any]
 
 
 def parse(document: str | bytes) -> Config:
+    return as_architecture(parse_json(document))
+
+
+def parse_json(document: str | bytes) -> Any:
     """Accepts any Unicode encoding, a byte-order mark, and JSON that was encoded again as a string."""
     if len(document) > limits.CONFIG_BYTES:
         raise RefusedError(
@@ -29,6 +33,10 @@ def parse(document: str | bytes) -> Config:
             f"The architecture is damaged or cut short: it is not valid JSON ({error}). Copy it again."
         ) from None
     _check_depth(config)
+    return config
+
+
+def as_architecture(config: Any) -> Config:
     if isinstance(config, dict) and "class_name" not in config and isinstance(config.get("layers"), list):
         config = {"class_name": "Model" if "input_layers" in config else "Sequential", "config": config}  # get_config()
     if not (isinstance(config, dict) and "class_name" in config and isinstance(config.get("config"), dict | list)):

@@ -23,8 +23,11 @@ from onnx_rnn.from_tensorflow.files.finding import Found, is_keras_folder
 from onnx_rnn.from_tensorflow.files.folders import sole_model
 from onnx_rnn.from_tensorflow.files.hdf5 import hdf5_architecture
 from onnx_rnn.from_tensorflow.files.pickled_models import extract_model
+from onnx_rnn.from_tensorflow.files.tfjs import TfjsModel, read_tfjs, refuse_shard
 
-Content = Literal["Keras HDF5", "Keras JSON", "Keras archive", "Keras weights", "checkpoint weights", "graph"]
+Content = Literal[
+    "Keras HDF5", "Keras JSON", "Keras archive", "Keras weights", "checkpoint weights", "TensorFlow.js layers", "graph"
+]
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,7 @@ class Located:
     """The files that identify a Keras model."""
     archives: dict[Path, Path] = field(default_factory=dict)
     """Each scratch folder, with the archive that was unpacked into it."""
+    tfjs: TfjsModel | None = None
 
     @property
     def is_weights_only(self) -> bool:
@@ -62,7 +66,10 @@ def naming_archives(archives: dict[Path, Path]) -> Iterator[None]:
 
 def locate(path: Path, scratch: Path, notes: Notes, archive: Path | None = None) -> Located:
     """Archives are unpacked into `scratch`. `archive` is the one that `path` came out of, if any."""
+    refuse_shard(path)
     kind = detect(path)
+    if kind == "tfjs":
+        return _tfjs(path, scratch)
     if kind in ("zip", "tar"):
         folder = Path(tempfile.mkdtemp(dir=scratch))
         unpack(path, folder, is_zip=kind == "zip")
@@ -104,6 +111,15 @@ def _keras_file(path: Path, kind: str, scratch: Path) -> Located:
         return Located("Keras JSON", path, scratch, architecture, architecture.get("keras_version"), hashed=[path])
     config, version = hdf5_architecture(path)
     return Located("Keras HDF5" if config else "Keras weights", path, scratch, config, version, hashed=[path])
+
+
+@refusing_malformed("The TensorFlow.js model")
+def _tfjs(path: Path, scratch: Path) -> Located:
+    model = read_tfjs(path)
+    model.check_shards()
+    if model.is_graph:
+        return Located("graph", path, scratch, hashed=model.files, tfjs=model)
+    return Located("TensorFlow.js layers", path, scratch, model.architecture, hashed=model.files, tfjs=model)
 
 
 def _keras_archive(folder: Path, scratch: Path) -> Located:

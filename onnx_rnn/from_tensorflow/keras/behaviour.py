@@ -20,6 +20,7 @@ from onnx_rnn.from_tensorflow.keras.internals import (
 from onnx_rnn.from_tensorflow.keras.keras2_rules import keras2_patches
 from onnx_rnn.from_tensorflow.keras.keras3_rules import keras3_patches
 from onnx_rnn.from_tensorflow.keras.model import KerasModel
+from onnx_rnn.from_tensorflow.keras.tfjs.running import tfjs_patches
 from onnx_rnn.from_tensorflow.keras.version import KerasVersion
 
 
@@ -97,6 +98,8 @@ def as_its_version(source: KerasModel, notes: Notes) -> Iterator[None]:
     """Within the block, every layer behaves as in the version of Keras that wrote the model."""
     patches = keras3_patches if source.version.generation == 3 else keras2_patches
     with ExitStack() as stack:
+        for patch in tfjs_patches(source, notes) if source.version.is_tfjs else ():
+            stack.enter_context(patch)
         for visit in source.walk():
             for patch in patches(source, visit, notes):
                 stack.enter_context(patch)

@@ -117,6 +117,7 @@ class CodeLoader:
     """Runs the user's files, and gives a Lambda's bytecode the names that it is likely to use."""
 
     def __init__(self, version: KerasVersion) -> None:
+        self.version = version
         # From 2.5 on, `keras` was a copy of TensorFlow's private package.
         self._keras = _keras_alias(version, ["recurrent"] * (version.numbers >= (2, 5, 0)))
         self._tf = _tensorflow_alias(version, self._keras)

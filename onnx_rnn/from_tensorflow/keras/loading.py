@@ -65,7 +65,7 @@ def load_model(
     `script` gives the definitions of the user's script. `folder` is the model's own, if that is not the weights'.
     `unpacked` holds the parts of its .keras file, among them the vocabularies, which no file of weights has.
     """
-    version = _version(config, stated or config.get("keras_version"), weights, options, notes)
+    version = version_of(config, stated or config.get("keras_version"), weights, options, notes)
     with open_hdf5(weights) as file:
         stored = read_weights(file)
         refuse_if_empty(file, weights, config)
@@ -73,6 +73,34 @@ def load_model(
         version = replace(version, on_theano=stored.backend == "theano")
     loader = CodeLoader(version)
     from_script, given = script(version) if script else {}, loader.load(options.custom_objects)
+    size, folder = weights.stat().st_size, folder or weights.parent
+    source, config, is_part = build_model(config, loader, from_script, given, weights, size, folder, options, notes)
+    with loading_vocabularies(source, unpacked or weights.parent):
+        if not is_part:
+            load_weights(
+                source, weights, stored, list(Layers(config).entries) if version.generation == 1 else None, notes
+            )
+        else:
+            _load_weights_of_part(source, weights, stored, Layers(config), notes)
+    return source
+
+
+def build_model(
+    config: Config,
+    loader: CodeLoader,
+    from_script: dict[str, Any],
+    given: dict[str, Any],
+    weights: Path | None,
+    stored_bytes: int,
+    folder: Path,
+    options: SourceOptions,
+    notes: Notes,
+) -> tuple[KerasModel, Config, bool]:
+    """The model without its weights, its architecture in today's terms, and whether only a part of that was built.
+
+    `from_script` and `given` are the user's definitions. `weights` is the HDF5 file, if there is one.
+    """
+    version = loader.version
     custom = from_script | given
     with building():
         if version.generation == 1 or any(kind == "Merge" for kind, _ in configs.objects(config)):
@@ -82,9 +110,9 @@ def load_model(
 
     def build(part: Part) -> Model:
         own, names = copy.deepcopy(part.config), dict(custom)
-        with building(), weight_budget(version, weights.stat().st_size), showing_constants_to_cells(version):
+        with building(), weight_budget(version, stored_bytes), showing_constants_to_cells(version):
             resolve_lambdas(own, names, version, notes, loader.lambda_scope() if options.allow_code else None)
-            inline_vocabulary_files(own, folder or weights.parent, notes)
+            inline_vocabulary_files(own, folder, notes)
             vet(own, version, names)
             part.check_inputs(notes)
             _drop_window_names(own, names)
@@ -94,14 +122,7 @@ def load_model(
         part, model = first_that_works(without_loss(config, given, options, notes), options, build)
     source = KerasModel(model, version)
     _restore_zero_outputs(source, config)
-    with loading_vocabularies(source, unpacked or weights.parent):
-        if part.config is config:
-            load_weights(
-                source, weights, stored, list(Layers(config).entries) if version.generation == 1 else None, notes
-            )
-        else:
-            _load_weights_of_part(source, weights, stored, Layers(config), notes)
-    return source
+    return source, config, part.config is not config
 
 
 def _drop_window_names(config: Config, custom: Mapping[str, Any]) -> None:
@@ -135,10 +156,12 @@ def _restore_zero_outputs(source: KerasModel, config: Config) -> None:
                 visit.layer.zero_output_for_mask = True
 
 
-def _version(config: Config, stated: object, weights: Path, options: SourceOptions, notes: Notes) -> KerasVersion:
+def version_of(
+    config: Config, stated: object, weights: Path | None, options: SourceOptions, notes: Notes
+) -> KerasVersion:
     """The version of Keras that wrote the model: from --keras-version, the architecture, the weights, or a guess."""
     generation = 3 if configs.is_keras3(config) else 1 if keras1.is_keras1(config) else None
-    stated = stated or _version_of_weights(weights, generation or 2)
+    stated = stated or (weights and _version_of_weights(weights, generation or 2))
     if text := options.keras_version or stated:
         version = KerasVersion.parse(str(text))
         written_by = generation or (stated and KerasVersion.parse(str(stated)).generation) or 2

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import ModuleType
 
 from onnx_rnn.core.errors import RefusedError
@@ -18,6 +18,12 @@ class KerasVersion:
     on_theano: bool = False
     has_new_defaults: bool = False
     """Whether "2.2.4-tf" is known to stand for TensorFlow 2.0 or 2.1."""
+    is_tfjs: bool = False
+    """Whether it stands for TensorFlow.js, whose layers are ports of Keras 2.1's. They are run on tf-keras."""
+
+    @classmethod
+    def of_tfjs(cls) -> KerasVersion:
+        return replace(cls.parse(import_tested("tf-keras").__version__), is_tfjs=True)
 
     @classmethod
     def parse(cls, text: str, *, is_assumed: bool = False) -> KerasVersion:
@@ -62,20 +68,20 @@ class KerasVersion:
     @property
     def masked_output_is_state(self) -> bool:
         """In a layer that is not unrolled, a masked step outputs the first state, even before any real step."""
-        return not self.on_theano and self.numbers < ((2, 2, 5) if self.is_standalone else (2, 2, 0))
+        return self.is_tfjs or (not self.on_theano and self.numbers < ((2, 2, 5) if self.is_standalone else (2, 2, 0)))
 
     @property
     def bidirectional_repeats(self) -> bool:
         """`Bidirectional` repeats the previous output at a masked step, where later versions give zeros."""
-        return self.is_standalone or self.numbers < (2, 2, 0)
+        return self.is_tfjs or self.is_standalone or self.numbers < (2, 2, 0)
 
     @property
     def stacked_states_are_flat(self) -> bool:
-        return self.is_standalone or self.numbers < (2, 2, 0)
+        return self.is_tfjs or self.is_standalone or self.numbers < (2, 2, 0)
 
     @property
     def stacked_states_are_reversed(self) -> bool:
-        return self.is_standalone and self.numbers < (2, 2, 3)
+        return self.is_tfjs or (self.is_standalone and self.numbers < (2, 2, 3))
 
     @property
     def time_distributed_passes_mask(self) -> bool:
@@ -84,7 +90,7 @@ class KerasVersion:
     @property
     def kept_state_beats_initial_state(self) -> bool:
         """A stateful layer that is also given an initial state uses it only while its own state is all zeros."""
-        return self.generation == 2 and not self.predates_tensorflow_2_2
+        return self.generation == 2 and not (self.predates_tensorflow_2_2 or self.is_tfjs)
 
     @property
     def predates_tensorflow_2_2(self) -> bool:

@@ -144,7 +144,7 @@ def mismatch(detail: str) -> MisfitError:
     return MisfitError(f"The weights do not match the architecture: {detail}. Check that both are of the same model.")
 
 
-def _variables(layer: Layer) -> list[Variable]:
+def saved_variables(layer: Layer) -> list[Variable]:
     """In the order in which Keras saves them."""
     return [*layer.trainable_weights, *layer.non_trainable_weights]
 
@@ -159,7 +159,7 @@ class _Loader:
     def groups(self, order: list[str] | None) -> Iterator[tuple[str, list[Variable], list[Array]]]:
         """The name, the variables and the arrays of each innermost layer."""
         model, groups = self.source.model, self.stored.layers
-        layers = [layer for layer in model.layers if _variables(layer)]
+        layers = [layer for layer in model.layers if saved_variables(layer)]
         if order:
             layers.sort(key=lambda layer: order.index(layer.name))
         if len(layers) != len(groups):
@@ -168,18 +168,20 @@ class _Loader:
         names = [layer.name for layer in layers] if {layer.name for layer in layers} == set(groups) else list(groups)
         for layer, name in zip(layers, names, strict=True):
             for leaf, arrays in self.share_out(layer, groups[name]):
-                yield leaf.name, _variables(leaf), self.adapt(leaf, arrays)
-        in_layers = {id(variable) for layer in layers for variable in _variables(layer)}
-        own = [variable for variable in _variables(model) if id(variable) not in in_layers]
+                yield leaf.name, saved_variables(leaf), self.adapt(leaf, arrays)
+        in_layers = {id(variable) for layer in layers for variable in saved_variables(layer)}
+        own = [variable for variable in saved_variables(model) if id(variable) not in in_layers]
         yield model.name, own, [weight.value for weight in self.stored.of_model]
 
     def leaves(self, layer: Layer) -> list[Layer]:
         """The innermost layers that own the variables of `layer`."""
         if isinstance(layer, (self.source.keras.Model, self.layers.Bidirectional, self.layers.TimeDistributed)):
             found = {id(leaf): leaf for _, child in self.source.children(layer) for leaf in self.leaves(child)}
-            if {id(v) for leaf in found.values() for v in _variables(leaf)} == {id(v) for v in _variables(layer)}:
+            if {id(v) for leaf in found.values() for v in saved_variables(leaf)} == {
+                id(v) for v in saved_variables(layer)
+            }:
                 return list(found.values())
-        return [layer] if _variables(layer) else []
+        return [layer] if saved_variables(layer) else []
 
     def share_out(self, layer: Layer, weights: list[StoredWeight]) -> list[tuple[Layer, list[Array]]]:
         """Split a nested layer's arrays among the layers that own them."""
@@ -188,10 +190,10 @@ class _Loader:
             return [(leaves[0], [weight.value for weight in weights])]
         if isinstance(layer, self.source.keras.Model) and (parts := _by_inner_layer(layer, weights)):
             return [share for inner, own in parts for share in self.share_out(inner, own)]
-        owner = {id(variable): leaf for leaf in leaves for variable in _variables(leaf)}
+        owner = {id(variable): leaf for leaf in leaves for variable in saved_variables(leaf)}
         by_order: dict[int, list[Array]] = {id(leaf): [] for leaf in leaves}
         rest = [weight.value for weight in weights]
-        for variable in _variables(layer):
+        for variable in saved_variables(layer):
             leaf = owner[id(variable)]
             count = self.arrays_per_variable(leaf, (by_order[id(leaf)] + rest)[:1])
             by_order[id(leaf)] += rest[:count]
@@ -231,7 +233,7 @@ class _Loader:
                 if kind:
                     self.source.stored[id(layer)] = arrays
                 arrays = _preprocess(layer, list(arrays), "1")
-            elif kind and len(arrays) == 3 and arrays[2].shape != tuple(_variables(layer)[-1].shape):
+            elif kind and len(arrays) == 3 and arrays[2].shape != tuple(saved_variables(layer)[-1].shape):
                 self.source.stored[id(layer)] = arrays
                 arrays = self.across_cudnn(layer, kind, arrays)
         except (ValueError, IndexError, AssertionError) as error:
@@ -275,10 +277,10 @@ class _Loader:
 
 def _by_inner_layer(model: Layer, weights: list[StoredWeight]) -> list[tuple[Layer, list[StoredWeight]]]:
     """Each layer of a nested model with the weights that bear its name. Nothing, unless that accounts for all."""
-    layers = [layer for layer in model.layers if _variables(layer)]
+    layers = [layer for layer in model.layers if saved_variables(layer)]
     parts = [(layer, [one for one in weights if one.name.partition("/")[0] == layer.name]) for layer in layers]
     is_whole = sum(len(own) for _, own in parts) == len(weights)
-    return parts if is_whole and all(len(own) == len(_variables(layer)) for layer, own in parts) else []
+    return parts if is_whole and all(len(own) == len(saved_variables(layer)) for layer, own in parts) else []
 
 
 def _assign(name: str, variables: list[Variable], arrays: list[Array]) -> None:

@@ -22,6 +22,7 @@ from onnx_rnn.from_tensorflow.keras.defaults import normalize
 from onnx_rnn.from_tensorflow.keras.lambdas import resolve_lambdas
 from onnx_rnn.from_tensorflow.keras.loss_heads import without_loss
 from onnx_rnn.from_tensorflow.keras.parts import Part, first_that_works
+from onnx_rnn.from_tensorflow.keras.tfjs.loading import architecture_of
 from onnx_rnn.from_tensorflow.keras.third_party.recognising import recognise_layers
 from onnx_rnn.from_tensorflow.keras.version import KerasVersion
 from onnx_rnn.from_tensorflow.keras.vetting import vet
@@ -40,6 +41,9 @@ class KerasOutline(Outline):
         super().__init__(options)
         self._path = given
         config, stated = found.config, options.keras_version or found.keras_version
+        if found.tfjs:
+            config, version = architecture_of(found.tfjs, options, Notes())
+            stated = version.text
         if keras1.is_keras1(config) or any(kind == "Merge" for kind, _ in configs.objects(config)):
             config = keras1.upgrade(config | {"keras_version": stated or "1.2.2"})
         config = without_loss(config, {}, options, Notes())
@@ -51,7 +55,7 @@ class KerasOutline(Outline):
         stored = hdf5_cells(weights)[0] if weights else []
         self.inspection = Inspection(
             found.content,
-            f"Keras {stated}" if stated else None,
+            found.tfjs.producer if found.tfjs else f"Keras {stated}" if stated else None,
             list(_inputs(config)),
             [TensorSummary(name) for name in _output_names(config)],
             dropout=keras_dropout(config),

@@ -18,6 +18,7 @@ from onnx_rnn.from_tensorflow.graph.graph import Graph
 from onnx_rnn.from_tensorflow.graph.taps import Tap
 from onnx_rnn.from_tensorflow.keras.loading import load_model
 from onnx_rnn.from_tensorflow.keras.model import KerasModel, from_live
+from onnx_rnn.from_tensorflow.keras.tfjs.loading import load_tfjs
 from onnx_rnn.from_tensorflow.keras.third_party.chains import VITERBI
 from onnx_rnn.from_tensorflow.lift.findings import Findings
 from onnx_rnn.from_tensorflow.lift.keras import lift_keras
@@ -54,6 +55,8 @@ class KerasSource(TensorFlowSource):
         self._refuse_options("a Keras file", "signature")
         if found.content == "Keras archive":
             refuse_stand_in(found.path)
+        if found.tfjs:
+            self._refuse_options("a TensorFlow.js model", "weights")
         weights = self._separate_weights(found)
         config = copy.deepcopy(found.config)  # loading edits it
         hashed = [*found.hashed, *filter(None, [weights])]
@@ -64,6 +67,9 @@ class KerasSource(TensorFlowSource):
         folder = next(iter(found.archives.values()), found.path).parent
         unpacked = found.path.parent if found.content == "Keras archive" else None
         try:
+            if found.tfjs:
+                model = load_tfjs(found.tfjs, self.options, self.notes, script or None)
+                return model, Identity(found.content, found.tfjs.producer, digest)
             model = load_model(
                 config,
                 found.keras_version,

@@ -40,11 +40,6 @@ def weight_entries(document):
     return [entry for group in document["weightsManifest"] for entry in group["weights"]]
 
 
-def renaming(rename):
-    """A change for `copy_of` that passes each weight's name through a function."""
-
-    def change(document):
-        for entry in weight_entries(document):
-            entry["name"] = rename(entry["name"])
-
-    return change
+def settings_of(document, kind):
+    """Those of the first layer of a class, in a model that TensorFlow.js saved."""
+    return next(one["config"] for one in document["modelTopology"]["config"]["layers"] if one["class_name"] == kind)

@@ -26,7 +26,7 @@ from onnx_rnn.from_tensorflow.files.cudnn_checkpoints import restore_with_cudnn
 from onnx_rnn.from_tensorflow.files.detect import refuse_stand_in
 from onnx_rnn.from_tensorflow.files.locating import Located, weights_prefix
 from onnx_rnn.from_tensorflow.files.stored_tables import StoredTables
-from onnx_rnn.from_tensorflow.files.tfjs_graphs import frozen_graph
+from onnx_rnn.from_tensorflow.files.tfjs_graphs import frozen_graph, refuse_first_format
 from onnx_rnn.from_tensorflow.graph.graph import Graph, Node, as_tensor, index_of, node_of, plain_name
 from onnx_rnn.from_tensorflow.graph.inline import read_graph
 from onnx_rnn.from_tensorflow.graph.protos import recorded_shape
@@ -79,6 +79,7 @@ def read_file(found: Located, options: SourceOptions, notes: Notes) -> TensorFlo
     path, scratch, proto = found.path, found.scratch, read_proto(found.path)
     if isinstance(proto, saved_model_pb2.SavedModel):
         return _saved_model(path, proto, options, scratch, notes)
+    refuse_first_format(path, getattr(proto, "node", ()))
     prefix: Path | None
     if options.weights:
         prefix = weights_prefix(Path(options.weights))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
@@ -20,6 +21,7 @@ _FUSED = {
     "_FusedConv2D": "Conv2D",
     "FusedDepthwiseConv2dNative": "DepthwiseConv2dNative",
 }
+_OLD_MANIFEST = "weights_manifest.json"
 _ACTIVATIONS = ("Relu", "Relu6", "Elu", "LeakyRelu", "Sigmoid", "Tanh")
 
 
@@ -40,6 +42,17 @@ def frozen_graph(model: TfjsModel) -> Any:
     if signature and signature.get("outputs"):
         _keep_real_inputs(_parse(signature, meta.signature_def["serving_default"]), graph)
     return meta
+
+
+def refuse_first_format(path: Path, nodes: Any) -> None:
+    """Before version 1.0, the converter wrote a binary graph. TensorFlow reads its emptied constants as zeros."""
+    constants = [node.attr["value"].tensor for node in nodes if node.op == "Const"]
+    is_emptied = not any(tensor.tensor_content or tensor.float_val for tensor in constants)
+    if constants and is_emptied and (path.name == "tensorflowjs_model.pb" or path.with_name(_OLD_MANIFEST).exists()):
+        raise RefusedError(
+            f"'{path}' is a graph from TensorFlow.js before 1.0, which holds no weights. Give the model that it was "
+            "converted from, or turn it into a model.json with the pb2json tool of tfjs-converter."
+        )
 
 
 def _parse(document: Any, message: Any) -> Any:

@@ -20,6 +20,8 @@ from onnx_rnn.onnx_file.nodes import LOOP_OPS, RECURRENT_OPS, all_graphs, attrib
 _SMALL_CHANGE = 0.01
 _LEAST_RECURRENT_SIZE = 0.1
 _LEAST_BIAS_SIZE = 1.0
+_DECAYED = 1e-5
+"""Weight decay can leave one direction this much smaller than both. They read one input, so it is sized as both are."""
 _FIRST_IR_WITH_REPLACEABLE_WEIGHTS = 4
 _BLOCK = 1 << 20
 _FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE, onnx.TensorProto.FLOAT16)
@@ -39,8 +41,8 @@ class Weight:
         """Its values, with each one of a direction moved up or down: by 1% of their typical size, or drastically."""
         values = np.require(onnx.numpy_helper.to_array(copy.copy(stored), str(folder)), requirements=["W", "C"])
         flat = values.reshape(self.directions, -1)[direction]
-        sample = np.abs(flat[:: 1 + flat.size // _BLOCK], dtype=np.float64)
-        size = max(float(sample[np.isfinite(sample)].sum()) / sample.size, self.least_size) or 1.0
+        own, of_both = _mean_size(flat), _mean_size(values.reshape(-1))
+        size = max(of_both if own < of_both * _DECAYED else own, self.least_size) or 1.0
         step = self._drastic_step(size, flat.dtype) if is_drastic else size * _SMALL_CHANGE
         random = np.random.default_rng(0)
         flat[0] += step / 2  # so that a short bias never moves evenly, which a softmax would not show
@@ -53,6 +55,11 @@ class Weight:
         if self.is_recurrent:  # enough to open any gate, however far the inputs have pushed it
             return min(1e30, float(np.finfo(dtype).max) / 4)
         return 100 * max(size, 1)  # more would show as rounding even where it cancels, as in attention's scores
+
+
+def _mean_size(flat: Array) -> float:
+    sample = np.abs(flat[:: 1 + flat.size // _BLOCK], dtype=np.float64)
+    return float(sample[np.isfinite(sample)].sum()) / sample.size
 
 
 def make_replaceable(model: onnx.ModelProto) -> list[Weight]:

@@ -47,6 +47,14 @@ def test_a_tensor_that_can_affect_nothing_is_only_listed(tmp_path):
     assert "affects no result" in said(converted, "info") and not said(converted, "warning")
 
 
+def test_a_direction_that_weight_decay_has_emptied_is_tested_at_the_size_of_the_other(tmp_path):
+    model = chain(sequences(layers.GRU, 3), layers.Bidirectional(layers.LSTM(4)))
+    kernel = model.layers[-1].forward_layer.cell.kernel
+    kernel.assign(kernel * 1e-9)
+    power = convert(model, tmp_path).report.power
+    assert len(power.exercised) == 6 and not power.untested
+
+
 def test_other_probes_are_found_for_a_layer_that_the_usual_ones_saturate(tmp_path):
     converted = convert(shifted_gru([100] * 3), tmp_path)
     assert not converted.report.power.untested

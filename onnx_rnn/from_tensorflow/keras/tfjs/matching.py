@@ -119,6 +119,9 @@ def _parts(source: KerasModel, layer: Layer) -> list[tuple[Layer, list[str]]]:
     if cells := source.stacked_cells(layer):
         return [(cell, [f"RNNCell_{depth}", f"RNNCell{depth}"]) for depth, cell in enumerate(cells)]
     if isinstance(layer, source.keras.layers.Bidirectional):
-        halves = source.children(layer)
-        return [(half, [re.sub(r"^(forward_|backward_)*", f"{side}_", half.name)]) for side, half in halves]
+        # TensorFlow.js puts the direction before the name that Keras 3 has already begun with "forward_".
+        halves = [
+            (side, half, re.sub(r"^(forward_|backward_)*", "", half.name)) for side, half in source.children(layer)
+        ]
+        return [(half, [f"{side}_{name}", f"{side}_forward_{name}"]) for side, half, name in halves]
     return [(child, []) for _, child in source.children(layer)]

@@ -36,6 +36,10 @@ class KerasVersion:
         return cls(text.strip(), (major, minor, patch), is_assumed)
 
     @property
+    def title(self) -> str:
+        return "TensorFlow.js" if self.is_tfjs else f"Keras {self.text}"
+
+    @property
     def generation(self) -> int:
         return self.numbers[0]
 

@@ -82,6 +82,6 @@ def refuse_other_masking(source: KerasModel, generation: int, report: Report, re
     failed = {result.probe for result in report.results if result.status == "drift"}
     if failed and failed <= padded and has_masks(source):
         raise RefusedError(
-            f"{TITLES[generation]} cannot compute this model: it treats masked steps differently from Keras "
-            f"{source.version.text}, which wrote it. {report.failure} Use --to saved-model, which keeps the old rules."
+            f"{TITLES[generation]} cannot compute this model: it treats masked steps differently from "
+            f"{source.version.title}, which wrote it. {report.failure} Use --to saved-model, which keeps the old rules."
         )

@@ -109,6 +109,13 @@ const CASES = {
     const ends = [L.globalAveragePooling2d({}), L.globalMaxPooling2d({}), L.flatten({dataFormat: 'channelsFirst'})];
     return tf.model({inputs: x, outputs: L.concatenate().apply([steps, ...ends.map((one) => one.apply(image))])});
   },
+
+  model_comes_first() {
+    const word = chain(L.masking({inputShape: [3, 1]}), L.gru({units: 2}));
+    return chain(
+        chain(masked(6), L.lstm({units: 3, ...sequences})), L.simpleRNN({units: 3, ...sequences}),
+        L.reshape({targetShape: [6, 3, 1]}), L.timeDistributed({layer: word}));
+  },
 };
 
 let seed = 1;

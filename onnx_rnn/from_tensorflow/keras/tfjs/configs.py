@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from onnx_rnn.from_tensorflow.files.keras_config import Config
+from onnx_rnn.from_tensorflow.files.keras_config import Config, objects
 from onnx_rnn.from_tensorflow.keras.tfjs.layers import ACTIVATIONS, IGNORED, SETTINGS, UNCHECKED
 from onnx_rnn.from_tensorflow.keras.wiring import references
 
@@ -24,6 +24,10 @@ def _snake_case(word: str) -> str:
 
 def _with_plain_keys(settings: Config) -> Config:
     return {_snake_case(key): value for key, value in settings.items()}
+
+
+def has_masks(config: Config) -> bool:
+    return any(kind == "Masking" or settings.get("mask_zero") for kind, settings in objects(config))
 
 
 class Translation:
@@ -71,10 +75,16 @@ class Translation:
 
     def _chain(self, entries: list[Config]) -> list[Config]:
         layers = [self._member(entry) for entry in entries]
-        if layers[0]["class_name"] == "InputLayer" or "layers" in layers[0]["config"]:
+        first = layers[0]
+        # TensorFlow.js carries on from the output of a model that comes first, so that model's masks go on too.
+        if first["class_name"] == "Sequential":
+            return [*first["config"]["layers"], *layers[1:]]
+        if "layers" in first["config"] and has_masks(first):
+            self.unchecked.append("a masking functional model at the start of a Sequential")
+        if first["class_name"] == "InputLayer" or "layers" in first["config"]:
             return layers
         stated = _with_plain_keys(entries[0]["config"])
-        start = self._input(layers[0]["class_name"], stated) | {"name": f"{stated['name']}_input"}
+        start = self._input(first["class_name"], stated) | {"name": f"{stated['name']}_input"}
         return [{"class_name": "InputLayer", "config": start}, *layers]
 
     def _network(self, stated: Config) -> Config:

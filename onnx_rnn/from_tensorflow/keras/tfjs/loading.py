@@ -18,7 +18,7 @@ from onnx_rnn.from_tensorflow.keras import keras1
 from onnx_rnn.from_tensorflow.keras.custom_objects import CodeLoader
 from onnx_rnn.from_tensorflow.keras.loading import build_model, version_of
 from onnx_rnn.from_tensorflow.keras.model import KerasModel
-from onnx_rnn.from_tensorflow.keras.tfjs.configs import Translation
+from onnx_rnn.from_tensorflow.keras.tfjs.configs import Translation, has_masks
 from onnx_rnn.from_tensorflow.keras.tfjs.weights import load_tfjs_weights
 from onnx_rnn.from_tensorflow.keras.version import KerasVersion
 
@@ -63,6 +63,11 @@ def architecture_of(model: TfjsModel, options: SourceOptions, notes: Notes) -> t
         )
     if not model.was_saved_by_tfjs:
         _note_differences(model, translation, notes)
+    elif translation.obstacles and not translation.foreign:
+        notes.add(
+            "assumption",
+            f"TensorFlow.js cannot run this file as it is: {translation.obstacles[0]}. Keras's rules fill that gap.",
+        )
     return translation.config, KerasVersion.of_tfjs()
 
 
@@ -99,7 +104,7 @@ def _note_differences(model: TfjsModel, translation: Translation, notes: Notes) 
     layers = [settings for _, settings in configs.objects(translation.config)]
     if version.startswith("3") and any("hard_sigmoid" in map(str, settings.values()) for settings in layers):
         differences.append("hard_sigmoid is 0.2x + 0.5, and not x/6 + 0.5")
-    if any(kind == "Masking" or settings.get("mask_zero") for kind, settings in configs.objects(translation.config)):
+    if has_masks(translation.config):
         differences.append("masks follow other rules")
     if differences:
         notes.add(

@@ -37,7 +37,7 @@ Mask = Any
 def tfjs_patches(source: KerasModel, notes: Notes) -> Iterator[Patch]:
     run = _Run(source, notes)
     for layer in (source.model, *(visit.layer for visit in source.walk())):
-        yield patched(layer, _get_input_masks=partial(run.mask_for, layer))
+        yield patched(layer, _get_input_masks=partial(run.mask_for, layer), _set_mask_metadata=lambda *_: None)
         if isinstance(layer, source.keras.Model):
             yield patched(layer, _run_internal_graph=partial(run.execute, layer))
         elif type(layer) is source.keras.layers.TimeDistributed:

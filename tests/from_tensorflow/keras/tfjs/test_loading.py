@@ -28,6 +28,7 @@ slow = pytest.mark.slow
         pytest.param("mask_longer_than_sequence", "LSTM LSTM", marks=slow),
         pytest.param("masks_in_branches", "RNN GRU RNN LSTM", marks=slow),
         pytest.param("nested_models", "LSTM GRU GRU", marks=slow),
+        pytest.param("model_comes_first", "LSTM RNN GRU", marks=slow),
         pytest.param("stacked_cells", "GRU GRU RNN LSTM", marks=slow),
         pytest.param("initial_states", "LSTM LSTM", marks=slow),
         pytest.param("activations_and_merges", "GRU", marks=slow),

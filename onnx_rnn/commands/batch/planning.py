@@ -28,7 +28,7 @@ def plan_folder(root: Path, folder: Path, settings: Settings) -> tuple[list[Job]
     models = [entry for entry in entries if isinstance(entry, Found)]
     names = [relative(found.named_after) for found in models]
     jobs = []
-    for found, name, output in zip(models, names, output_names(names), strict=True):
+    for found, name, output in zip(models, names, _outputs_of(models, names), strict=True):
         job = Job(name.as_posix(), found.source, folder, output, settings, root)
         if found.weights:
             paired = replace(settings, options=replace(settings.options, weights=found.weights))
@@ -36,6 +36,12 @@ def plan_folder(root: Path, folder: Path, settings: Settings) -> tuple[list[Job]
         jobs.append(job)
     others = (entry for entry in entries if not isinstance(entry, Found))
     return jobs, [Outcome(relative(entry.path).as_posix(), "ignored", entry.reason) for entry in others]
+
+
+def _outputs_of(models: list[Found], names: list[PurePath]) -> list[str]:
+    """A TensorFlow.js export never changes the name of another model's output."""
+    plain = iter(output_names([name for found, name in zip(models, names, strict=True) if not found.is_tfjs]))
+    return [own if found.is_tfjs else next(plain) for found, own in zip(models, output_names(names), strict=True)]
 
 
 def output_names(sources: list[PurePath]) -> list[str]:

@@ -94,7 +94,7 @@ def vet(config: Config, version: KerasVersion, custom: Mapping[str, Any]) -> Non
     if missing:
         names = ", ".join(f"'{name}'" for name in dict.fromkeys(missing))
         raise NeedsCodeError.undefined(
-            f"The model uses {names}: not part of {version.title}. Define each under that name in a Python file, "
+            f"The model uses {names}: not part of Keras {version.text}. Define each under that name in a Python file, "
             "and give the file with --custom-objects." + _UNNAMED * ("'<lambda>'" in names)
         )
 

@@ -59,7 +59,8 @@ def test_every_layer_and_activation_is_in_a_recorded_case():
 def test_where_keras_differs_a_note_gives_the_option_for_its_results(case, words, tmp_path):
     converted = convert(TFJS / case, tmp_path)
     assert_gives_recorded(converted.path, case)
-    assert words in (note := said(converted, "assumption"))
+    note = said(converted, "assumption")
+    assert words in note
     version = re.search(r"give --keras-version ([\d.]+\d)", note)[1]
     assert_gives_recorded(convert(TFJS / case, tmp_path, keras_version=version).path, case, "keras_runs.json")
 

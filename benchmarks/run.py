@@ -1,6 +1,6 @@
 """Measure onnx-rnn's files against hand-built graphs, tf2onnx, LiteRT and TensorFlow, and print the tables.
 
-    python benchmarks/run.py [--only latency,loading,optimize,conversion] [MODEL ...]
+    python benchmarks/run.py [--only latency,repair,loading,optimize,conversion] [MODEL ...]
 
 It needs Linux and `pip install ai-edge-litert`. With the defaults it takes about ten minutes.
 """
@@ -31,7 +31,7 @@ from models import CLASSES, MODELS, SCALED, Model, by_hand, in_keras
 from onnx_rnn.edge.timing import latency_of_each
 
 os.environ |= {"KERAS_BACKEND": "tensorflow", "TF_CPP_MIN_LOG_LEVEL": "3"}
-PARTS = ("latency", "loading", "optimize", "conversion")
+PARTS = ("latency", "repair", "loading", "optimize", "conversion")
 FILES = {
     "onnx-rnn": "ours.onnx",
     "hand-built": "hand.onnx",
@@ -100,6 +100,14 @@ def mask_cost(model: Model, folder: Path, seconds: float) -> list[str]:
     return [f"{masked / unmasked:.2f}" for masked, unmasked in pairs]
 
 
+def repair(model: Model, folder: Path, seconds: float) -> list[str]:
+    """tf2onnx's file, against the same after `convert`, and against our file of the Keras model."""
+    theirs, ours = folder / FILES["tf2onnx"], folder / FILES["onnx-rnn"]
+    repaired = onnx_rnn.convert(theirs, folder / "repaired.onnx").path
+    before, after, direct = _timed([theirs, repaired, ours], model.feed(), seconds)
+    return [model.title, f"{before / after:.2f}", f"{after / direct:.2f}"]
+
+
 def loading(model: Model, folder: Path) -> list[str]:
     cells = [model.title]
     for file in FILES.values():
@@ -154,6 +162,10 @@ def _resident_bytes(pid: int) -> int:
     return sum(pages) * os.sysconf("SC_PAGE_SIZE")
 
 
+def _has_loop(path: Path) -> bool:
+    return any(node.op_type == "Loop" for node in onnx.load(path).graph.node)
+
+
 def table(caption: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     with redirect_stdout(sys.stderr):  # the converters print
         lines = [header, ["---", *["---:"] * (len(header) - 1)], *rows]
@@ -176,6 +188,10 @@ def main(arguments: argparse.Namespace, work: Path) -> None:
         table(caption, ["Model", *FILES], (latency(*item, seconds) for item in chosen))
         rows = (["Masked over unmasked", *mask_cost(*item, seconds)] for item in chosen if item[0].is_masked)
         table("The text model with a mask, as a multiple of the same with none.", ["", "batch 1", "batch 8"], rows)
+    if "repair" in parts:
+        looping = (item for item in chosen if not item[0].is_streaming and _has_loop(item[1] / FILES["tf2onnx"]))
+        header = ["Model", "times as fast as before", "time against converting the Keras model"]
+        table("tf2onnx's files with loops, after `convert`.", header, (repair(*item, seconds) for item in looping))
     if "loading" in parts:
         caption = "File in kB / loading and the first run in ms / peak memory of the whole process in MB."
         table(caption, ["Model", *FILES], (loading(*item) for item in chosen))

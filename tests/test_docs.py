@@ -29,7 +29,7 @@ from markdown_it import MarkdownIt
 import onnx_rnn
 from onnx_rnn.cli.app import app
 from tests.helpers.commands import cli
-from tests.helpers.paths import MODELS, ROOT
+from tests.helpers.paths import CASES, MODELS, ROOT
 
 PAGES = sorted(
     path.relative_to(ROOT).as_posix()
@@ -123,6 +123,10 @@ def save_keras_files(folder):
     keras.Model(scores.inputs[0], tags).save(folder / "my_tagger.keras")
 
 
+def copy_deployed_files(folder):
+    shutil.copy(CASES / "onnx" / "tf2onnx_gru_loops" / "model.onnx", folder / "my_loops.onnx")
+
+
 def save_cudnn_weights(path):
     """The example model without its architecture, as `save_weights` writes it."""
     import h5py
@@ -170,6 +174,7 @@ def readers_files(tmp_path_factory):
     for name in ("models", "examples"):
         shutil.copytree(ROOT / name, folder / name)
     save_keras_files(folder)
+    copy_deployed_files(folder)
     save_cudnn_weights(folder / "my_cudnn_weights.h5")
     save_training_graph(folder)
     save_data(folder)

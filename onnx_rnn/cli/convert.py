@@ -18,7 +18,7 @@ from onnx_rnn.core.errors import VerificationError
 @command(onnx_rnn.convert)
 def convert(
     terminal: Terminal,
-    source: Annotated[Path, typer.Argument(help="A Keras file, SavedModel, checkpoint or frozen graph.")],
+    source: Annotated[Path, typer.Argument(help="A Keras, TensorFlow, TFLite, TensorFlow.js or ONNX model.")],
     output: Annotated[str | None, flags.output("The ONNX file. By default, SOURCE.onnx here.")] = None,
     reference: Annotated[
         Path | None, typer.Option(help="A recorded reference, or a folder of samples, that it must match as well.")

@@ -18,7 +18,7 @@ from onnx_rnn.source.description import LayerSummary
 @command(onnx_rnn.inspect)
 def inspect(
     terminal: Terminal,
-    source: Annotated[Path, typer.Argument(help="A source, an ONNX file, or weights alone in HDF5 or a checkpoint.")],
+    source: Annotated[Path, typer.Argument(help="A source, or weights alone in HDF5 or a checkpoint.")],
     **keywords: Any,
 ) -> int:
     """Show what a file holds and how to convert it, without running any of its code."""

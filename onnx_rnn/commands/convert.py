@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Unpack
 
 from onnx_rnn.commands.shared.decoding import Parts, check_decoder, pointing_to_decoder, warn_of_stale_parts
-from onnx_rnn.commands.shared.formats import open_original
+from onnx_rnn.commands.shared.formats import open_source
 from onnx_rnn.commands.shared.gating import Gating
 from onnx_rnn.commands.shared.outputs import (
     is_protected,
@@ -127,7 +127,7 @@ def convert(
 
 
 def _open(source: object, options: SourceOptions | None, streaming: bool, resources: ExitStack) -> Source:
-    opened = open_original(source, options, resources).as_model()
+    opened = open_source(source, options, resources).as_model()
     return opened.for_streaming() if streaming else opened
 
 

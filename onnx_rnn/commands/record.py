@@ -6,7 +6,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from onnx_rnn.commands.shared.formats import open_original
+from onnx_rnn.commands.shared.formats import open_source
 from onnx_rnn.commands.shared.outputs import file_to_write
 from onnx_rnn.commands.shared.overwriting import Inputs
 from onnx_rnn.core import files
@@ -58,7 +58,7 @@ def record(
         raise RefusedError(f"A reference is an .npz file, and -o is '{target}'. Give a name such as M.reference.npz.")
     Inputs(source, options, data).refuse_overwriting(target, is_own=lambda path: _evidence_of(path) is not None)
     with ExitStack() as resources:
-        reference = gate.applied_to(open_original(source, options, resources).as_model().record(data, seed, cudnn))
+        reference = gate.applied_to(open_source(source, options, resources).as_model().record(data, seed, cudnn))
     if reference.evidence != "gpu-original":
         _check_weaker_evidence(reference, target, require_gpu)
     with files.atomic_file(target) as staged:

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Unpack
 
-from onnx_rnn.commands.shared.formats import open_original
+from onnx_rnn.commands.shared.formats import open_source
 from onnx_rnn.commands.shared.gating import Gating
 from onnx_rnn.commands.shared.overwriting import Inputs
 from onnx_rnn.commands.shared.verifying import Maker, verify_file
@@ -61,8 +61,8 @@ def _expected(
             raise RefusedError("--reference and --source are two ways to say what is right. Give one of them.")
         check_keywords(seed=seed)
         with ExitStack() as resources:
-            opened = open_original(source, options, resources).as_model()
-            return opened.reference(data, seed), Maker(partial(open_original, source, options), opened.specs, seed)
+            opened = open_source(source, options, resources).as_model()
+            return opened.reference(data, seed), Maker(partial(open_source, source, options), opened.specs, seed)
     if data is not None or seed or options != SourceOptions():
         raise RefusedError(
             "--data, --seed and the options for reading a model need --source, which computes the expected outputs."

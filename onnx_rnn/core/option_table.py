@@ -17,7 +17,7 @@ from pydantic import AfterValidator, Field, JsonValue, TypeAdapter, ValidationEr
 
 from onnx_rnn.core.errors import RefusedError
 
-DEFAULT_OPSET = 17
+FIRST_OPSET, DEFAULT_OPSET = 14, 17
 DEFAULT_TIMEOUT = 600.0
 DEFAULT_TIME_LIMIT = 600.0
 DEFAULT_MEMORY_LIMIT = 8.0
@@ -72,7 +72,7 @@ _NAMES = Values(list[_Text], 'a list such as ["a", "b"]')
 _LIMIT = Values(_Limit | None, "a number that is finite and not negative")
 _POSITIVE = Values(_Positive, "a finite number, which must be positive")
 _SEED = Values(Annotated[int, Field(ge=0)], "a whole number that is not negative")
-_OPSET = Values(Annotated[int, Field(ge=14, le=28)], "an opset from 14 to 28")
+_OPSET = Values(Annotated[int, Field(ge=FIRST_OPSET, le=28)], "an opset from 14 to 28")
 _SECONDS = Values(Annotated[float, Field(gt=0)], "a positive number of seconds")
 _CONSTANTS = Values(dict[str, JsonValue], "a table such as { keep_prob = 1.0 }")
 _SHAPES = Values(

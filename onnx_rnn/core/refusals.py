@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import difflib
+from collections.abc import Iterable
+
 from onnx_rnn.core.errors import RefusedError
 
 
@@ -44,3 +47,13 @@ class RandomnessError(RefusedError):
 
 class ActiveDropoutError(RandomnessError):
     """The random numbers are uniform, as those of dropout are, and no input controls them."""
+
+
+def unknown_name(flag: str, name: str, known: Iterable[str]) -> RefusedError:
+    known = list(dict.fromkeys(known))
+    near = difflib.get_close_matches(name, known, n=3) or [other for other in known if other.endswith(f"/{name}")][:3]
+    if near:
+        advice = f"Did you mean {' or '.join(repr(other) for other in near)}?"
+    else:
+        advice = f"It has {', '.join(repr(other) for other in known[:10])}{' and others' if len(known) > 10 else ''}."
+    return RefusedError(f"{flag} names '{name}', which the model does not have. {advice}")

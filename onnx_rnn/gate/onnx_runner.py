@@ -13,6 +13,7 @@ from onnx_rnn.core.array import Array
 from onnx_rnn.core.inputs import Feed, InputSpec
 from onnx_rnn.gate.judgement.file_noise import FileNoise
 from onnx_rnn.gate.layers.reading import LayerReader
+from onnx_rnn.gate.layers.saturating_ops import HeadOps
 from onnx_rnn.gate.reference import Probe
 from onnx_rnn.gate.runner import Rejected, Runner
 from onnx_rnn.onnx_file.file import OnnxFile
@@ -22,23 +23,20 @@ from onnx_rnn.onnx_file.runtimes.runtime import Runtime, RuntimeFailure
 
 
 class OnnxRunner(Runner):
-    """Runs an ONNX file on the CPU, and reads the layers that `file.paired` names."""
+    """Runs an ONNX file on the CPU, and reads the layers that `file.paired` and `file.carried` name."""
 
-    def __init__(self, file: OnnxFile, runtime: Runtime) -> None:
-        self._file, self._runtime = file, runtime
-        self.specs, self.outputs, self.states = (
-            list(map(_with_common_batch, input_specs(file))),
-            file.output_names,
-            file.states,
-        )
+    def __init__(self, file: OnnxFile, runtime: Runtime, head_ops: HeadOps | None = None) -> None:
+        self._file, self._runtime, self._head_ops = file, runtime, head_ops
+        self._layers = [*file.paired, *file.carried]
+        self.specs, self.outputs, self.states = runnable_specs(file), file.output_names, file.states
 
     @cached_property
     def _reader(self) -> LayerReader:
-        return LayerReader(self._file, self._file.paired, self._runtime)
+        return LayerReader(self._file, self._layers, self._runtime, self._head_ops)
 
     @cached_property
     def _noise(self) -> FileNoise:
-        return FileNoise(self._file, self._file.paired, self._runtime)
+        return FileNoise(self._file, self._layers, self._runtime, self._head_ops)
 
     def run(self, name: str, feed: Feed) -> Probe:
         reader = self._reader  # outside the `try`, since a model that does not load has rejected nothing
@@ -57,9 +55,17 @@ class OnnxRunner(Runner):
         return [onnx.numpy_helper.to_array(copy.copy(tensor), str(self._file.path.parent)) for tensor in wanted]
 
 
-def _with_common_batch(spec: InputSpec) -> InputSpec:
-    """Other converters give each free size a name of its own, though the batch is the same for all inputs."""
-    sizes = (
-        "batch" if axis == spec.batch_axis and isinstance(size, str) else size for axis, size in enumerate(spec.shape)
-    )
-    return replace(spec, shape=tuple(sizes))
+def runnable_specs(file: OnnxFile) -> list[InputSpec]:
+    """Its inputs, with one name for the batch. Other converters give that any name, or another for each input."""
+    specs = input_specs(file)
+    names = {spec.shape[spec.batch_axis] for spec in specs if spec.batch_axis is not None}
+    return [_with_batch_named(spec, {name for name in names if isinstance(name, str)}) for spec in specs]
+
+
+def _with_batch_named(spec: InputSpec, names: set[str]) -> InputSpec:
+    """A stack of states has its batch second. One name for all free sizes, such as "None", says nothing."""
+    if spec.batch_axis is not None and isinstance(spec.shape[spec.batch_axis], str):
+        return spec.with_batch("batch")
+    if spec.time_axis is not None and spec.shape[spec.time_axis] in names:
+        return replace(spec, batch_axis=spec.time_axis, time_axis=None).with_batch("batch")
+    return spec

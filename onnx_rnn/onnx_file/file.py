@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import copy
+import mmap
 import os
 import re
+from collections.abc import Collection
 from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError
 
+from onnx_rnn.core import limits
 from onnx_rnn.core.errors import RefusedError, brief
 from onnx_rnn.onnx_file.large_weights import with_stubs
 from onnx_rnn.onnx_file.metadata import KEY, OPTIMIZATION_KEY, TRAITS_KEY, Layer, Metadata, Traits, read_entry
+from onnx_rnn.onnx_file.nodes import CarriedState
 from onnx_rnn.onnx_file.vetting import vet_model
 
 
@@ -22,6 +26,8 @@ class OnnxFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
+            if path.stat().st_size > limits.PROTO_BYTES:
+                raise RefusedError(f"'{path}' is larger than the 2 GB that an ONNX file can be. Copy it again.")
             self.proto = onnx.load_model_from_string(path.read_bytes())
         except OSError as error:
             raise RefusedError(f"Cannot read '{path}': {error.strerror}. Check the path.") from error
@@ -36,6 +42,8 @@ class OnnxFile:
         self.traits = read_entry(self.proto, TRAITS_KEY, Traits)
         self.paired: dict[str, tuple[str, int]] = {}
         """The node and direction of each layer that was found by its values, because the metadata does not list it."""
+        self.carried: dict[str, CarriedState] = {}
+        """The layers that were found inside another converter's loops."""
 
     @property
     def is_optimized(self) -> bool:
@@ -84,10 +92,11 @@ class OnnxFile:
         other.proto = with_stubs(self.proto)
         return other
 
-    def with_unique_node_names(self) -> OnnxFile:
-        """A copy in which each node of the main graph can be found by its name. ONNX does not require names."""
-        other, seen = self.copy(), set[str]()
-        for position, node in enumerate(other.proto.graph.node):
+    def with_unique_node_names(self, ops: Collection[str]) -> OnnxFile:
+        """A copy in which each of these ops in the main graph can be found by its name. ONNX requires no names."""
+        other = self.copy()
+        seen = {node.name for node in other.proto.graph.node if node.op_type not in ops}
+        for position, node in (pair for pair in enumerate(other.proto.graph.node) if pair[1].op_type in ops):
             if not node.name or node.name in seen:
                 node.name = f"{node.name or node.op_type} (node {position})"
             seen.add(node.name)
@@ -108,3 +117,12 @@ def is_onnx(given: object) -> bool:
 def vocabulary_path(model: Path) -> Path:
     """M.vocabulary.json, beside M.onnx."""
     return model.with_name(f"{model.name.removesuffix('.onnx')}.vocabulary.json")
+
+
+def is_written_by_us(path: Path) -> bool:
+    """Whether an ONNX file has an entry of our metadata. The file is searched and not parsed, so it may be damaged."""
+    try:
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            return bool(re.search(rb"(?s)\x0a(\x08onnx_rnn|.onnx_rnn\.\w+)\x12", content))
+    except (OSError, ValueError):
+        return False

@@ -47,7 +47,9 @@ def input_specs(file: OnnxFile) -> list[InputSpec]:
     graph, states, specs = _Graph(file.proto.graph), {f"{name}_in" for name in file.states}, []
     for name, dtype, shape in map(declared, file.inputs):
         if shape is None or dtype == "unknown":
-            raise RefusedError(f"The input '{name}' of '{file.path}' has no shape or no known type. Declare both.")
+            raise RefusedError(
+                f"The input '{name}' of '{file.path}' has no shape, or is no tensor. Give its sizes with --shape."
+            )
         uses = graph.uses(name)
         limit = min(graph.table_sizes(uses), default=None)
         is_length = any((node.op_type, position) in _LENGTH_INPUTS for node, position in uses)
@@ -93,9 +95,17 @@ class _Graph:
         for current in reached:
             for node, position in self.readers[current]:
                 uses.append((node, position))
-                if (kept := _KEEPS_VALUES.get(node.op_type, ())) is None or position in kept:
+                if (kept := _KEEPS_VALUES.get(node.op_type, ())) is None or position in kept or self._chooses(node):
                     reached += [output for output in node.output if output not in reached]
         return uses
+
+    def _chooses(self, node: onnx.NodeProto | None) -> bool:
+        """Whether the node is a part of `a * cast(c) + b * cast(not c)`, which is tf2onnx's Where."""
+        makers = [self._makers.get(name) for name in node.input] if node else []
+        if node and node.op_type == "Add":
+            return any(maker and maker.op_type == "Mul" and self._chooses(maker) for maker in makers)
+        tests = (self._makers.get(optional(one.input, 0)) for one in makers if one and one.op_type == "Cast")
+        return node is not None and node.op_type == "Mul" and any(test and test.op_type == "Not" for test in tests)
 
     def table_sizes(self, uses: Sequence[_Use]) -> Iterator[int]:
         """The size of each table that the values index, and of each one-hot encoding of them."""

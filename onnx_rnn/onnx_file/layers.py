@@ -106,12 +106,14 @@ def _read_node(
         raise RefusedError(
             f"The weights of the node '{name}' are damaged or missing ({brief(error)}). Export the model again."
         ) from error
+    found = enumerate(node_recurrences(node, name, cells))
+    recurrences = (replace(one, name=described[way].name) if way in described else one for way, one in found)
+    return FoundLayer(name, node.op_type, tuple(recurrences), layout="onnx")
+
+
+def node_recurrences(node: onnx.NodeProto, name: str, cells: list[Cell]) -> list[Recurrence]:
     padding: Padding = "lengths" if optional(node.input, LENGTHS) else "none"
     names = [f"{name}/forward", f"{name}/backward"] if len(cells) == 2 else [name]
-    recurrences = (
-        Recurrence(
-            described[way].name if way in described else names[way], cell, node.op_type, is_reverse(node, way), padding
-        )
-        for way, cell in enumerate(cells)
-    )
-    return FoundLayer(name, node.op_type, tuple(recurrences), layout="onnx")
+    return [
+        Recurrence(names[way], cell, node.op_type, is_reverse(node, way), padding) for way, cell in enumerate(cells)
+    ]

@@ -16,6 +16,8 @@ def describe_layers(graph: ir.Graph) -> list[Layer]:
         name = node.name or ""
         if loop := node.meta.get("loop"):
             layers.append(Layer(loop.name, "loop", node.op_type, name, reason=loop.reason))
+        elif node.op_type in RECURRENT_OPS and "recurrences" not in node.meta:  # another exporter's, and unusual
+            layers.append(Layer(name, node.op_type, node.op_type, name))
         for direction, recurrence in enumerate(node.meta.get("recurrences", ())):
             details = _describe(recurrence), recurrence.cell.obstacle, weight_names(node)
             layers.append(Layer(recurrence.name, recurrence.origin, node.op_type, name, direction, *details))

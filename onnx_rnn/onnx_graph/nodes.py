@@ -8,9 +8,11 @@ from itertools import takewhile
 import numpy as np
 import onnx_ir as ir
 
-from onnx_rnn.onnx_graph.builder import Builder
+from onnx_rnn.onnx_file import nodes
+from onnx_rnn.onnx_file.layers import node_cells, node_recurrences, why_no_cell
+from onnx_rnn.onnx_graph.builder import Builder, constant_of, standalone_proto
 from onnx_rnn.onnx_graph.masks import LENGTHS, PACK, UNPACK, move
-from onnx_rnn.onnx_graph.passes.rules import is_filled_with
+from onnx_rnn.onnx_graph.passes.rules import is_filled_with, optional
 from onnx_rnn.onnx_graph.sites import Site
 from onnx_rnn.recurrence import layouts
 from onnx_rnn.recurrence.value import DEFAULT_ACTIVATIONS, Recurrence
@@ -48,6 +50,17 @@ def write_node(graph: ir.Graph, sites: Sequence[Site]) -> None:
             for final, start in zip(node.outputs[1:], starts, strict=True)
         ]
         site.replace_by(builder, [y, *finals])
+
+
+def read_recurrences(node: ir.Node) -> list[Recurrence]:
+    """One for each direction of a recurrent node, or none if it is more than a cell with stored float32 weights."""
+    proto = standalone_proto(node)
+    given = {label: value for label, place in nodes.WEIGHTS.items() if (value := optional(node, place))}
+    weights = {label: array for label, value in given.items() if (array := constant_of(value)) is not None}
+    if why_no_cell(proto) or nodes.attribute(proto, "layout") or len(weights) < len(given):
+        return []
+    cells = node_cells(proto, weights) if weights["W"].dtype == np.float32 else []
+    return node_recurrences(proto, node.name or node.op_type, cells)
 
 
 def _padded_input(builder: Builder, site: Site) -> tuple[ir.Value, ir.Value | None, ir.Value | None]:

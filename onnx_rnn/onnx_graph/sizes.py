@@ -21,6 +21,7 @@ from onnx_rnn.core.array import Array
 from onnx_rnn.onnx_graph.builder import constant_of, standalone_proto, subgraphs
 from onnx_rnn.onnx_graph.masks import LENGTHS, MOVES
 from onnx_rnn.onnx_graph.scan import state_count
+from onnx_rnn.onnx_graph.sites import RECURRENCE, Site
 from onnx_rnn.onnx_graph.views import reversal_by
 
 _INTEGERS = (ir.DataType.INT32, ir.DataType.INT64)
@@ -228,11 +229,14 @@ class Sizes:
 
 
 def _of_own_node(node: ir.Node, given: Sequence[Facts]) -> list[Facts] | None:
-    """The facts for a temporary op of `masks.py` or a Scan of `scan.py`. None for any other node."""
+    """The facts for a stand-in, a temporary op of `masks.py` or a Scan of `scan.py`. None for any other node."""
     if node.op_type == LENGTHS:
         return [Facts(ir.DataType.INT32, given[0].shape and given[0].shape[1:])]
     if node.op_type in MOVES:
         return [Facts(given[0].dtype, given[0].shape)]
+    if node.op_type == RECURRENCE and (steps := given[0].shape):
+        states = [(steps[1], Size(size)) for size in Site(node).recurrence.cell.state_sizes]
+        return [Facts(given[0].dtype, shape) for shape in ((steps[0], *states[0]), *states)]
     if node.op_type == "Scan" and "recurrences" in node.meta and (steps := given[state_count(node)].shape):
         states = [(steps[1], Size(size)) for size in node.meta["recurrences"][0].cell.state_sizes]
         return [Facts(ir.DataType.FLOAT, shape) for shape in (*states, (steps[0], *states[0]))]

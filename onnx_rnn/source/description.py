@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import shlex
 from dataclasses import dataclass, field
 
 from onnx_rnn.core.notes import Note
+from onnx_rnn.core.options import SourceOptions, option_words
 from onnx_rnn.recurrence.layers import FoundLayer, features
 
 IN_TRAINING = "only in training"
@@ -91,3 +93,9 @@ class Inspection:
     is_ready: bool = False
     """Whether the model exports with that line. Only running it verifies the result."""
     notes: list[Note] = field(default_factory=list)
+
+
+def convert_line(source: object, options: SourceOptions) -> str:
+    """The `convert` command for a path, quoted for a POSIX shell."""
+    path = f"./{source}" if str(source).startswith("-") else str(source)
+    return shlex.join(["onnx-rnn", "convert", path, *option_words(options)])

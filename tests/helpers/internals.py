@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from onnx_rnn import SourceOptions
 from onnx_rnn.commands.batch.jobs import Settings
 from onnx_rnn.commands.batch.planning import plan_folder
-from onnx_rnn.commands.shared.formats import open_original
+from onnx_rnn.commands.shared.formats import open_source
 from onnx_rnn.core.options import Tolerance
 from onnx_rnn.from_tensorflow.graph.inline import inline_calls, read_graph
 from onnx_rnn.from_tensorflow.graph.session import Session
@@ -19,7 +19,7 @@ from onnx_rnn.onnx_file.runtimes.runtime import Runtime
 def read_source(path, notes=None, **options):
     """Load a source as `convert` does, without converting it."""
     with ExitStack() as resources:
-        source = open_original(path, SourceOptions(**options), resources)
+        source = open_source(path, SourceOptions(**options), resources)
         assert source.identity
     if notes is not None:
         notes += source.notes
@@ -34,7 +34,7 @@ def read_keras_weights(path):
 def export_unverified(function, opset, **options):
     """The ONNX model that `convert` would write for a tf.function."""
     with ExitStack() as resources:
-        source = open_original(function, SourceOptions(**options), resources)
+        source = open_source(function, SourceOptions(**options), resources)
         return source._model(opset, streaming=False)
 
 

@@ -16,10 +16,10 @@ from onnx_rnn.commands.batch.manifest import plan_manifest
 from onnx_rnn.commands.batch.outcomes import Batch, Outcome
 from onnx_rnn.commands.batch.planning import plan_folder
 from onnx_rnn.commands.batch.reports import write_reports
-from onnx_rnn.commands.shared.formats import require_tensorflow
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.option_table import DEFAULT_MEMORY_LIMIT, DEFAULT_OPSET, DEFAULT_TIME_LIMIT
 from onnx_rnn.core.options import PathLike, SourceOptions
+from onnx_rnn.core.packages import require_tensorflow
 from onnx_rnn.gate.settings import make_gate
 
 _MOST_WORKERS_BY_DEFAULT = 8

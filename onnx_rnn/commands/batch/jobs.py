@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from onnx_rnn.commands.shared.formats import source_files
 from onnx_rnn.core import files
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.notes import Note
@@ -74,7 +75,7 @@ def fingerprint(job: Job) -> str:
             one.name for one in installed_providers(Gate(targets=job.settings.targets)) if one.missing
         ]
     beside = [] if options.weights else partners_of(job.source)
-    model_files = [files_of(job.source) + beside, files_of(Path(options.weights)) if options.weights else []]
+    model_files = [source_files(job.source) + beside, files_of(Path(options.weights)) if options.weights else []]
     if job.found_in:
         _refuse_links_out_of(job.found_in, model_files[0] + (model_files[1] if job.notes else []))
     read = [*model_files, [job.settings.data] if job.settings.data else []]

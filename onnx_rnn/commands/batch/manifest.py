@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import BaseModel, Field, ValidationError
 
 from onnx_rnn.commands.batch.jobs import Job, Settings
-from onnx_rnn.commands.batch.planning import claim_of, output_names
+from onnx_rnn.commands.batch.planning import claim_of, claims_of_sources, output_names
 from onnx_rnn.core import files, limits
 from onnx_rnn.core.errors import RefusedError, brief
 from onnx_rnn.core.option_table import OPTIONS, check_keys, check_table
@@ -69,12 +69,19 @@ def _jobs(document: dict[str, Any], base: Path, folder: Path, settings: Settings
     entries = _entries(document, settings.options.allow_code)
     sources = [PurePath(entry["source"]) for entry in entries]
     mirrored = [source if _stays_inside(source) else PurePath(source.name.strip(".") or "model") for source in sources]
-    unnamed = iter(output_names([name for name, entry in zip(mirrored, entries, strict=True) if "output" not in entry]))
+    paths, places = (
+        [base / source for source in sources],
+        [i for i, entry in enumerate(entries) if "output" not in entry],
+    )
+    unnamed = iter(output_names([mirrored[i] for i in places], [paths[i] for i in places], folder))
+    read = claims_of_sources(paths, folder)
     jobs: dict[str, Job] = {}
     for entry in entries:
         output = _output(entry["output"]) if "output" in entry else next(unnamed)
         if claim_of(output) in jobs:
             raise RefusedError(f"Two models would be written to '{output}'. Give each its own `output`.")
+        if claim_of(output) in read:
+            raise RefusedError(f"Writing '{output}' would replace one of the sources. Give it another `output`.")
         jobs[claim_of(output)] = _job(entry, base, folder, output, settings)
     return list(jobs.values())
 

@@ -6,16 +6,19 @@ import os
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from pathlib import Path, PurePath
 
 from onnx_rnn.commands.batch.jobs import Job, Settings
 from onnx_rnn.commands.batch.outcomes import Outcome
+from onnx_rnn.commands.shared.formats import is_deployed
 from onnx_rnn.core import files
 from onnx_rnn.core.notes import Note
-from onnx_rnn.from_tensorflow.files.finding import Found, find_models
+from onnx_rnn.from_tensorflow.files.finding import Found, PassedOver, find_models
+from onnx_rnn.onnx_file.file import is_onnx, is_written_by_us
 
-_ENDINGS = r"(?i)(?<=.)(\.(h5|hdf5|keras|json|pb|pbtxt|meta|index|ckpt|zip|tar|tgz|gz|bz2|xz))+$"
+_ENDINGS = r"(?i)(?<=.)(\.(h5|hdf5|keras|json|pb|pbtxt|meta|index|ckpt|onnx|tflite|zip|tar|tgz|gz|bz2|xz))+$"
 
 
 def plan_folder(root: Path, folder: Path, settings: Settings) -> tuple[list[Job], list[Outcome]]:
@@ -24,11 +27,12 @@ def plan_folder(root: Path, folder: Path, settings: Settings) -> tuple[list[Job]
     def relative(path: Path) -> PurePath:
         return path.relative_to(root) if path != root else PurePath(root.name or "model")
 
-    entries = list(find_models(root, left_out=[folder]))
+    entries = [_unless_ours(entry) for entry in find_models(root, [folder], is_deployed)]
     models = [entry for entry in entries if isinstance(entry, Found)]
-    names = [relative(found.named_after) for found in models]
+    names, sources = [relative(found.named_after) for found in models], [found.source for found in models]
     jobs = []
-    for found, name, output in zip(models, names, _outputs_of(models, names), strict=True):
+    outputs = output_names(names, sources, folder, exports=[found.source for found in models if found.is_tfjs])
+    for found, name, output in zip(models, names, outputs, strict=True):
         job = Job(name.as_posix(), found.source, folder, output, settings, root)
         if found.weights:
             paired = replace(settings, options=replace(settings.options, weights=found.weights))
@@ -38,18 +42,39 @@ def plan_folder(root: Path, folder: Path, settings: Settings) -> tuple[list[Job]
     return jobs, [Outcome(relative(entry.path).as_posix(), "ignored", entry.reason) for entry in others]
 
 
-def _outputs_of(models: list[Found], names: list[PurePath]) -> list[str]:
-    """A TensorFlow.js export never changes the name of another model's output."""
-    plain = iter(output_names([name for found, name in zip(models, names, strict=True) if not found.is_tfjs]))
-    return [own if found.is_tfjs else next(plain) for found, own in zip(models, output_names(names), strict=True)]
+def _unless_ours(entry: Found | PassedOver) -> Found | PassedOver:
+    if isinstance(entry, Found) and is_onnx(entry.source) and is_written_by_us(entry.source):
+        return PassedOver(entry.source, "onnx-rnn wrote this file. To check it, use `onnx-rnn verify`.")
+    return entry
 
 
-def output_names(sources: list[PurePath]) -> list[str]:
-    """`a/m.h5` gives `a/m.onnx`. Where two would clash, both keep their endings: `m.h5.onnx` and `m.pb.onnx`."""
+def output_names(names: list[PurePath], sources: list[Path], folder: Path, exports: Collection[Path] = ()) -> list[str]:
+    """The output in `folder` of each of the sources, which have these names. None replaces a source.
+
+    A model that another converter wrote chooses last, so that its original beside it keeps the plain name. `exports`
+    are such models in a format of TensorFlow's.
+    """
+    taken, outputs = claims_of_sources(sources, folder), dict[int, str]()
+    is_late = [source in exports or is_deployed(source) for source in sources]
+    for turn in (False, True):
+        places = [place for place, late in enumerate(is_late) if late == turn]
+        outputs |= zip(places, free_names([names[place] for place in places], taken), strict=True)
+    return [outputs[place] for place in range(len(names))]
+
+
+def claims_of_sources(sources: Iterable[Path], folder: Path) -> set[str]:
+    """Those of the outputs that would replace a source."""
+    real = (Path(os.path.realpath(path)) for path in sources if path.suffix.lower() == ".onnx")
+    return {claim_of(path.relative_to(folder).as_posix()) for path in real if path.is_relative_to(folder)}
+
+
+def free_names(sources: list[PurePath], taken: set[str]) -> list[str]:
+    """`a/m.h5` gives `a/m.onnx`. Where that would clash, it keeps its ending: `m.h5.onnx`. This adds to `taken`."""
     sources = [PurePath(*map(_in_utf8, source.parts)) for source in sources]
     short = [f"{(source.parent / re.sub(_ENDINGS, '', source.name)).as_posix()}.onnx" for source in sources]
-    claims = Counter(map(claim_of, short))
-    names, taken = [], {claim for claim, count in claims.items() if count == 1}
+    claims = Counter([*map(claim_of, short), *taken])
+    taken |= {claim for claim, count in claims.items() if count == 1}
+    names = []
     for source, name in zip(sources, short, strict=True):
         if claims[claim_of(name)] > 1:
             name, number = f"{source.as_posix()}.onnx", 1

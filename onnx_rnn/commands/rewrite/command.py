@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from onnx_rnn.commands.rewrite.folders import check_folder, publish_folder
-from onnx_rnn.commands.shared.formats import open_original
+from onnx_rnn.commands.shared.formats import open_source
 from onnx_rnn.commands.shared.overwriting import Inputs
 from onnx_rnn.core import files
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.option_table import check_keywords
 from onnx_rnn.core.options import PathLike, SourceOptions
+from onnx_rnn.core.packages import require_tensorflow
 from onnx_rnn.gate.probes.data import Data
 from onnx_rnn.gate.report import Report
 from onnx_rnn.gate.settings import make_gate
@@ -67,7 +68,8 @@ def rewrite(
 
     announce("Reading the source")
     with ExitStack() as resources:
-        opened = open_original(source, options, resources)
+        opened = open_source(source, options, resources)
+        require_tensorflow()
         from onnx_rnn.commands.rewrite.models import Rewriter
 
         staged = resources.enter_context(files.staging_folder(target)) / f"model{ending.lower()}"

@@ -47,6 +47,11 @@ class Rewriter:
             return target, self._saved_model(source)
         if isinstance(source, KerasSource):
             return target, self._keras_file(source, _KERAS_GENERATIONS[target])
+        if not isinstance(source, TensorFlowSource):
+            raise RefusedError(
+                f"`rewrite` takes TensorFlow and Keras models, and this is {source.identity.format}. Use `onnx-rnn "
+                "convert`, or build the model in Keras and fill it from `onnx-rnn weights --layout keras`."
+            )
         raise RefusedError(
             f"A {source.identity.format} has no Keras layers to write. Use --to saved-model, or build the model in "
             "Keras and fill it from `onnx-rnn weights --layout keras`. Give each layer the arguments that this "

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 
-from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.options import SourceOptions, as_path
+from onnx_rnn.core.packages import require_tensorflow
 from onnx_rnn.from_onnx.source import OnnxSource
 from onnx_rnn.from_tensorflow.files.finding import files_of
 from onnx_rnn.from_tflite.recognising import is_tflite
@@ -17,7 +17,7 @@ from onnx_rnn.onnx_file.file import OnnxFile, is_onnx
 from onnx_rnn.onnx_file.vetting import external_files
 from onnx_rnn.source.interface import Source
 
-_CONVERTER_PACKAGES = ("tensorflow", "tf-keras", "tf2onnx", "onnx-ir", "h5py")
+DEPLOYED_ENDINGS = (".onnx", ".tflite")
 
 
 @dataclass(frozen=True)
@@ -27,14 +27,6 @@ class _Format:
     open: Callable[[object, SourceOptions, ExitStack], Source]
     files: Callable[[Path], list[Path]]
     """Every file that reading a path may open."""
-
-
-def require_tensorflow() -> None:
-    """The gate can be installed without the converter's packages. Call this before importing code that needs them."""
-    if missing := [package for package in _CONVERTER_PACKAGES if find_spec(package.replace("-", "_")) is None]:
-        raise RefusedError(
-            f"Reading a source model needs packages that are not installed. Run: pip install {' '.join(missing)}"
-        )
 
 
 def _open_onnx(given: object, options: SourceOptions, resources: ExitStack) -> Source:
@@ -77,14 +69,10 @@ def open_source(given: object, options: SourceOptions | None, resources: ExitSta
     return _format_of(given).open(given, options or SourceOptions(), resources)
 
 
-def open_original(given: object, options: SourceOptions | None, resources: ExitStack) -> Source:
-    """The same for a command that converts or checks against its source, which therefore cannot be ONNX itself."""
-    if is_onnx(given):
-        raise RefusedError(
-            f"'{given}' is already an ONNX model. To check it, use `onnx-rnn verify`, or `onnx-rnn compare` for two."
-        )
-    return open_source(given, options, resources)
-
-
 def source_files(path: Path) -> list[Path]:
     return _format_of(path).files(path)
+
+
+def is_deployed(path: Path) -> bool:
+    """Whether a file is another converter's output, or is named like one, so that its damage must be reported."""
+    return os.path.isfile(path) and (_format_of(path) is not _FORMATS[-1] or path.suffix.lower() in DEPLOYED_ENDINGS)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from onnx_rnn.commands.shared.overwriting import Inputs
+from onnx_rnn.commands.shared.formats import DEPLOYED_ENDINGS
+from onnx_rnn.commands.shared.overwriting import Inputs, is_same_file
 from onnx_rnn.core import files
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.options import PathLike, as_path
@@ -25,6 +26,9 @@ def file_to_write(source: object, output: PathLike, ending: str) -> Path:
     name = Path(os.path.realpath(path)).name if (path := as_path(source)) else "model"
     while Path(name).suffix.lower() in _KNOWN_ENDINGS.split():
         name = Path(name).stem
+    short = Path(output, f"{Path(name).stem}{ending}")
+    if path and ending == ".onnx" and Path(name).suffix.lower() in DEPLOYED_ENDINGS and not is_same_file(path, short):
+        return short
     return Path(output, f"{name or 'model'}{ending}")
 
 

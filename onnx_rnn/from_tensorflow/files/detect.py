@@ -37,11 +37,11 @@ _UNOPENED = (
 _NOT_MODELS = (
     *_STAND_INS,
     *_UNOPENED,
+    (rb"(?s)....TFL3", "a TFLite model, which holds its own weights. Give it as the source, by itself and unpacked"),
     (
-        rb"(?s)....TFL3",
-        "a TFLite model, which holds its own weights. Give it as the source, by itself and unpacked",
+        rb"(?s)\x08[\x03-\x0f]\x12",
+        "an ONNX model, which holds its own weights. Give it as the source, by itself and unpacked",
     ),
-    (rb"(?s)\x08[\x03-\x0f]\x12", "already an ONNX model. To check it, use `onnx-rnn verify`"),
     (rb"\x89HDF", "an HDF5 file that was cut short, or copied as text. Copy it again, in binary mode"),
     (rb"\0{256}", "filled with zeros at its start, as an unfinished download is. Download it again"),
     (rb"(backend: \w+\s+)?class_name: ", "an architecture in YAML. Give the same as JSON, from `model.to_json()`"),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import mmap
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -78,8 +78,13 @@ def checkpoints_in(folder: Path) -> set[Path]:
     return {checkpoint_prefix(path) for path in members if _kind(path) == "checkpoint"}
 
 
-def find_models(root: Path, left_out: Collection[Path] = ()) -> Iterator[Found | PassedOver]:
-    """Search `root` and its subfolders, except hidden names, links to folders and the folders in `left_out`."""
+def find_models(
+    root: Path, left_out: Collection[Path] = (), is_other: Callable[[Path], bool] = lambda path: False
+) -> Iterator[Found | PassedOver]:
+    """Search `root` and its subfolders, except hidden names, links to folders and the folders in `left_out`.
+
+    `is_other` recognises the files that are models in a format which is not TensorFlow's.
+    """
     pending = [root]
     while pending:
         folder = pending.pop()
@@ -94,7 +99,9 @@ def find_models(root: Path, left_out: Collection[Path] = ()) -> Iterator[Found |
             members = [path for path in members if path.name not in parts]
         folders = [path for path in members if os.path.isdir(path) and path not in left_out]
         yield from (PassedOver(path, "A link to a folder is not followed.") for path in folders if path.is_symlink())
-        yield from _among_files(folder, [path for path in members if not os.path.isdir(path)])
+        others = list(filter(is_other, members))
+        yield from _among_files(folder, [path for path in members if not os.path.isdir(path) and path not in others])
+        yield from (Found(path, path) for path in others)
         pending += [path for path in reversed(folders) if not path.is_symlink()]
 
 

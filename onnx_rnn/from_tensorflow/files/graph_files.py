@@ -19,7 +19,7 @@ from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.malformed import refusing_malformed
 from onnx_rnn.core.notes import Notes
 from onnx_rnn.core.options import SourceOptions
-from onnx_rnn.core.refusals import SeveralSignaturesError
+from onnx_rnn.core.refusals import SeveralSignaturesError, unknown_name
 from onnx_rnn.from_tensorflow.files.checkpoint_names import checkpoint_prefix
 from onnx_rnn.from_tensorflow.files.checkpoints import Checkpoint, Variables, latest_prefix
 from onnx_rnn.from_tensorflow.files.cudnn_checkpoints import restore_with_cudnn
@@ -30,7 +30,7 @@ from onnx_rnn.from_tensorflow.files.tfjs_graphs import frozen_graph, refuse_firs
 from onnx_rnn.from_tensorflow.graph.graph import Graph, Node, as_tensor, index_of, node_of, plain_name
 from onnx_rnn.from_tensorflow.graph.inline import read_graph
 from onnx_rnn.from_tensorflow.graph.protos import recorded_shape
-from onnx_rnn.from_tensorflow.graph.raw import RawGraph, unknown_name
+from onnx_rnn.from_tensorflow.graph.raw import RawGraph
 
 
 @dataclass(frozen=True)

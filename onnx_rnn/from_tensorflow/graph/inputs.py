@@ -7,8 +7,8 @@ import tensorflow as tf
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.notes import Notes
 from onnx_rnn.core.options import SourceOptions
+from onnx_rnn.core.refusals import unknown_name
 from onnx_rnn.from_tensorflow.graph.graph import Graph, is_numeric, plain_name
-from onnx_rnn.from_tensorflow.graph.raw import unknown_name
 from onnx_rnn.from_tensorflow.graph.sizes.unknown_shapes import find_shapes, flat_shape
 
 

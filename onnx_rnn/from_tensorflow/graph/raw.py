@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import difflib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from tensorflow.core.framework.function_pb2 import FunctionDefLibrary
@@ -51,13 +50,3 @@ class RawGraph:
             self.value_of = lambda variable: value if variable.name == node.name else stored(variable)
         else:
             node.become_constant(value)
-
-
-def unknown_name(flag: str, name: str, known: Iterable[str]) -> RefusedError:
-    known = list(dict.fromkeys(known))
-    near = difflib.get_close_matches(name, known, n=3) or [other for other in known if other.endswith(f"/{name}")][:3]
-    if near:
-        advice = f"Did you mean {' or '.join(repr(other) for other in near)}?"
-    else:
-        advice = f"It has {', '.join(repr(other) for other in known[:10])}{' and others' if len(known) > 10 else ''}."
-    return RefusedError(f"{flag} names '{name}', which the model does not have. {advice}")

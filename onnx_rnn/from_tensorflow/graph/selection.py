@@ -11,11 +11,12 @@ import tensorflow as tf
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.notes import Notes
 from onnx_rnn.core.options import SourceOptions
+from onnx_rnn.core.refusals import unknown_name
 from onnx_rnn.from_tensorflow.graph.constants import static_shapes
 from onnx_rnn.from_tensorflow.graph.cutting import drop_stranded_effects
 from onnx_rnn.from_tensorflow.graph.graph import Graph, Shape, as_tensor, index_of, is_numeric, node_of, plain_name
 from onnx_rnn.from_tensorflow.graph.inline import inline_calls
-from onnx_rnn.from_tensorflow.graph.raw import RawGraph, unknown_name
+from onnx_rnn.from_tensorflow.graph.raw import RawGraph
 from onnx_rnn.from_tensorflow.graph.training.likely_outputs import find_outputs
 from onnx_rnn.from_tensorflow.graph.training.switches import pin_stored_switches, pin_training_switches
 from onnx_rnn.from_tensorflow.graph.variables import detached_state_updates

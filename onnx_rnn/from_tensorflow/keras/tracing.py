@@ -11,8 +11,9 @@ import tensorflow as tf
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.notes import Notes
 from onnx_rnn.core.options import SourceOptions
+from onnx_rnn.core.refusals import unknown_name
 from onnx_rnn.from_tensorflow.graph.functions import from_concrete
-from onnx_rnn.from_tensorflow.graph.raw import RawGraph, unknown_name
+from onnx_rnn.from_tensorflow.graph.raw import RawGraph
 from onnx_rnn.from_tensorflow.keras.behaviour import as_its_version
 from onnx_rnn.from_tensorflow.keras.cuts import watching_layers
 from onnx_rnn.from_tensorflow.keras.internals import (

@@ -82,10 +82,7 @@ def _lift_all(findings: Findings, graph: Graph) -> None:
         fold_constants(graph, but=["MatMul"])  # a zero state times the weights is part of a first step
         tidy(graph)
         lift_unrolled(graph, findings)
-    for node in graph.with_op(RECURRENCE):
-        node.inputs[2:] = ["" if not state or is_zeros(graph, state) else state for state in node.inputs[2:]]
-    fold_constants(graph)
-    tidy(graph)
+    settle_recurrences(graph)
     if findings.kept is None:
         fold_repeats(graph, findings)
     _reverse_whole_rows(graph)
@@ -93,6 +90,14 @@ def _lift_all(findings: Findings, graph: Graph) -> None:
     shapes = static_shapes(graph, [node.output() for node in choices])
     for node in choices:
         node.output_types = (TensorType(node.attrs["T"], shapes[node.output()]),)
+
+
+def settle_recurrences(graph: Graph) -> None:
+    """Drop initial states of zeros, and what lifting has left unused or constant."""
+    for node in graph.with_op(RECURRENCE):
+        node.inputs[2:] = ["" if not state or is_zeros(graph, state) else state for state in node.inputs[2:]]
+    fold_constants(graph)
+    tidy(graph)
 
 
 def _needs_no_loop(graph: Graph, node: Node) -> bool:

@@ -8,6 +8,8 @@ from onnx_rnn.from_tensorflow.graph.constants import constant_value, slice_index
 from onnx_rnn.from_tensorflow.graph.graph import Graph, Node, Shape, index_of
 from onnx_rnn.onnx_graph.sites import RECURRENCE
 
+AXIS_KEYS, VALUE_KEY = "_axis_keys", "_value_key"
+"""Attributes of a placeholder that stands for a tensor of another graph: the keys of its sizes, and of its value."""
 _SAME_SHAPE = ("Identity", "Cast", "ReverseV2", "ReverseSequence", "EnsureShape", "BiasAdd", "Tanh", "Relu", "Sigmoid")
 
 
@@ -23,6 +25,9 @@ class Sizes:
             return shape[axis]
         axis = axis % len(shape) if shape else axis
         node = self.graph.maker(tensor)
+        if AXIS_KEYS in node.attrs:
+            key: Hashable = node.attrs[AXIS_KEYS][axis]
+            return key
         if node.op in _SAME_SHAPE or (node.op == RECURRENCE and index_of(tensor) == 0):
             return self.of_axis(node.inputs[0], axis)
         if node.op == "Transpose" and (order := constant_value(self.graph, node.inputs[1])) is not None:
@@ -34,6 +39,9 @@ class Sizes:
 
     def of_scalar(self, tensor: str) -> Hashable:
         node = self.graph.maker(tensor)
+        if VALUE_KEY in node.attrs:
+            key: Hashable = node.attrs[VALUE_KEY]
+            return key
         is_idle = node.op == "Max" and self.shapes.get(node.inputs[0]) == ()
         if is_idle or node.op == "Identity" or (node.op == "Cast" and node.attrs["SrcT"].is_integer):
             return self.of_scalar(node.inputs[0])

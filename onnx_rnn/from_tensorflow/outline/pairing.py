@@ -23,7 +23,7 @@ from onnx_rnn.from_tensorflow.keras.model import KerasModel
 from onnx_rnn.from_tensorflow.keras.naming import is_idle, unnumbered
 from onnx_rnn.from_tensorflow.keras.weights_files import WeightsFile, open_weights
 from onnx_rnn.from_tensorflow.original.sameness import Behaviour
-from onnx_rnn.from_tensorflow.outline.trial import convert_line
+from onnx_rnn.source.description import convert_line
 
 
 def with_partner(found: Located, options: SourceOptions) -> Located | None:

@@ -13,8 +13,8 @@ from onnx_rnn.from_tensorflow.files.keras_config import Config, dictionaries
 from onnx_rnn.from_tensorflow.files.nearby_scripts import likely_script
 from onnx_rnn.from_tensorflow.keras.naming import unnumbered
 from onnx_rnn.from_tensorflow.keras.weights_files import WeightsFile
-from onnx_rnn.from_tensorflow.outline.trial import convert_line
 from onnx_rnn.recurrence.layers import FoundLayer
+from onnx_rnn.source.description import convert_line
 
 _TELLING_LAYERS = ("Bidirectional", "Embedding", "TimeDistributed", "Conv1D", "Conv2D", "BatchNormalization", "Lambda")
 

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Callable
 from dataclasses import replace
 
 from onnx_rnn.core.errors import RefusedError
-from onnx_rnn.core.options import SourceOptions, option_words
+from onnx_rnn.core.options import SourceOptions
 from onnx_rnn.source.description import Inspection
 
 Trial = Callable[[Inspection, SourceOptions], None]
@@ -58,9 +57,3 @@ class Outline:
                 self.inspection.is_ready = True
                 break
         return []
-
-
-def convert_line(source: object, options: SourceOptions) -> str:
-    """The `convert` command for a path, quoted for a POSIX shell."""
-    path = f"./{source}" if str(source).startswith("-") else str(source)
-    return shlex.join(["onnx-rnn", "convert", path, *option_words(options)])

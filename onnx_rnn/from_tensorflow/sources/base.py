@@ -33,7 +33,7 @@ from onnx_rnn.from_tensorflow.lift.stand_ins import LOOP, KeptLoop
 from onnx_rnn.from_tensorflow.original import gpu
 from onnx_rnn.from_tensorflow.original.references import Original, make_reference
 from onnx_rnn.from_tensorflow.original.unchanged import Unchanged
-from onnx_rnn.from_tensorflow.outline.trial import Outline, convert_line
+from onnx_rnn.from_tensorflow.outline.trial import Outline
 from onnx_rnn.from_tensorflow.sources.export import make_model, write_vocabulary
 from onnx_rnn.from_tensorflow.sources.target_limits import check_for_target
 from onnx_rnn.from_tensorflow.to_onnx.graphs import convert_graph
@@ -48,7 +48,7 @@ from onnx_rnn.onnx_graph.sites import RECURRENCE
 from onnx_rnn.onnx_graph.strings import Strings
 from onnx_rnn.recurrence.layers import FoundLayer, with_unique_names
 from onnx_rnn.recurrence.value import Recurrence
-from onnx_rnn.source.description import Inspection, LayerSummary, TensorSummary
+from onnx_rnn.source.description import Inspection, LayerSummary, TensorSummary, convert_line
 from onnx_rnn.source.interface import Export, Source
 from onnx_rnn.source.writing import add_metadata, write_model
 

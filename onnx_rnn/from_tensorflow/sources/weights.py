@@ -15,11 +15,10 @@ from onnx_rnn.from_tensorflow.keras.weights_files import open_weights
 from onnx_rnn.from_tensorflow.lift.bare_weights import Assumptions, bare_layers
 from onnx_rnn.from_tensorflow.outline.pairing import with_partner
 from onnx_rnn.from_tensorflow.outline.scripts import script_for_weights
-from onnx_rnn.from_tensorflow.outline.trial import convert_line
 from onnx_rnn.from_tensorflow.sources.keras import KerasSource
 from onnx_rnn.gate.probes.data import Data
 from onnx_rnn.recurrence.layers import FoundLayer
-from onnx_rnn.source.description import Inspection, LayerSummary
+from onnx_rnn.source.description import Inspection, LayerSummary, convert_line
 from onnx_rnn.source.interface import Export, Source
 
 

@@ -15,15 +15,12 @@ from onnx_rnn.from_tensorflow.graph.graph import Graph
 from onnx_rnn.from_tensorflow.to_onnx.dilations import with_dilations
 from onnx_rnn.from_tensorflow.to_onnx.graphs import convert_graph
 from onnx_rnn.from_tensorflow.to_onnx.output_shapes import declare_shapes
-from onnx_rnn.from_tensorflow.to_onnx.plain_ops import onnx_dtype
+from onnx_rnn.from_tensorflow.to_onnx.plain_ops import LAST_OPSET_OF_TF2ONNX, onnx_dtype
 from onnx_rnn.onnx_graph.builder import Builder, remove_unused
 from onnx_rnn.onnx_graph.cleanup import finish, simplify
 from onnx_rnn.onnx_graph.doubles import narrow_doubles
 from onnx_rnn.onnx_graph.naming import order_nodes, rename
 from onnx_rnn.onnx_graph.sizes import Sizes
-
-_LAST_OPSET_OF_TF2ONNX = 18
-"""Later opsets only add types and options to the ops that we write. The test of every op shows that."""
 
 
 def build_model(
@@ -39,7 +36,7 @@ def build_model(
     For streaming, `add_states` appends an input and an output for each name that it returns. The model's
     `meta["states"]` lists those names.
     """
-    onnx_graph = convert_graph(with_dilations(graph), min(opset, _LAST_OPSET_OF_TF2ONNX))
+    onnx_graph = convert_graph(with_dilations(graph), min(opset, LAST_OPSET_OF_TF2ONNX))
     onnx_graph.name, onnx_graph.doc_string = "model", None
     onnx_graph.opset_imports.clear()
     onnx_graph.opset_imports[""] = opset

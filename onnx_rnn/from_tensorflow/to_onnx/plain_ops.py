@@ -22,6 +22,8 @@ from onnx_rnn.from_tensorflow.to_onnx.running import (
 from onnx_rnn.onnx_graph.builder import Builder, replace
 
 STAND_IN_DOMAIN = "onnx_rnn"
+LAST_OPSET_OF_TF2ONNX = 18
+"""Later opsets only add types and options to the ops that we write. The test of every op shows that."""
 _BULKY_BYTES = 4 << 20
 
 

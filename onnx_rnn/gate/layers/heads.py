@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import onnx
 
 from onnx_rnn.gate.layers.saturating_ops import ACTIVATIONS, DECISIONS, HeadOps, Skipped
-from onnx_rnn.onnx_file.nodes import attribute, optional
+from onnx_rnn.onnx_file.nodes import attribute, opset_of, optional
 
 _MOVES = ("Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Transpose", "Slice", "Gather", "Concat")
 _POOLS = ("ReduceMean", "ReduceMax", "ReduceSum")
@@ -41,10 +41,17 @@ def available_heads(model: onnx.ModelProto, wanted: HeadOps) -> HeadOps:
     return {output: ops for output, ops in wanted.items() if ops and builder.head(output)[1] == set(ops)}
 
 
+def head_ops_of(model: onnx.ModelProto) -> dict[str, list[str]]:
+    """The saturating ops that each output ends in, for the outputs that end in any."""
+    builder = _HeadBuilder(model, "")
+    found = {output.name: sorted(builder.head(output.name)[1]) for output in model.graph.output}
+    return {name: ops for name, ops in found.items() if ops and builder.opset >= _FIRST_OPSET}
+
+
 class _HeadBuilder:
     def __init__(self, model: onnx.ModelProto, prefix: str) -> None:
         self._makers = {name: node for node in model.graph.node for name in node.output}
-        self.opset = max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=0)
+        self.opset = opset_of(model)
         self._stored_types = {tensor.name: tensor.data_type for tensor in model.graph.initializer}
         outputs = model.graph.output
         self._strings = {value.name for value in outputs if value.type.tensor_type.elem_type == onnx.TensorProto.STRING}

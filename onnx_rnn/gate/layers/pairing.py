@@ -9,7 +9,7 @@ import numpy as np
 
 from onnx_rnn.core.notes import Notes
 from onnx_rnn.gate.layers.interface import Values
-from onnx_rnn.gate.layers.reading import LayerReader, layer_nodes, places
+from onnx_rnn.gate.layers.reading import LAYER_NODES, LayerReader, layer_nodes, places
 from onnx_rnn.gate.layers.recurrent_node import RecurrentNode
 from onnx_rnn.gate.reference import Probe, Reference
 from onnx_rnn.onnx_file.file import OnnxFile
@@ -75,7 +75,7 @@ def _list(names: list[str]) -> str:
 
 def _paired_by_value(original: OnnxFile, probe: Probe, layers: list[str], runtime: Runtime) -> OnnxFile:
     """Run the probe, and pair each of these layers with the free node whose sequence is nearest to its own."""
-    file = original.with_unique_node_names()
+    file = original.with_unique_node_names(LAYER_NODES)
     taken = _taken(file, probe.layers)
     nodes = (found for found in layer_nodes(file) if isinstance(found, RecurrentNode))  # a loop may hold anything
     candidates = ((found.node.name, way) for found in nodes for way in range(found.directions))

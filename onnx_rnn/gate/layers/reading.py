@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 import onnx
 
 from onnx_rnn.core.array import Array
+from onnx_rnn.gate.layers.carried_state import carried_sequence, reveal_carried
 from onnx_rnn.gate.layers.heads import add_heads
 from onnx_rnn.gate.layers.interface import LayerNode
 from onnx_rnn.gate.layers.loop_nodes import LoopNode
@@ -65,8 +66,9 @@ class LayerReader:
     """Runs a copy of `file.proto` that gives the named layers' sequences and the heads, as well as its own outputs."""
 
     def __init__(self, file: OnnxFile, names: Iterable[str], runtime: Runtime, head_ops: HeadOps | None = None) -> None:
-        found = places(file)
+        found, names = places(file), list(names)
         self._outputs, self._places = file.output_names, {name: found[name] for name in names if name in found}
+        self._carried = {name: file.carried[name] for name in names if name in file.carried}
         self._heads: dict[str, str] = {}
         self._session = runtime.load(file, self._revealing(file.light_copy().proto, head_ops or {}))
 
@@ -74,6 +76,8 @@ class LayerReader:
         nodes = {node.name: node for node in model.graph.node if node.op_type in LAYER_NODES}
         for found, _ in self._places.values():
             expose(model, found.reveal(nodes[found.node.name]))
+        for name, carried in self._carried.items():
+            expose(model, reveal_carried(name, carried, model))
         self._heads = add_heads(model, head_ops)
         return model
 
@@ -81,6 +85,7 @@ class LayerReader:
         """What the model computes. `weights` replace stored tensors that the model lists among its inputs."""
         values = self._session.run(feed, weights=weights)
         layers = {name: found.sequence(values, direction) for name, (found, direction) in self._places.items()}
+        layers |= {name: carried_sequence(name, carried, values) for name, carried in self._carried.items()}
         heads = {output: values[name] for output, name in self._heads.items()}
         return Probe("", dict(feed), {name: values[name] for name in self._outputs}, layers, heads=heads)
 

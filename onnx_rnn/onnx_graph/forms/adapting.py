@@ -9,6 +9,7 @@ import onnx
 import onnx_ir as ir
 
 from onnx_rnn.core.notes import Notes
+from onnx_rnn.core.option_table import FIRST_OPSET
 from onnx_rnn.onnx_file.file import OnnxFile
 from onnx_rnn.onnx_file.nodes import RECURRENT_OPS
 from onnx_rnn.onnx_file.targets import TARGETS, Form, Node, Obstacle, obstacles_of
@@ -23,7 +24,6 @@ from onnx_rnn.onnx_graph.passes.constants import measure_input
 from onnx_rnn.onnx_graph.passes.rules import operand, sweep
 from onnx_rnn.onnx_graph.sizes import Sizes
 
-_FIRST_OPSET = 14
 _Writer = Callable[[ir.Node, Builder], Rewritten | None]
 _OF_RECURRENT: Mapping[Form, _Writer] = {
     Form.ZERO_STATE: recurrent.with_zero_state,
@@ -58,8 +58,8 @@ def adapt(model: ir.Model, targets: Sequence[str], notes: Notes, failed: Sequenc
     graph, changes = model.graph, Changes(model)
     if not failed and not any(TARGETS[name].limits for name in targets):
         return False
-    if graph.opset_imports.get("", 0) < _FIRST_OPSET or any(value.shape is None for value in graph.inputs):
-        needs = f"opset {_FIRST_OPSET} or later, and inputs of known rank"  # which another converter's file may lack
+    if graph.opset_imports.get("", 0) < FIRST_OPSET or any(value.shape is None for value in graph.inputs):
+        needs = f"opset {FIRST_OPSET} or later, and inputs of known rank"  # which another converter's file may lack
         notes.add("warning", f"Nothing was rewritten for the targets. That takes {needs}.")
         return False
     has_free_sizes = not all(isinstance(size, int) and size > 0 for value in graph.inputs for size in value.shape or ())

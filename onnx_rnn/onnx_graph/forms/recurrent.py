@@ -9,11 +9,10 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx_rnn.onnx_file import nodes
-from onnx_rnn.onnx_file.layers import node_cells, why_no_cell
-from onnx_rnn.onnx_graph.builder import Builder, constant_of, is_used, standalone_proto
+from onnx_rnn.onnx_graph.builder import Builder, is_used
 from onnx_rnn.onnx_graph.forms.rewritten import Rewritten, Written
 from onnx_rnn.onnx_graph.forms.rows import Rows
-from onnx_rnn.onnx_graph.nodes import node_attributes, node_weights
+from onnx_rnn.onnx_graph.nodes import node_attributes, node_weights, read_recurrences
 from onnx_rnn.onnx_graph.passes.rules import operand, optional
 from onnx_rnn.onnx_graph.scan import scan_node
 from onnx_rnn.recurrence.value import Recurrence
@@ -68,14 +67,7 @@ class _Old:
 
     @cached_property
     def recurrences(self) -> list[Recurrence]:
-        """One for each direction, or none if the node is more than a cell with stored float32 weights."""
-        proto = standalone_proto(self.node)
-        given = {label: value for label, place in nodes.WEIGHTS.items() if (value := optional(self.node, place))}
-        weights = {label: array for label, value in given.items() if (array := constant_of(value)) is not None}
-        if why_no_cell(proto) or nodes.attribute(proto, "layout") or len(weights) < len(given):
-            return []
-        cells = node_cells(proto, weights) if weights["W"].dtype == np.float32 else []
-        return [Recurrence("", cell, proto.op_type, nodes.is_reverse(proto, way)) for way, cell in enumerate(cells)]
+        return read_recurrences(self.node)
 
     @cached_property
     def rows(self) -> Rows:

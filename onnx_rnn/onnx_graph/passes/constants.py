@@ -11,12 +11,12 @@ import onnx_ir as ir
 from onnx_rnn.core.array import Array
 from onnx_rnn.onnx_file.nodes import RECURRENT_OPS
 from onnx_rnn.onnx_graph.builder import Builder, constant_of, standalone_proto, subgraphs
-from onnx_rnn.onnx_graph.passes.rules import index_of, made_by
+from onnx_rnn.onnx_graph.passes.rules import RANDOM_OPS, index_of, made_by
 from onnx_rnn.onnx_graph.sizes import Sizes, product
 
 _FREE_ELEMENTS = 1024
 """A folded constant may have this many more elements than those that it replaces."""
-_NEVER = ("Random", "Multinomial", "Bernoulli", "Dropout", "DequantizeLinear", *RECURRENT_OPS)
+_NEVER = (*RANDOM_OPS, "DequantizeLinear", *RECURRENT_OPS)
 
 
 def fold_sizes(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value | None:

@@ -50,7 +50,7 @@ def skip_flattening(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value |
         return None
     value = operand(flattening)
     for step in chain:
-        changes = {"axis": -1} if step.op_type.endswith("Softmax") else {}
+        changes = {"axis": -1} if step.op_type.endswith(("Softmax", "Normalization")) else {}
         value = again(builder, step, [value, *step.inputs[1:]], **changes)
     return value
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from onnx_rnn.onnx_graph.builder import Builder, constant_of
-from onnx_rnn.onnx_graph.passes.rules import again, is_embedding, made_by, operand
+from onnx_rnn.onnx_graph.passes.rules import again, as_choice, is_embedding, made_by, operand
 from onnx_rnn.onnx_graph.sizes import Sizes
 
 
@@ -14,7 +14,7 @@ def skip_wrapping(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value | N
 
     Gather counts a negative id from the end by itself. It applies if the table is a constant matrix of that many rows.
     """
-    choice = _as_choice(operand(node, 1)) if is_embedding(node, sizes) else None
+    choice = as_choice(operand(node, 1)) if is_embedding(node, sizes) else None
     if choice is None:
         return None
     condition, wrapped, ids = choice
@@ -32,24 +32,3 @@ def skip_wrapping(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value | N
 def _is(value: ir.Value | None, number: int) -> bool:
     array = constant_of(value)
     return array is not None and array.ndim == 0 and bool(array == number)
-
-
-def _as_choice(value: ir.Value) -> tuple[ir.Value | None, ...] | None:
-    """The condition and the two sides of a Where. For integers, tf2onnx writes `cast(c) * a + b * cast(not c)`."""
-    if where := made_by(value, "Where"):
-        return tuple(where.inputs)
-    add = made_by(value, "Add")
-    terms = [_as_term(term) for term in add.inputs] if add else []
-    if len(terms) != 2 or terms[0] is None or terms[1] is None:
-        return None
-    (condition, chosen), (opposite, otherwise) = terms[0], terms[1]
-    negation = made_by(opposite, "Not")
-    return (condition, chosen, otherwise) if negation and negation.inputs[0] is condition else None
-
-
-def _as_term(value: ir.Value | None) -> tuple[ir.Value, ir.Value] | None:
-    if times := made_by(value, "Mul"):
-        for position in (0, 1):
-            if (cast := made_by(times.inputs[position], "Cast")) and made_by(cast.inputs[0], "Less", "Not"):
-                return operand(cast), operand(times, 1 - position)
-    return None

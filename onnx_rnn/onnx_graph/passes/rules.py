@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import permutations, product
 
 import onnx_ir as ir
 
@@ -19,11 +20,15 @@ Pass = Callable[[ir.Graph, Sizes], None]
 """Edits a whole graph in place."""
 ELEMENTWISE = frozenset(
     """
-    Abs Add And Atan Cast Ceil Clip Cos Div Elu Equal Erf Exp Floor Greater GreaterOrEqual HardSigmoid HardSwish
-    Identity IsInf IsNaN LeakyRelu Less LessOrEqual Log Max Min Mod Mul Neg Not Or Pow PRelu Reciprocal Relu Round Selu
-    Sigmoid Sign Sin Softplus Softsign Sqrt Sub Sum Tanh ThresholdedRelu Where Xor
+    Abs Acos Add And Asin Atan Cast Ceil Celu Clip Cos Cosh Div Elu Equal Erf Exp Floor Gelu Greater GreaterOrEqual
+    HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Less LessOrEqual Log Max Mean Min Mish Mod Mul Neg Not Or Pow
+    PRelu Reciprocal Relu Round Selu Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Sub Sum Tan Tanh ThresholdedRelu Where
+    Xor
     """.split()  # noqa: SIM905
 )
+RANDOM_OPS = ("Random", "Multinomial", "Bernoulli", "Dropout")
+"""How the name of each op starts that may draw random numbers."""
+_ALONG_AXES = ("MatMul", "Softmax", "LogSoftmax", "Concat", "LayerNormalization")
 _REARRANGING = (
     *("Cast", "Expand", "Gather", "Identity", "Reshape", "Slice"),
     *("Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"),
@@ -118,6 +123,24 @@ def is_filled_with(value: ir.Value, number: int) -> bool:
     return array is not None and bool((array == number).all())
 
 
+def as_choice(value: ir.Value) -> tuple[ir.Value, ir.Value, ir.Value] | None:
+    """The condition and the two sides of a Where, which tf2onnx often writes as `cast(c) * a + b * cast(not c)`."""
+    if where := made_by(value, "Where"):
+        return operand(where), operand(where, 1), operand(where, 2)
+    add = made_by(value, "Add")
+    for one, other in permutations(map(_flagged, add.inputs if add else ()), 2):
+        for (condition, chosen), (opposite, otherwise) in product(one, other):
+            if (negation := made_by(opposite, "Not")) and negation.inputs[0] is condition:
+                return condition, chosen, otherwise
+    return None
+
+
+def _flagged(value: ir.Value | None) -> list[tuple[ir.Value, ir.Value]]:
+    """Each way to read the value as `cast(c) * a`."""
+    factors = permutations(times.inputs) if (times := made_by(value, "Mul")) else ()
+    return [(operand(cast), other) for flag, other in factors if other and (cast := made_by(flag, "Cast"))]
+
+
 def is_embedding(node: ir.Node, sizes: Sizes) -> bool:
     is_lookup = node.op_type == "Gather" and node.attributes.get_int("axis", 0) == 0
     return is_lookup and operand(node).is_initializer() and sizes.rank(node.inputs[0]) == 2
@@ -130,7 +153,7 @@ def mixed_axes(node: ir.Node, sizes: Sizes) -> set[int] | None:
     op that is unknown here, or that adds, drops or moves axes.
     """
     op = node.op_type
-    if op not in ELEMENTWISE and op not in ("MatMul", "Softmax", "LogSoftmax", "Concat") and op[:6] != "Reduce":
+    if len(node.outputs) > 1 or not (op in ELEMENTWISE or op in _ALONG_AXES or op.startswith("Reduce")):
         return None
     rank = sizes.rank(node.outputs[0])
     if not rank or any(value and sizes.rank(value) is None for value in node.inputs):
@@ -142,7 +165,8 @@ def mixed_axes(node: ir.Node, sizes: Sizes) -> set[int] | None:
     if op.startswith("Reduce"):
         axes = axes_of(node, rank) if node.attributes.get_int("keepdims", 1) else None
         return set(axes) if axes else None
-    return {node.attributes.get_int("axis", -1) % rank}
+    axis = node.attributes.get_int("axis", -1) % rank
+    return set(range(axis, rank)) if op == "LayerNormalization" else {axis}
 
 
 def is_along_features(node: ir.Node, sizes: Sizes) -> bool:

@@ -11,6 +11,8 @@ import onnx_ir as ir
 from onnx_rnn.core.array import Array
 from onnx_rnn.onnx_graph.builder import is_source_layer, remove_unused, replace
 from onnx_rnn.onnx_graph.naming import order_nodes
+from onnx_rnn.onnx_graph.passes.rules import RANDOM_OPS
+from onnx_rnn.onnx_graph.sites import RECURRENCE
 from onnx_rnn.onnx_graph.sizes import Sizes
 from onnx_rnn.onnx_graph.views import simplify_views
 
@@ -67,4 +69,4 @@ def _share_nodes(graph: ir.Graph) -> None:
 def _may_merge(node: ir.Node) -> bool:
     kinds = {attribute.type for attribute in node.attributes.values()}
     holds_data = kinds & {ir.AttributeType.GRAPH, ir.AttributeType.TENSOR}
-    return not (is_source_layer(node) or node.op_type.startswith("Random") or holds_data)
+    return not (is_source_layer(node) or node.op_type.startswith((RECURRENCE, *RANDOM_OPS)) or holds_data)

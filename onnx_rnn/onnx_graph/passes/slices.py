@@ -8,7 +8,7 @@ import onnx_ir as ir
 from onnx_rnn.onnx_graph.builder import Builder, constant_of
 from onnx_rnn.onnx_graph.passes.rules import again, axes_of, index_of, is_filled_with, made_by, operand, optional
 from onnx_rnn.onnx_graph.sizes import Size, Sizes
-from onnx_rnn.onnx_graph.views import without_casts
+from onnx_rnn.onnx_graph.views import Reversal, without_casts
 
 _TO_THE_END = 10**9
 """What tf2onnx writes as the end of a slice that has none."""
@@ -51,6 +51,18 @@ def index_from_end(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value | 
         return None
     last = builder.constant(np.asarray(-1, np.int64))
     return again(builder, node, [node.inputs[0], last]) if is_filled_with(operand(less, 1), 1) else None
+
+
+def reverse_whole_rows(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value | None:
+    """Write a ReverseSequence as a Slice. It applies if every length is the number of steps, as tf2onnx writes it."""
+    if node.op_type != "ReverseSequence" or not (shape := sizes.shape(node.inputs[0])):
+        return None
+    axis, lengths = node.attributes.get_int("time_axis", 0), operand(node, 1)
+    while sizes.facts(lengths).content is None and (spread := made_by(lengths, "Expand", "Tile", "Cast")):
+        lengths = operand(spread)
+    content, stored = sizes.facts(lengths).content, constant_of(lengths)
+    found = set(map(Size, stored.flat)) if stored is not None else set() if content is None else set(content.flat)
+    return Reversal(axis).apply(builder, operand(node)) if found == {shape[axis]} else None
 
 
 def position_of(node: ir.Node, sizes: Sizes) -> tuple[int, int] | None:

@@ -6,9 +6,9 @@ from pathlib import PurePath
 import h5py
 import numpy as np
 
-from onnx_rnn.commands.batch.planning import output_names
+from onnx_rnn.commands.batch.planning import free_names
 from tests.helpers.internals import plan
-from tests.helpers.paths import GRAPHS, KERAS1_GRU, MODELS, copy_checkpoint, write_files
+from tests.helpers.paths import CASES, GRAPHS, KERAS1_GRU, MODELS, copy_checkpoint, write_files
 
 ARCHITECTURE = '{"class_name": "Sequential", "config": []}'
 
@@ -89,10 +89,21 @@ def test_weights_are_paired_only_where_there_is_no_choice(tmp_path):
 
 
 def test_outputs_never_share_a_file():
-    names = output_names([PurePath(name) for name in ("m.h5", "M.pb", "m.H5", "m.unverified.h5", "n.tar.gz")])
+    names = free_names([PurePath(name) for name in ("m.h5", "M.pb", "m.H5", "m.unverified.h5", "n.tar.gz")], set())
     assert names == ["m.h5.onnx", "M.pb.onnx", "m.H5.2.onnx", "m.unverified.h5.onnx", "n.onnx"]
 
 
 def test_outputs_are_named_in_utf8():
-    names = output_names([PurePath(name) for name in ("caf\udce9/m.h5", "café/m.pb", "\ufeff../m.h5")])
+    names = free_names([PurePath(name) for name in ("caf\udce9/m.h5", "café/m.pb", "\ufeff../m.h5")], set())
     assert names == ["café/m.h5.onnx", "café/m.pb.onnx", "\ufeff../m.onnx"]
+
+
+def test_an_export_beside_its_original_leaves_it_the_plain_name(tmp_path):
+    exported = (CASES / "onnx" / "tf2onnx_gru_loops" / "model.onnx").read_bytes()
+    write_files(tmp_path, {"m.h5": KERAS1_GRU.read_bytes(), "m.onnx": exported, "m.tflite": "cut", "n": exported})
+    assert {name: job.output for name, job in plan(tmp_path)[0].items()} == {
+        "m.h5": "m.onnx",
+        "m.onnx": "m.onnx.onnx",
+        "m.tflite": "m.tflite.onnx",
+        "n": "n.onnx",
+    }

@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 from onnx_rnn import RefusedError, SourceOptions
-from onnx_rnn.commands.shared.formats import open_original
+from onnx_rnn.commands.shared.formats import open_source
 from onnx_rnn.gate.reference import load_reference, reference_path
 from tests.helpers.conversion import convert
 from tests.helpers.graphs import v1
@@ -61,7 +61,7 @@ def test_both_readings_follow_the_definition(op, tmp_path):
     converted = convert(path, tmp_path, data=dict(zip(NAMES, next(searches()), strict=True)), **OPTIONS)
     assert converted.recurrent_ops == ["Loop"]
     with ExitStack() as resources:
-        reference = open_original(path, SourceOptions(**OPTIONS), resources).runner
+        reference = open_source(path, SourceOptions(**OPTIONS), resources).runner
         for arrays in searches():
             expected, feed = gather_tree(*arrays), dict(zip(NAMES, arrays, strict=True))
             np.testing.assert_array_equal(converted.run(*arrays)[0], expected, strict=True)

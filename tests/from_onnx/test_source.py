@@ -1,0 +1,182 @@
+"""An ONNX file is a source like any other."""
+
+import shutil
+
+import numpy as np
+import onnx
+import pytest
+
+import onnx_rnn
+from tests.helpers.arrays import assert_all_close, assert_close, values
+from tests.helpers.batches import statuses
+from tests.helpers.commands import cli, run_line, said
+from tests.helpers.conversion import convert
+from tests.helpers.onnx_files import edit_model, recurrent_ops, run_onnx
+from tests.helpers.onnx_loops import SIZES, STEP, by_hand, loop
+from tests.helpers.paths import CASES, KERAS1_GRU
+from tests.helpers.streams import convert_streaming, in_chunks
+
+FILES = CASES / "onnx"
+slow = pytest.mark.slow
+
+
+@pytest.fixture
+def old(tmp_path):
+    return by_hand(tmp_path / "old.onnx", f"{loop()} scores = MatMul (y, head)", "float[T, B, 2] scores")
+
+
+def test_a_file_with_nothing_to_lift_keeps_its_graph(tmp_path):
+    source = FILES / "pytorch_opset_9" / "model.onnx"
+    converted = convert(source, tmp_path)
+    before, after = onnx.load(source), onnx.load(converted.path)
+    del after.metadata_props[:]
+    assert after == before
+    assert "its graph is left as it is" in said(converted)
+    assert onnx_rnn.verify(converted.path).passed
+
+
+@slow
+def test_names_types_and_the_users_metadata_are_kept(old, tmp_path):
+    def describe(model):
+        model.doc_string, model.producer_name, model.model_version = "Ünïcode", "someone's tool", 7
+        model.graph.input[0].doc_string = model.graph.output[0].doc_string = model.graph.doc_string = "text"
+        onnx.helper.set_model_props(model, {"labels": "yes,no"})
+
+    edit_model(old, describe)
+    before, after = onnx.load(old), onnx.load(convert(old, tmp_path).path)
+    assert recurrent_ops(tmp_path / "model.onnx") == ["RNN"]
+    for field in ("doc_string", "producer_name", "model_version"):
+        assert getattr(after, field) == getattr(before, field)
+    for field in ("input", "output", "name", "doc_string"):
+        assert getattr(after.graph, field) == getattr(before.graph, field)
+    assert before.metadata_props[0] in after.metadata_props
+
+
+@slow
+def test_the_input_is_never_overwritten(old, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    before = old.read_bytes()
+    assert cli("convert", old, "-o", old).exit_code == 2
+    assert onnx_rnn.convert("old.onnx").path.name == "old.onnx.onnx"
+    assert onnx_rnn.convert("old.onnx", "new/").path.as_posix() == "new/old.onnx"
+    assert old.read_bytes() == before
+
+
+@slow
+@pytest.mark.parametrize("name", ["pytorch_fixed_length", "pytorch_lstm_loop"])
+def test_chunks_give_what_pytorch_computed_for_the_whole(name, tmp_path):
+    converted = convert_streaming(FILES / name / "model.onnx", tmp_path)
+    with np.load(FILES / name / "samples" / "0.npz") as sample:
+        assert_close(np.concatenate(in_chunks(converted.path, sample["in/x"]), axis=1), sample["out/y"])
+
+
+@slow
+@pytest.mark.parametrize("name", ["pytorch_opset_9", "pytorch_dynamo", "tf2onnx_gru_loops"])
+def test_a_last_step_streams(name, tmp_path):
+    converted = convert_streaming(FILES / name / "model.onnx", tmp_path)
+    with np.load(FILES / name / "samples" / ("2.npz" if "tf2onnx" in name else "0.npz")) as sample:
+        assert_close(in_chunks(converted.path, sample["in/x"])[-1], sample["out/y"])
+
+
+@slow
+def test_time_is_found_where_the_node_reads_it(old, tmp_path):
+    converted = convert_streaming(old, tmp_path)
+    assert converted.inputs[0].shape == ("time", "batch", 3)
+    stream, x = onnx_rnn.Stream(converted.path), values(6, 2, 3)
+    assert_close(np.concatenate([stream(part)["scores"] for part in np.split(x, [1, 4])]), run_onnx(old, x)[0])
+    with pytest.raises(onnx_rnn.RefusedError, match="already written for streaming"):
+        onnx_rnn.convert(converted.path, tmp_path / "again.onnx", streaming=True)
+
+
+@slow
+def test_a_target_gets_the_form_that_it_needs(tmp_path):
+    pytest.importorskip("openvino")
+    converted = convert(FILES / "tf2onnx_masked_bilstm_loops" / "model.onnx", tmp_path, targets=["openvino"])
+    assert [run.ran for run in converted.report.providers if run.name == "openvino"] == [True]
+    assert "Loop" not in converted.recurrent_ops
+
+
+@slow
+def test_inspect_weights_and_compare_look_into_the_loops(old, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    found = onnx_rnn.inspect(old)
+    assert [(layer.origin, layer.units, layer.becomes) for layer in found.layers] == [("Loop", 4, "RNN")]
+    assert run_line(found.command).exit_code == 0
+    stored = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in onnx.load(old).graph.initializer}
+    (layer,) = onnx_rnn.weights(old, layout="keras").layers
+    assert_all_close(list(layer.arrays.values()), [stored[name] for name in "wrb"], atol=0)
+    assert onnx_rnn.compare(old, "old.onnx.onnx").same
+    other = by_hand(tmp_path / "b.onnx", loop(step=STEP.replace("Tanh", "Softsign")), "float[T, B, 4] y")
+    contrast = onnx_rnn.compare(by_hand(tmp_path / "a.onnx", loop()), other)
+    assert contrast.verdict == "different"
+    assert [difference.what for difference in contrast.layers[0].differences] == ["activations"]
+    assert cli("rewrite", old, "-o", "model.keras").exit_code == 2
+
+
+@slow
+def test_inputs_outputs_and_shape_apply(old, tmp_path):
+    converted = convert(old, tmp_path, outputs=["y"], shape={"x": [5, 1, SIZES["w"][0]]})
+    assert (converted.outputs, converted.inputs[0].shape, converted.recurrent_ops) == (["y"], (5, 1, 3), ["RNN"])
+    assert "MatMul" not in converted.ops
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"outputs": ["score"]}, "Did you mean 'scores'"),
+        ({"shape": {"x": [5, 3]}}, "it has 3"),
+        ({"signature": "serving_default"}, "--signature does not apply"),
+    ],
+)
+def test_an_option_that_cannot_apply_is_refused(options, words, old, tmp_path):
+    with pytest.raises(onnx_rnn.RefusedError, match=words):
+        convert(old, tmp_path, **options)
+
+
+def _cut_short(path):
+    path.write_bytes(path.read_bytes()[:200])
+
+
+def _oversized(path):
+    with path.open("r+b") as file:
+        file.truncate(3 << 30)
+
+
+def _without_a_weight(path):
+    edit_model(path, lambda model: model.graph.initializer.pop(0))
+
+
+def _with_a_custom_op(path):
+    edit_model(path, lambda model: setattr(model.graph.node[-1], "op_type", "MyHead"))
+
+
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [(_cut_short, "truncated"), (_oversized, "2 GB"), (_without_a_weight, "damaged"), (_with_a_custom_op, "MyHead")],
+)
+def test_a_damaged_file_is_refused_and_nothing_is_written(damage, words, old, tmp_path):
+    damage(old)
+    with pytest.raises(onnx_rnn.RefusedError, match=words):
+        convert(old, tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["old.onnx"]
+
+
+@slow
+def test_batch_repairs_other_converters_files_and_lists_its_own(old, tmp_path):
+    shutil.copy(KERAS1_GRU, tmp_path / "old.h5")
+    (tmp_path / "cut.onnx").write_bytes(old.read_bytes()[:200])
+    first = onnx_rnn.batch(tmp_path, tmp_path, workers=1)
+    outputs = {model.name: model.output for model in first.models}
+    assert outputs == {"cut.onnx": None, "old.h5": "old.h5.onnx", "old.onnx": "old.onnx.onnx"}
+    before = models_in(tmp_path)
+    assert statuses(onnx_rnn.batch(tmp_path, tmp_path, workers=1)) == {
+        "cut.onnx": "refused",
+        **dict.fromkeys(["old.h5", "old.onnx"], "unchanged"),
+        **dict.fromkeys(["old.h5.onnx", "old.onnx.onnx"], "ignored"),
+    }
+    assert models_in(tmp_path) == before
+    assert recurrent_ops(old) == ["Loop"]
+
+
+def models_in(folder):
+    return {path.name: path.read_bytes() for path in folder.glob("*.onnx")}

@@ -25,13 +25,13 @@ def export_onnx(
 ) -> None:
     specs, own_opset = runnable_specs(file), opset_of(file.proto)
     has_limits = any(TARGETS[name].limits for name in how.targets)
-    is_asked = how.streaming or has_limits or how.opset not in (DEFAULT_OPSET, own_opset)
+    is_asked = how.streaming or bool(how.keep) or has_limits or how.opset not in (DEFAULT_OPSET, own_opset)
     is_rewritten = repair.lifted.is_changed or is_asked or bool(external_files(file.proto, file.path))
     if not repair.lifted.is_changed:
         notes.add("info", f"The file has no loop that can become a recurrent node{'' if is_rewritten else _AS_IT_WAS}.")
     if is_rewritten:
         _refuse_finished(file)
-        repair.finish(specs if how.streaming else None)
+        repair.finish(specs, how.streaming, how.keep)
         if own_opset > how.opset:
             notes.add("info", f"The file keeps its opset {own_opset}, since an opset cannot be lowered.")
     add_metadata(repair.model, specs, file.states, sha256, how.streaming, notes)

@@ -56,7 +56,7 @@ def _streamed_shapes(graph: ir.Graph, specs: Sequence[InputSpec], sizes: Sizes) 
             spec = changed(spec, batch_axis=len(shape) - 2, time_axis=None)
         elif TIME not in spec.shape and (axes := _read_as_sequence(shape, steps, rows)):
             spec = changed(spec, time_axis=axes[0], batch_axis=axes[1])
-        placed.append(_with_own_names(spec, value))
+        placed.append(with_own_names(spec))
     freed = with_free_time(SourceOptions(), placed).shape
     return [freed.get(spec.name, spec.shape) for spec in placed]
 
@@ -68,10 +68,10 @@ def _read_as_sequence(shape: Sequence[Size], steps: set[Size], rows: set[Size]) 
     return fitting[0] if len(fitting) == 1 else None
 
 
-def _with_own_names(spec: InputSpec, value: ir.Value) -> InputSpec:
-    """The user's names stay, except that a stream has one batch. An exporter's may be equal by chance."""
+def with_own_names(spec: InputSpec) -> InputSpec:
+    """Give each free size but the batch and the time a name of its own. An exporter's may be equal by chance."""
     sizes = (
-        size if isinstance(size, int) or size == TIME else f"{value.name}_axis{axis}"
+        size if isinstance(size, int) or size == TIME else f"{spec.name}_axis{axis}"
         for axis, size in enumerate(spec.shape)
     )
     named = changed(spec, shape=tuple(sizes))

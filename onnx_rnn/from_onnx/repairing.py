@@ -11,10 +11,10 @@ import onnx_ir as ir
 from onnx_rnn.core.inputs import InputSpec
 from onnx_rnn.core.notes import Notes
 from onnx_rnn.edge.streaming.states import add_states
-from onnx_rnn.from_onnx.free_time import free_time
+from onnx_rnn.from_onnx.free_time import free_time, with_own_names
 from onnx_rnn.from_onnx.loading import Port, declare_outputs, editable_model, output_shape, trust_only_inputs
-from onnx_rnn.onnx_file.file import OnnxFile
-from onnx_rnn.onnx_file.nodes import INITIAL_C, INITIAL_H, LOOP_OPS, RECURRENT_OPS, CarriedState, inner_nodes
+from onnx_rnn.onnx_file.file import CarriedState, OnnxFile
+from onnx_rnn.onnx_file.nodes import INITIAL_C, INITIAL_H, LOOP_OPS, RECURRENT_OPS, inner_nodes
 from onnx_rnn.onnx_graph.builder import Builder, remove_unused
 from onnx_rnn.onnx_graph.cleanup import finish, simplify
 from onnx_rnn.onnx_graph.counted_loops import NotCounted, counted_loop
@@ -23,6 +23,7 @@ from onnx_rnn.onnx_graph.nodes import read_recurrences
 from onnx_rnn.onnx_graph.passes import constants, lists, sharing, slices
 from onnx_rnn.onnx_graph.passes.rules import is_filled_with, optional, sweep
 from onnx_rnn.onnx_graph.recurrences import write_recurrences
+from onnx_rnn.onnx_graph.simplified import Keep, Simplified
 from onnx_rnn.onnx_graph.sizes import Sizes
 from onnx_rnn.recurrence.layers import FoundLayer, unique_name, with_unique_names
 
@@ -127,22 +128,24 @@ class Repair:
         self._names.add(name := unique_name(wanted, self._names))
         return name
 
-    def finish(self, streamed: Sequence[InputSpec] | None) -> None:
-        """Tidy the model, and give it the file's interface. With the inputs' specs, make it stream."""
+    def finish(self, specs: Sequence[InputSpec], streaming: bool, keep: Keep) -> None:
+        """Tidy the model, and give it the file's interface. The arguments are as in `Export`."""
         model, graph = self.model, self._graph
         inputs, outputs = ([port.name for port in ports] for ports in (self._inputs, self._outputs))
         simplify(model)
-        if streamed is not None:
-            free_time(graph, streamed)
+        if keep:
+            keep(Simplified(_with_sizes_of(specs, graph.clone()), specs, outputs))
+        if streaming:
+            free_time(graph, specs)
             simplify(model)
         sizes = Sizes(graph)
         ports = zip(graph.outputs, self._outputs, strict=True)
-        shapes = [output_shape(value, port, sizes, streamed is not None) for value, port in ports]
-        added = model.meta["states"] = [] if streamed is None else add_states(graph, inputs, outputs, self._states)
+        shapes = [output_shape(value, port, sizes, streaming) for value, port in ports]
+        added = model.meta["states"] = add_states(graph, inputs, outputs, self._states) if streaming else []
         finish(graph)
         declare_outputs(graph, self._outputs, shapes)
         for value, port in zip(graph.inputs, self._inputs, strict=False):
-            port.declare(value, port.shape if streamed is None else value.shape)
+            port.declare(value, value.shape if streaming else port.shape)
         order_nodes(graph)
         rename(graph, [*inputs, *(f"{s}_in" for s in added)], [*outputs, *(f"{s}_out" for s in added)])
 
@@ -152,3 +155,10 @@ def _drop_zero_states(node: ir.Node) -> None:
     for position in (INITIAL_H, INITIAL_C):
         if (state := optional(node, position)) and is_filled_with(state, 0):
             node.replace_input_with(position, None)
+
+
+def _with_sizes_of(specs: Sequence[InputSpec], graph: ir.Graph) -> ir.Graph:
+    """The graph, with one batch for all its inputs."""
+    for value, spec in zip(graph.inputs, specs, strict=True):
+        value.shape = ir.Shape(with_own_names(spec).shape)
+    return graph

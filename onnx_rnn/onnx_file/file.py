@@ -7,6 +7,7 @@ import mmap
 import os
 import re
 from collections.abc import Collection
+from dataclasses import dataclass
 from pathlib import Path
 
 import onnx
@@ -16,8 +17,20 @@ from onnx_rnn.core import limits
 from onnx_rnn.core.errors import RefusedError, brief
 from onnx_rnn.onnx_file.large_weights import with_stubs
 from onnx_rnn.onnx_file.metadata import KEY, OPTIMIZATION_KEY, TRAITS_KEY, Layer, Metadata, Traits, read_entry
-from onnx_rnn.onnx_file.nodes import CarriedState
 from onnx_rnn.onnx_file.vetting import vet_model
+
+
+@dataclass(frozen=True)
+class CarriedState:
+    """Where another converter's loop holds a cell's output."""
+
+    node: str
+    state: str
+    """The body's next value of a state."""
+    columns: slice
+    condition: str | None = None
+    """Booleans with a row for each row of the state. They equal `when` at real steps."""
+    when: bool = True
 
 
 class OnnxFile:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, cast
 
 import onnx
@@ -19,19 +18,6 @@ SEARCH_STEP = "search_step"
 # The positions of a recurrent node's inputs.
 X, LENGTHS, INITIAL_H, INITIAL_C = 0, 4, 5, 6
 WEIGHTS = {"W": 1, "R": 2, "B": 3, "P": 7}
-
-
-@dataclass(frozen=True)
-class CarriedState:
-    """Where another converter's loop holds a cell's output."""
-
-    node: str
-    state: str
-    """The body's next value of a state."""
-    columns: slice
-    condition: str | None = None
-    """Booleans with a row for each row of the state. They equal `when` at real steps."""
-    when: bool = True
 
 
 def opset_of(model: onnx.ModelProto) -> int:

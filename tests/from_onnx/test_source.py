@@ -2,6 +2,7 @@
 
 import shutil
 
+import keras
 import numpy as np
 import onnx
 import pytest
@@ -11,8 +12,9 @@ from tests.helpers.arrays import assert_all_close, assert_close, values
 from tests.helpers.batches import statuses
 from tests.helpers.commands import cli, run_line, said
 from tests.helpers.conversion import convert
+from tests.helpers.keras_models import randomized
 from tests.helpers.onnx_files import edit_model, recurrent_ops, run_onnx
-from tests.helpers.onnx_loops import SIZES, STEP, by_hand, loop
+from tests.helpers.onnx_loops import SIZES, STEP, by_hand, by_tf2onnx, loop
 from tests.helpers.paths import CASES, KERAS1_GRU
 from tests.helpers.streams import convert_streaming, in_chunks
 
@@ -180,3 +182,14 @@ def test_batch_repairs_other_converters_files_and_lists_its_own(old, tmp_path):
 
 def models_in(folder):
     return {path.name: path.read_bytes() for path in folder.glob("*.onnx")}
+
+
+@slow
+def test_a_translator_is_split_for_decoding(tmp_path):
+    source, target = (keras.Input((None, size), name=name) for name, size in (("source", 3), ("target", 5)))
+    steps = keras.layers.GRU(4, return_sequences=True)(target, initial_state=keras.layers.GRU(4)(source))
+    model = randomized(keras.Model([source, target], keras.layers.Dense(5, activation="softmax")(steps)), scale=1.5)
+    converted, x = convert(by_tf2onnx(model, tmp_path / "old.onnx"), tmp_path, decoder="target"), values(2, 6, 3)
+    tokens = np.array(onnx_rnn.Decoder(converted.path).decode(x, start=1, steps=4))
+    fed = np.eye(5, dtype=np.float32)[np.hstack([np.ones((2, 1), int), tokens[:, :-1]])]
+    assert model.predict_on_batch([x, fed]).argmax(-1).tolist() == tokens.tolist()

@@ -39,7 +39,7 @@ import onnx_rnn.from_tensorflow.sources.opening
 from onnx_rnn.commands.batch.jobs import Settings, fingerprint
 from onnx_rnn.commands.batch.manifest import plan_manifest
 from onnx_rnn.commands.batch.planning import plan_folder
-from onnx_rnn.commands.shared.formats import open_original
+from onnx_rnn.commands.shared.formats import open_source
 from onnx_rnn.core.inputs import InputSpec
 from onnx_rnn.gate.probes.data import load_data
 
@@ -100,7 +100,7 @@ def targets(converts):
             onnx_rnn.convert(folder / "model", folder / "out.onnx", options=options)
         else:
             with ExitStack() as resources:
-                assert open_original(folder / "model", options, resources).identity
+                assert open_source(folder / "model", options, resources).identity
 
     def data(name):
         return lambda folder: load_data(folder / name, [InputSpec("x", "float32", ("b", "t", 3), "values", 0, 1)])

@@ -6,8 +6,10 @@ import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
+from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.options import SourceOptions, as_path
 from onnx_rnn.core.packages import require_tensorflow
 from onnx_rnn.from_onnx.source import OnnxSource

@@ -18,7 +18,7 @@ from onnx_rnn.from_tensorflow.lift.loops import lift_loop
 from onnx_rnn.from_tensorflow.onnx_loops.steps import SCOPE, Translator
 from onnx_rnn.from_tensorflow.releases import import_tested
 from onnx_rnn.from_tensorflow.to_onnx.plain_ops import LAST_OPSET_OF_TF2ONNX, convert_plain_ops
-from onnx_rnn.onnx_file.nodes import CarriedState
+from onnx_rnn.onnx_file.file import CarriedState
 from onnx_rnn.onnx_graph.builder import Builder, constant_of, replace
 from onnx_rnn.onnx_graph.counted_loops import CountedLoop, NotCounted
 from onnx_rnn.onnx_graph.sites import sites

@@ -12,8 +12,7 @@ from ai_edge_litert import schema_py_generated as schema
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.notes import Notes
 from onnx_rnn.core.options import SourceOptions
-from onnx_rnn.core.refusals import SeveralSignaturesError
-from onnx_rnn.from_tensorflow.graph.raw import unknown_name
+from onnx_rnn.core.refusals import SeveralSignaturesError, unknown_name
 from onnx_rnn.from_tflite.file.reading import damaged
 from onnx_rnn.from_tflite.file.subgraphs import ABSENT, Model, Subgraph, numbered, text
 from onnx_rnn.from_tflite.file.variables import expose_variables

@@ -7,7 +7,8 @@ import onnx
 from onnx_rnn.core.array import Array
 from onnx_rnn.gate.layers.interface import Values
 from onnx_rnn.gate.layers.sequences import pack
-from onnx_rnn.onnx_file.nodes import CarriedState, attribute
+from onnx_rnn.onnx_file.file import CarriedState
+from onnx_rnn.onnx_file.nodes import attribute
 
 
 def reveal_carried(layer: str, carried: CarriedState, model: onnx.ModelProto) -> list[str]:

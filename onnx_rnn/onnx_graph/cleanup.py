@@ -26,6 +26,7 @@ from onnx_rnn.onnx_graph.passes import (
     scaling,
     sharing,
     slices,
+    tables,
     transposes,
 )
 from onnx_rnn.onnx_graph.passes.rules import Pass, sweep
@@ -75,6 +76,7 @@ def simplify(model: ir.Model) -> None:
     for inner in (*graph.subgraphs(), graph):
         simplify_views(inner)
         remove_unused(inner)
+    tables.tabulate_transforms(graph)
     order_nodes(graph)
     _run(graph, _EARLY_PASSES)
     _run(graph, _MAIN_PASSES)  # with fresh sizes, which see that a Conv with its own padding keeps the length
@@ -85,6 +87,7 @@ def finish(graph: ir.Graph) -> None:
     write_moves(graph)
     remove_unused(graph)
     _run(graph, _FINAL_PASSES)
+    tables.tabulate_filters(graph)
     for node in graph.all_nodes():
         if node.op_type == "ConstantOfShape" and "value" not in node.attributes:  # tract takes the default for float64
             node.attributes["value"] = ir.AttrTensor("value", ir.tensor(np.zeros(1, np.float32)))

@@ -37,9 +37,8 @@ def _spectrogram(window: int, stride: int, is_squared: bool, audio: tf.Tensor) -
     hann = 0.5 - 0.5 * np.cos(2 * np.pi * np.arange(window) / window)
     starts = tf.range(0, tf.maximum(tf.shape(audio)[0] - window + 1, 0), stride)
     frames = tf.gather(tf.transpose(audio), starts[:, None] + tf.range(window), axis=1)
-    real, imaginary = (
-        times_matrix(frames, hann[:, None] * part) for part in fourier_matrices(window, length, length // 2 + 1)
-    )
+    frames *= hann.astype(np.float32)
+    real, imaginary = (times_matrix(frames, part) for part in fourier_matrices(window, length, length // 2 + 1))
     power = real * real + imaginary * imaginary
     return power if is_squared else tf.sqrt(power)
 

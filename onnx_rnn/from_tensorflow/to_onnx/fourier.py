@@ -1,4 +1,7 @@
-"""A Fourier transform as a product with its matrix, which every runtime can compute."""
+"""A Fourier transform as a product with its matrix, which every runtime can compute.
+
+The matrices have no window or weight folded in, so that `onnx_graph/passes/tables.py` can store them as small tables.
+"""
 
 from __future__ import annotations
 
@@ -46,9 +49,10 @@ def _real(length: int, x: tf.Tensor, _: tf.Tensor) -> Parts:
 def _inverse_real(length: int, z: Parts, _: tf.Tensor) -> tf.Tensor:
     """Each bin stands for its mirror image too, except those that are their own."""
     bins = length // 2 + 1
-    weights = np.where(2 * np.arange(bins) % length == 0, 1, 2)[:, None] / length
+    weights = np.where(2 * np.arange(bins) % length == 0, 1, 2).astype(z.real.dtype.as_numpy_dtype)
+    real, imaginary = (_first(part, bins) * weights for part in (z.real, z.imaginary))
     cos, sin = fourier_matrices(bins, length, length)
-    return times_matrix(_first(z.real, bins), weights * cos) + times_matrix(_first(z.imaginary, bins), weights * sin)
+    return times_matrix(real, cos / length) + times_matrix(imaginary, sin / length)
 
 
 def _times_complex(z: Parts, real: Array, imaginary: Array) -> Parts:

@@ -30,6 +30,7 @@ import onnx_rnn
 from onnx_rnn.cli.app import app
 from tests.helpers.commands import cli
 from tests.helpers.paths import CASES, MODELS, ROOT
+from tests.helpers.streams import centred_denoiser, keyword_model
 
 PAGES = sorted(
     path.relative_to(ROOT).as_posix()
@@ -41,6 +42,7 @@ PROGRAM = typer.main.get_command(app)
 NOT_RUN = {
     "installs packages": r"\b(pip|npm) install\b|-m venv|^onnx-rnn setup |^micromamba create ",
     "needs a GPU, as its comment says": r"# needs a GPU",
+    "needs a microphone, as its comment says": r"# needs a microphone",
     "needs Docker, or buildah and root": r"(?i)docker|buildah|debootstrap",
     "takes minutes": r"benchmarks/|tests/fuzz/",
     "runs these very tests": r"pytest -n|\.ci/run",
@@ -50,6 +52,10 @@ if not os.environ.get("CI") and "NODE_PATH" not in os.environ:
     NOT_RUN["needs onnxruntime-web"] = r"^node "
 if not os.environ.get("CI") and not (find_spec("openvino") and find_spec("tract")):
     NOT_RUN["needs OpenVINO and tract, as its comment says"] = r"# needs OpenVINO and tract"
+if not os.environ.get("CI") and "ONNXRUNTIME" not in os.environ:
+    NOT_RUN["needs ONNX Runtime for C++, as its comment says"] = r"# needs ONNX Runtime for C"
+if not os.environ.get("CI") and "ONNX_RNN_HOME" not in os.environ:
+    NOT_RUN["needs the arm64 runtime, as its comment says"] = r"# needs the arm64 runtime"
 if not os.environ.get("CI") and not find_spec("distributed"):
     NOT_RUN["needs Dask"] = r"^dask |--scheduler"
 
@@ -127,6 +133,12 @@ def copy_deployed_files(folder):
     shutil.copy(CASES / "onnx" / "tf2onnx_gru_loops" / "model.onnx", folder / "my_loops.onnx")
 
 
+def save_audio_files(folder):
+    keyword_model().save(folder / "my_keywords.keras")
+    centred_denoiser().save(folder / "my_denoiser.keras")
+    np.random.default_rng(0).normal(0, 3000, 33000).astype("<i2").tofile(folder / "my_speech.raw")
+
+
 def save_cudnn_weights(path):
     """The example model without its architecture, as `save_weights` writes it."""
     import h5py
@@ -175,6 +187,7 @@ def readers_files(tmp_path_factory):
         shutil.copytree(ROOT / name, folder / name)
     save_keras_files(folder)
     copy_deployed_files(folder)
+    save_audio_files(folder)
     save_cudnn_weights(folder / "my_cudnn_weights.h5")
     save_training_graph(folder)
     save_data(folder)

@@ -17,7 +17,7 @@ DEFAULT_STEPS = 100
 
 
 def given_feeds(file: OnnxFile, data: Data) -> list[Feed]:
-    return load_data(data, input_specs(file), file.states)
+    return list(map(file.as_whole_run, load_data(data, input_specs(file), file.states)))
 
 
 def first_row(file: OnnxFile, feed: Feed) -> Feed:

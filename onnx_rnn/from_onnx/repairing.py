@@ -141,7 +141,8 @@ class Repair:
         sizes = Sizes(graph)
         ports = zip(graph.outputs, self._outputs, strict=True)
         shapes = [output_shape(value, port, sizes, streaming) for value, port in ports]
-        added = model.meta["states"] = add_states(graph, inputs, outputs, self._states) if streaming else []
+        added = add_states(graph, inputs, outputs, self._states, with_clocks=True) if streaming else []
+        model.meta["states"] = added
         finish(graph)
         declare_outputs(graph, self._outputs, shapes)
         for value, port in zip(graph.inputs, self._inputs, strict=False):

@@ -41,7 +41,7 @@ class OnnxRunner(Runner):
     def run(self, name: str, feed: Feed) -> Probe:
         reader = self._reader  # outside the `try`, since a model that does not load has rejected nothing
         try:
-            return replace(reader.run(feed), name=name)
+            return replace(reader.run(self._file.as_whole_run(feed)), name=name)
         except RuntimeFailure as failure:
             raise Rejected(str(failure)) from failure
 

@@ -10,13 +10,15 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
 from onnx_rnn.core import limits
 from onnx_rnn.core.errors import RefusedError, brief
+from onnx_rnn.core.inputs import Feed
 from onnx_rnn.onnx_file.large_weights import with_stubs
-from onnx_rnn.onnx_file.metadata import KEY, OPTIMIZATION_KEY, TRAITS_KEY, Layer, Metadata, Traits, read_entry
+from onnx_rnn.onnx_file.metadata import FLUSH, KEY, OPTIMIZATION_KEY, TRAITS_KEY, Layer, Metadata, Traits, read_entry
 from onnx_rnn.onnx_file.vetting import vet_model
 
 
@@ -86,6 +88,11 @@ class OnnxFile:
         """Each NAME for which the model has an input NAME_in and an output NAME_out."""
         stems = (value.name.removesuffix("_in") for value in self.inputs if value.name.endswith("_in"))
         return [stem for stem in stems if f"{stem}_out" in self.output_names]
+
+    def as_whole_run(self, feed: Feed) -> Feed:
+        """The feed, flushed if the model is a stream that would hold its last steps back."""
+        is_delayed = self.metadata and self.metadata.timing and self.metadata.timing.flush
+        return feed | {f"{FLUSH}_in": np.ones(1, np.float32)} if is_delayed else feed
 
     @property
     def described_layers(self) -> list[Layer]:

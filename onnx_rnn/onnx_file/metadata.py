@@ -15,10 +15,14 @@ KEY = "onnx_rnn"
 FORMAT_VERSION = 1
 REWRITTEN_VERSION = 2
 """That of `Metadata` if a layer is rewritten for a target, or is a beam search. An older reader would misjudge it."""
+TIMED_VERSION = 3
+"""That of `Metadata` with a `Timing`. An older reader would not join the chunks rightly, nor flush them."""
 TRAITS_KEY = "onnx_rnn.traits"
 OPTIMIZATION_KEY = "onnx_rnn.optimization"
 TIME = "time"
 """The name of the axis along which a streaming model takes chunks."""
+FLUSH = "flush"
+"""The name of the state that the caller sets to 1 with the last chunk, if the model holds steps back."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,38 @@ class Rewrite:
     """Whether the node runs forwards over reversed rows, and so computes a backward layer."""
 
 
+_Count = Annotated[int, Field(ge=1, le=1 << 31, strict=True)]
+
+
+@dataclass(frozen=True)
+class Pace:
+    """When an output of a streaming model gives its steps."""
+
+    axis: Annotated[int, Field(ge=0, strict=True)] | None
+    """That of its steps. None if it only gives its latest value."""
+    steps: _Count
+    per: _Count
+    """It gives `steps` steps for every `per` steps of input."""
+    first: _Count
+    """The number of input steps that its first step needs."""
+    delay: int
+    """The most of its steps that wait for later input, or for the flush."""
+
+
+@dataclass(frozen=True)
+class Timing:
+    """What a reader must know about a streaming model with strides, frames or a look-ahead."""
+
+    outputs: dict[str, Pace]
+    period: _Count
+    """The number of input steps after which every stride is back where it was."""
+    shortest: _Count
+    """The fewest steps of a whole sequence that give each layer something to work on."""
+    flush: bool
+    buffers: list[str]
+    """The states that hold steps which wait to be used."""
+
+
 class Metadata(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -69,6 +105,7 @@ class Metadata(BaseModel):
     """The inputs that give each row's number of real steps."""
     rewritten: dict[str, Rewrite] = {}
     """The nodes that were written for a target, by name."""
+    timing: Timing | None = None
 
 
 class Traits(BaseModel):
@@ -85,7 +122,8 @@ class Traits(BaseModel):
 
 
 def as_text(entry: Metadata | Traits) -> str:
-    return json.dumps(entry.model_dump(exclude={"rewritten"} if entry.version < REWRITTEN_VERSION else None))
+    since = {"rewritten": REWRITTEN_VERSION, "timing": TIMED_VERSION}
+    return json.dumps(entry.model_dump(exclude={key for key, version in since.items() if entry.version < version}))
 
 
 def read_entry(model: onnx.ModelProto, key: str, kind: type[Document]) -> Document | None:
@@ -95,5 +133,5 @@ def read_entry(model: onnx.ModelProto, key: str, kind: type[Document]) -> Docume
 
 
 def parse_entry(text: str, kind: type[Document]) -> Document:
-    newest = REWRITTEN_VERSION if kind is Metadata else FORMAT_VERSION
+    newest = TIMED_VERSION if kind is Metadata else FORMAT_VERSION
     return read_document(kind, text, newest, "The model's metadata", "Convert the source again.")

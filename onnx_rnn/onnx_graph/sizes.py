@@ -206,7 +206,7 @@ class Sizes:
             return tuple(map(mul, first, given[1].content))
         if reversal_by(node):
             return first
-        return _windowed_shape(first, _windows(node, given), found)
+        return _windowed_shape(first, windows_of(node, given), found)
 
     def _expanded(self, before: Shape, target: Array | None) -> Shape | None:
         if target is None or len(before) > len(target):
@@ -293,7 +293,7 @@ def convolution_windows(node: ir.Node, kernel: Shape | None) -> list[Window] | N
     return [Window(*window) for window in zip(pads[:count], pads[count:], reaches, strides, strict=True)]
 
 
-def _windows(node: ir.Node, given: Sequence[Facts]) -> list[Window] | None:
+def windows_of(node: ir.Node, given: Sequence[Facts]) -> list[Window] | None:
     if node.op_type in ("MaxPool", "AveragePool"):
         return convolution_windows(node, (ONE, ONE, *map(Size, node.attributes["kernel_shape"].as_ints())))
     return convolution_windows(node, given[1].shape) if node.op_type == "Conv" else None

@@ -11,10 +11,12 @@ from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.inputs import InputSpec
 from onnx_rnn.core.notes import Notes
 from onnx_rnn.core.version import __version__
+from onnx_rnn.edge.streaming.timing import declare_timing
 from onnx_rnn.onnx_file.metadata import (
     FORMAT_VERSION,
     KEY,
     REWRITTEN_VERSION,
+    TIMED_VERSION,
     TRAITS_KEY,
     Metadata,
     Traits,
@@ -38,9 +40,10 @@ def add_metadata(
     notes: Notes,
 ) -> None:
     """`states` are the source's own. The model's `meta["states"]` lists those that streaming added."""
+    timing = declare_timing(model.graph, notes)
     has_search = any(inner.name == SEARCH_STEP for inner in model.graph.subgraphs())
     metadata = Metadata(
-        version=REWRITTEN_VERSION if has_search else FORMAT_VERSION,
+        version=TIMED_VERSION if timing else REWRITTEN_VERSION if has_search else FORMAT_VERSION,
         converter_version=__version__,
         source_sha256=source_sha256,
         layers=describe_layers(model.graph),
@@ -48,6 +51,7 @@ def add_metadata(
         preconditions=[note.text for note in notes if note.kind == "precondition"],
         streaming=streaming,
         lengths=[spec.name for spec in specs if spec.role == "lengths"],
+        timing=timing,
     )
     recurrences = [one for node in model.graph.all_nodes() for one in node.meta.get("recurrences", ())]
     traits = Traits(
@@ -59,12 +63,22 @@ def add_metadata(
 
 def write_model(model: ir.Model, path: Path, final_name: str, how: Export, notes: Notes) -> None:
     """Adapt a model that has its metadata to the targets, and save it."""
+    for target in how.targets:
+        _check_timing(model, TARGETS[target])
     adapt(model, how.targets, notes)
     for target in how.targets:
         _check_loops(model.graph, TARGETS[target])
     if how.require_canonical:
         require_canonical_nodes(model)
     save_model(model, path, final_name)
+
+
+def _check_timing(model: ir.Model, target: Target) -> None:
+    if not target.has_computed_sizes and parse_entry(model.metadata_props[KEY], Metadata).timing:
+        raise RefusedError(
+            f"{target.title} must know each size from the inputs' sizes, and a stream with strides, frames or a delay "
+            "gives as many steps as are ready. Start the model after those with --inputs, or choose another --target."
+        )
 
 
 def _check_loops(adapted: ir.Graph, target: Target) -> None:

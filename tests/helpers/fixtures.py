@@ -15,7 +15,7 @@ from tests.helpers.conversion import convert
 from tests.helpers.exported_weights import KERAS_SOURCES, TF1_SOURCES
 from tests.helpers.graphs import clipped_block, dynamic, save_checkpoint
 from tests.helpers.keras_models import chain, saved
-from tests.helpers.streams import speech_model
+from tests.helpers.streams import convert_streaming, delayed_model, speech_model
 from tests.helpers.translators import dot, translator
 
 
@@ -28,6 +28,13 @@ def speech(tmp_path_factory):
     result = cli(*words)
     assert result.exit_code == 0, result.output
     return model, folder / "m.onnx", json.loads(result.stdout)["conversion"]
+
+
+@pytest.fixture(scope="session")
+def delayed(tmp_path_factory):
+    """A Keras model with a stride and a look-ahead, and its conversion for streaming."""
+    model = delayed_model()
+    return model, convert_streaming(model, tmp_path_factory.mktemp("delayed"))
 
 
 @pytest.fixture(scope="session")

@@ -49,7 +49,7 @@ def test_a_description_decides_nothing(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ('"version": 1', '"version": 3', "Upgrade"),
+        ('"version": 1', '"version": 4', "Upgrade"),
         ('"direction": 0', '"direction": 2', "layers.0.direction"),
         ('"states": []', '"states": [1]', "states.0"),
         ("{", "[", "damaged"),

@@ -10,7 +10,7 @@ from typing import get_args
 from onnx_rnn.core.inputs import InputSpec
 from onnx_rnn.core.notes import Note, Notes
 from onnx_rnn.edge.decoding.stepping import with_steps
-from onnx_rnn.edge.streaming.chunks import with_chunks
+from onnx_rnn.edge.streaming.chunks import with_chunks, without_short_probes
 from onnx_rnn.gate.judgement.judge import judge
 from onnx_rnn.gate.power.measuring import Measurement
 from onnx_rnn.gate.reference import Evidence, Probe, Reference
@@ -41,6 +41,7 @@ def verify_file(
 
     `maker` made the first reference.
     """
+    references = [without_short_probes(file, reference) for reference in references]
     first, *others = references
     reports = _judge_all(file, references, gate, cpu)
     report = _with_pieces(_combined(reports), file, first, cpu, gate)
@@ -51,7 +52,7 @@ def verify_file(
         for reference, own in zip(references, reports, strict=True):
             measurement.count(reference, own)
         if maker and (further := measurement.further_probes(maker.specs, maker.seed)):
-            first = maker.extended(first, further)
+            first = without_short_probes(file, maker.extended(first, further))
             reports = _judge_all(file, [first, *others], gate, cpu)
             report = _with_pieces(_combined(reports), file, first, cpu, gate)
             measurement.count(first, reports[0])

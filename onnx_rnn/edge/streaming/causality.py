@@ -1,6 +1,7 @@
 """Check that a graph gives the same results when its input is fed in chunks.
 
 The check follows the time axis from the inputs through every node. It refuses any op that is not known to be safe.
+Strides, look-ahead and loops are safe only once `marking.py` has marked them.
 """
 
 from __future__ import annotations
@@ -12,6 +13,8 @@ import onnx_ir as ir
 
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.edge.streaming.blame import refusal
+from onnx_rnn.edge.streaming.clocks import clock_symbols, is_clock_size
+from onnx_rnn.edge.streaming.timed_sizes import stepping, timed
 from onnx_rnn.onnx_file.metadata import TIME
 from onnx_rnn.onnx_file.nodes import RECURRENT_OPS
 from onnx_rnn.onnx_graph.builder import constant_of, inner_nodes
@@ -22,7 +25,6 @@ from onnx_rnn.onnx_graph.passes.slices import position_of
 from onnx_rnn.onnx_graph.scan import state_count
 from onnx_rnn.onnx_graph.sizes import ONE, Size, Sizes, convolution_windows, product
 
-_T = Size(1, (TIME,))
 _WHOLE = "reads later steps, or the whole sequence at once"
 _POSITION = "depends on the length of the sequence, or on the position in it"
 
@@ -61,7 +63,7 @@ class Causality:
 
     def _record(self, node: ir.Node, output: ir.Value, kind: Kind) -> None:
         if kind is Kind.STEPS and self.time_axis(output) is None:
-            if not self.is_layer(node):
+            if not (self.is_layer(node) or stepping(node)):
                 raise refusal(node, "changes the number of steps, or hides which axis is time")
             kind = Kind.FINAL
         self.kinds[output] = kind
@@ -73,11 +75,16 @@ class Causality:
         if (last := value.producer()) and (is_folded or self.kind(value) is Kind.COUNT):
             raise refusal(self._folding(value) or last, "gives an output in which time has no axis of its own")
 
+    def takes_last_step(self, node: ir.Node) -> bool:
+        """Whether the node makes a final value of a sequence by picking from it."""
+        is_picker = node.op_type in ("Gather", "Slice") and self.kind(node.inputs[0]) is Kind.STEPS
+        return is_picker and self.kind(node.outputs[0]) is Kind.FINAL
+
     def kind(self, value: ir.Value | None) -> Kind:
         return self.kinds.get(value, Kind.FIXED) if value else Kind.FIXED
 
     def time_axis(self, value: ir.Value | None) -> int | None:
-        axes = [axis for axis, size in enumerate(self.sizes.shape(value) or ()) if TIME in size.symbols]
+        axes = [axis for axis, size in enumerate(self.sizes.shape(value) or ()) if clock_symbols(size)]
         return axes[0] if len(axes) == 1 else None
 
     def is_layer(self, node: ir.Node) -> bool:
@@ -112,7 +119,12 @@ class Causality:
         if not kinds:
             return Kind.FIXED
         if contents := [found for value in node.outputs if (found := self.sizes.facts(value).content) is not None]:
-            return Kind.COUNT if any(TIME in product(found.flat).symbols for found in contents) else Kind.FIXED
+            return Kind.COUNT if any(clock_symbols(product(found.flat)) for found in contents) else Kind.FIXED
+        if timed(node) or stepping(node):
+            self._check_marked(node)
+            return Kind.STEPS
+        if len(self._clocks(node)) > 1:
+            raise refusal(node, "combines sequences whose steps come at different times")
         if self.is_layer(node):
             self._check_layer(node)
             return Kind.STEPS
@@ -122,15 +134,29 @@ class Causality:
             raise problem
         return self._kind_of_counting(node) or self._kind_of_step_op(node, kinds)
 
+    def _clocks(self, node: ir.Node) -> set[str]:
+        """The names of the time axes that the node reads."""
+        sequences = (value for value in node.inputs if self.kind(value) is Kind.STEPS)
+        return {symbol for value in sequences for symbol in clock_symbols(product(self.sizes.shape(value) or ()))}
+
+    def _check_marked(self, node: ir.Node) -> None:
+        """Its mark covers the sequences that it steps through. All else that it reads must stay the same."""
+        loop = stepping(node)
+        others = [*loop.constants, *(node.inputs[2 + place] for place in loop.states)] if loop else node.inputs[1:]
+        if any(self.kind(value) is not Kind.FIXED for value in others):
+            raise refusal(node, _WHOLE)
+
     def _kind_of_counting(self, node: ir.Node) -> Kind | None:
         """For the ops that work out lengths and positions, where counting within each chunk is right."""
         op, result = node.op_type, node.outputs[0]
-        if op == "Range" and self._only_meets_lengths(result):
+        if op == "Range" and self._only_meets_lengths(result, self._is_on_input_clock(result)):
             return Kind.STEPS  # positions within a chunk, against lengths within that chunk
         if op == LENGTHS and self.time_axis(result) is not None:
             return Kind.STEPS
         if op == LENGTHS or (op == "Min" and self._is_lengths(result)):
             return Kind.FINAL  # a layer's lengths, which it takes chunk by chunk
+        if op in ("Less", "And") and _only_starts_loops(result):
+            return Kind.COUNT
         if op in ("Reshape", "Expand") and self.kind(node.inputs[0]) is Kind.COUNT:
             return Kind.COUNT
         return None
@@ -154,27 +180,34 @@ class Causality:
         is_tiled = node.op_type == "Tile" and self.kind(node.inputs[0]) is Kind.FIXED
         return is_tiled or node.op_type in ("Expand", "ConstantOfShape")
 
-    def _is_lengths(self, value: ir.Value | None) -> bool:
-        """Whether the value is lengths that are given anew for each chunk, and not a limit built into the model."""
+    def _is_on_input_clock(self, sequence: ir.Value | None) -> bool:
+        return TIME in product(self.sizes.shape(sequence) or ()).symbols
+
+    def _is_lengths(self, value: ir.Value | None, may_be_input: bool = True) -> bool:
+        """Whether the value is lengths that are given anew for each chunk, and not a limit built into the model.
+
+        The caller counts the input's steps. After a stride or a delay, it cannot know how many a chunk has.
+        """
         if node := made_by(value, "Min"):
-            return all(map(self._is_lengths, node.inputs))
+            return all(self._is_lengths(part, may_be_input) for part in node.inputs)
         if self.kind(value) is Kind.COUNT:
             return True
         if node := made_by(value, *VIEWS, "Cast"):
-            return self._is_lengths(node.inputs[0])
-        return value is not None and value.is_graph_input() and self.kind(value) is Kind.FIXED
+            return self._is_lengths(node.inputs[0], may_be_input)
+        return may_be_input and value is not None and value.is_graph_input() and self.kind(value) is Kind.FIXED
 
-    def _only_meets_lengths(self, positions: ir.Value) -> bool:
+    def _only_meets_lengths(self, positions: ir.Value, may_be_input: bool) -> bool:
         """Whether step numbers are used for nothing but comparing with lengths, to make a mask."""
         return not positions.is_graph_output() and all(
-            self._only_meets_lengths(reader.outputs[0])
+            self._only_meets_lengths(reader.outputs[0], may_be_input)
             if reader.op_type in (*VIEWS, "Cast")
-            else reader.op_type.startswith(("Less", "Greater")) and any(map(self._is_lengths, reader.inputs))
+            else reader.op_type.startswith(("Less", "Greater"))
+            and any(self._is_lengths(value, may_be_input) for value in reader.inputs)
             for reader in positions.consumers()
         )
 
     def _has_own_time_axis(self, value: ir.Value | None) -> bool:
-        return _T in (self.sizes.shape(value) or ())
+        return any(map(is_clock_size, self.sizes.shape(value) or ()))
 
     def _check_layer(self, node: ir.Node) -> None:
         if problem := _obstacle(node):
@@ -184,6 +217,10 @@ class Causality:
             raise refusal(node, "starts from a state that needs the whole of a sequence")
         if not self._has_own_time_axis(x):
             raise refusal(node, "runs over an axis that time shares with another")
+        lengths = optional(node, 4) if node.op_type in RECURRENT_OPS else None
+        is_counted = lengths is None or made_by(lengths, LENGTHS) or self._is_lengths(lengths, may_be_input=False)
+        if not (is_counted or self._is_on_input_clock(x)):
+            raise refusal(node, "takes lengths that count steps after a stride or a delay, which no chunk can state")
 
     def _check_steps(self, node: ir.Node) -> None:
         """Refuse unless each step of the output depends only on that step of the input, or on earlier ones."""
@@ -200,13 +237,15 @@ class Causality:
                 raise refusal(node, _WHOLE)
             self._check_broadcast(node, [value for value in node.inputs[: 1 if mixed else None] if value])
         elif not self._keeps_steps_apart(node, sequences):
-            raise refusal(node, "adds steps that no causal convolution takes" if node.op_type == "Pad" else _WHOLE)
+            raise refusal(
+                node, "pads time in a way that depends on the whole sequence" if node.op_type == "Pad" else _WHOLE
+            )
 
     def _keeps_steps_apart(self, node: ir.Node, sequences: list[ir.Value]) -> bool:
         is_lookup = node.op_type == "Gather" and sequences == [node.inputs[1]]
         has_time_as_batch = node.op_type in RECURRENT_OPS and self.time_axis(node.inputs[0]) == 1
         right = self.sizes.shape(sequences[0]) if node.op_type == "MatMul" and sequences == [node.inputs[1]] else None
-        has_time_as_columns = right is not None and len(right) > 1 and right[-1] == _T
+        has_time_as_columns = right is not None and len(right) > 1 and is_clock_size(right[-1])
         if is_lookup or has_time_as_batch or has_time_as_columns:
             return True
         return sequences == [node.inputs[0]] and self.time_axis(sequences[0]) not in self._touched_axes(node)
@@ -232,7 +271,7 @@ class Causality:
         old, new = self.time_axis(source), self.time_axis(result)
         if before and after and old is not None and new is not None:
             outer = (product(before[:old]) * self._outer.get(source, ONE)).over(product(after[:new]))
-            if outer and after[new].over(outer * _T):
+            if outer and after[new].over(outer * Size(1, tuple(clock_symbols(before[old])))):
                 self._outer[result] = outer
                 return
         if after and new is None:
@@ -275,6 +314,14 @@ def _sequence_and_starts(layer: ir.Node) -> tuple[ir.Value | None, Sequence[ir.V
     return layer.inputs[state_count(layer)], layer.inputs[: state_count(layer)]
 
 
+def _only_starts_loops(test: ir.Value) -> bool:
+    """Whether it only tells loops along time that there is a first step."""
+    return not test.is_graph_output() and all(
+        _only_starts_loops(reader.outputs[0]) if reader.op_type == "And" else stepping(reader) and position == 1
+        for reader, position in test.uses()
+    )
+
+
 def _stated_axes(node: ir.Node, rank: int) -> list[int] | None:
     """The axes that the op works along, if an attribute or a constant input says which."""
     op = node.op_type
@@ -295,8 +342,8 @@ def _stated_axes(node: ir.Node, rank: int) -> list[int] | None:
 
 def _obstacle(node: ir.Node) -> RefusedError | None:
     """The refusal of a layer that can never stream, wherever it is."""
-    if loop := node.meta.get("loop"):
-        return refusal(node, f"stays a loop in ONNX, whose state cannot be passed between chunks ({loop.reason})")
+    if (loop := node.meta.get("loop")) and not stepping(node):
+        return refusal(node, f"is a loop that does more than take one step of its input at a time ({loop.reason})")
     if any(recurrence.reverse for recurrence in node.meta.get("recurrences", ())):
         return refusal(node, "runs backwards in time, so each step needs all later ones")
     return None

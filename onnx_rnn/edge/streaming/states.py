@@ -5,8 +5,7 @@ The caller feeds zeros for each state at the start of a stream.
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace as changed
 
 import numpy as np
@@ -15,19 +14,23 @@ import onnx_ir as ir
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.inputs import InputSpec
 from onnx_rnn.core.options import SourceOptions
-from onnx_rnn.edge.streaming.blame import layer_name, refusal
+from onnx_rnn.edge.streaming.blame import layer_name
 from onnx_rnn.edge.streaming.causality import Causality, Kind
-from onnx_rnn.onnx_file.metadata import TIME
+from onnx_rnn.edge.streaming.clocks import Clock, Clocks
+from onnx_rnn.edge.streaming.marking import mark_clocks
+from onnx_rnn.edge.streaming.ports import Ports
+from onnx_rnn.edge.streaming.queues import Queues
+from onnx_rnn.edge.streaming.timed_sizes import TimedSizes, stepping, timed
+from onnx_rnn.edge.streaming.timing import keep_timing, pace_of
+from onnx_rnn.onnx_file.metadata import TIME, Pace
 from onnx_rnn.onnx_file.nodes import RECURRENT_OPS
-from onnx_rnn.onnx_graph.builder import Builder, remove_unused, replace
+from onnx_rnn.onnx_graph.builder import Builder, outer_values, remove_unused, replace
 from onnx_rnn.onnx_graph.masks import UNPACK
 from onnx_rnn.onnx_graph.nodes import kept_in_empty_rows
 from onnx_rnn.onnx_graph.passes.last_step import direction_of
 from onnx_rnn.onnx_graph.passes.reshapes import VIEWS
 from onnx_rnn.onnx_graph.passes.rules import again, is_filled_with, made_by, operand, optional
-from onnx_rnn.onnx_graph.sizes import ONE, Size, Sizes, convolution_windows
-
-_END = np.iinfo(np.int64).max
+from onnx_rnn.onnx_graph.sizes import ONE, Size, convolution_windows
 
 
 def with_free_time(options: SourceOptions, specs: Sequence[InputSpec]) -> SourceOptions:
@@ -63,46 +66,89 @@ def _likely_time_axis(spec: InputSpec) -> int | None:
     return free[0] if len(free) == 1 and spec.time_axis is not None else spec.time_axis
 
 
-def add_states(graph: ir.Graph, inputs: Sequence[str], outputs: Sequence[str], states: Sequence[str]) -> list[str]:
+def add_states(
+    graph: ir.Graph, inputs: Sequence[str], outputs: Sequence[str], states: Sequence[str], with_clocks: bool = False
+) -> list[str]:
     """Add an input and an output for each state of a simplified graph, and return the new states' names.
 
     `inputs` and `outputs` are the graph's names so far. `states` are those that the source already passes in and out.
+    `with_clocks` admits strides, look-ahead and loops. The finished graph must then go through `declare_timing`.
     """
-    sizes = Sizes(graph)
-    causality = Causality(graph, sizes)
+    sizes, is_marked = TimedSizes(graph, Clocks()), False
+    try:  # a graph that streams as it stands is left so, since it then needs no counters
+        causality = Causality(graph, sizes)
+    except RefusedError:
+        if not with_clocks:
+            raise
+        sizes, is_marked = mark_clocks(graph), True
+        causality = Causality(graph, sizes)
     carried = {value for value, name in zip(graph.inputs, inputs, strict=True) if name.removesuffix("_in") in states}
-    editor = _Editor(graph, sizes, [*inputs, *outputs], carried)
-    layers = {node for node in graph if causality.is_layer(node)}
-    for node in list(graph):
-        if node in layers:
-            editor.expose_layer(node)
-        elif node.op_type == "Conv" and causality.kind(node.outputs[0]) is Kind.STEPS:
-            editor.expose_history(node, causality.time_axis(node.outputs[0]) or 0)
-    remove_unused(graph)
-    return editor.names
+    shapes, paces = (
+        list(map(sizes.shape, graph.outputs)),
+        _paces(causality, sizes, outputs, states) if is_marked else {},
+    )
+    editor = _Editor(sizes, [*inputs, *outputs], carried)
+    editor.edit(causality)
+    if is_marked:
+        buffers = [editor.ports.names[value] for value in editor.queues.buffers]
+        keep_timing(sizes, shapes, paces, editor.queues.needs_flush, buffers)
+    return [editor.ports.names[value] for value in graph.inputs[len(inputs) :]]
+
+
+def _paces(causality: Causality, sizes: TimedSizes, outputs: Sequence[str], states: Sequence[str]) -> dict[str, Pace]:
+    paces = {}
+    for name, value in zip(outputs, sizes.graph.outputs, strict=True):
+        if timing := sizes.timing(value):
+            paces[name] = pace_of(sizes.clocks, timing[1], timing[0])
+        elif causality.kind(value) is Kind.FINAL and name.removesuffix("_out") not in states:
+            latest = max(_clocks_behind(value, sizes), key=sizes.clocks.first, default=sizes.clocks.root)
+            paces[name] = pace_of(sizes.clocks, latest, None)
+    return paces
+
+
+def _clocks_behind(final: ir.Value, sizes: TimedSizes) -> list[Clock]:
+    """The clocks of the sequences whose last steps make a final value."""
+    pending, seen, clocks = [final], {final}, []
+    while pending:
+        if timing := sizes.timing(value := pending.pop()):
+            clocks.append(timing[1])
+        elif (node := value.producer()) and node.op_type != "Shape":
+            earlier = [one for one in (*node.inputs, *outer_values(node)) if one and one not in seen]
+            seen.update(earlier)
+            pending += earlier
+    return clocks
 
 
 class _Editor:
-    def __init__(self, graph: ir.Graph, sizes: Sizes, taken: Iterable[str], carried: set[ir.Value]) -> None:
-        self.graph, self.sizes, self.carried = graph, sizes, carried
-        self.taken = {re.sub(r"_(in|out)$", "", name) for name in taken}
-        self.names: list[str] = []
+    def __init__(self, sizes: TimedSizes, taken: Iterable[str], carried: set[ir.Value]) -> None:
+        self.graph, self.sizes, self.carried = sizes.graph, sizes, carried
+        self.ports = Ports(sizes, taken)
+        self.queues = Queues(sizes, self.ports)
 
-    def state(
-        self, node: ir.Node, label: str, shape: Sequence[Size], dtype: ir.DataType = ir.DataType.FLOAT
-    ) -> ir.Value:
-        """Add an input for a new state. Append its next value to the graph's outputs before adding another."""
-        if any(size.declared is None or not set(size.symbols) <= self.sizes.input_symbols for size in shape):
-            raise refusal(node, "has a state whose shape does not follow from the inputs' sizes, which --shape can fix")
-        layer = layer_name(node).rpartition("/")[2] if node.op_type == "Conv" else layer_name(node)
-        name = stem = re.sub(r"\W+", "_", f"{layer}_{label}")
-        while name in self.taken:
-            name = f"{stem}_{len(self.taken)}" if name == stem else f"{name}_"
-        self.taken.add(name)
-        self.names.append(name)
-        value = ir.Value(name=f"{name}_in", type=ir.TensorType(dtype), shape=ir.Shape([s.declared for s in shape]))
-        self.graph.inputs.append(value)
-        return value
+    def edit(self, causality: Causality) -> None:
+        edits = [(edit, node) for node in self.graph if (edit := self._edit_for(node, causality))]
+        timings = list(map(self.sizes.timing, self.graph.outputs))
+        self.queues.write()
+        for edit, node in edits:
+            edit(node)
+        for position, timing in enumerate(timings):
+            if timing:
+                self.graph.outputs[position] = self.queues.real_steps(self.graph.outputs[position], *timing)
+        remove_unused(self.graph)
+
+    def _edit_for(self, node: ir.Node, causality: Causality) -> Callable[[ir.Node], None] | None:
+        """The method that carries what the node must remember, if there is anything."""
+        if causality.is_layer(node):
+            return self.expose_layer
+        if stepping(node):
+            return self.expose_loop
+        if causality.takes_last_step(node):
+            return self.hold_last_step
+        is_causal = node.op_type == "Conv" and causality.kind(node.outputs[0]) is Kind.STEPS and not timed(node)
+        return self.expose_history if is_causal else None
+
+    def _clock(self, *values: ir.Value | None) -> Clock:
+        return next(filter(None, map(self.sizes.timing, values)))[1]
 
     def expose_layer(self, node: ir.Node) -> None:
         """Make h and c of a recurrent node or a Scan into states, unless the caller carries them already."""
@@ -112,32 +158,68 @@ class _Editor:
         first_input, first_output = (0, 0) if is_scan else (5, 1)
         node.resize_inputs(max(len(node.inputs), first_input + len(widths)))
         has_started: ir.Value | None = None
+        clock = self._clock(*node.outputs)
         for index, (label, width) in enumerate(zip("hc", widths, strict=False)):
             given, final = node.inputs[first_input + index], node.outputs[first_output + index]
             given = None if given is None or is_filled_with(given, 0) else given
             if given and self._is_carried(given):
                 start = given
+                self._held(final, clock, start)
             else:
                 if given and has_started is None:
-                    has_started = self._has_started(node, batch)
+                    has_started = self._is_set(node, self.ports.state(node, "started", [batch, ONE]))
                 # In the node's own shape, since at one frame a call even a Squeeze shows in the latency.
-                start = self.state(node, label, [*[ONE] * (not is_scan), batch, Size(width)])
+                start = state = self.ports.state(node, label, [*[ONE] * (not is_scan), batch, Size(width)])
                 if given:
                     start = op("Where", has_started, start, given)
                 node.replace_input_with(first_input + index, start)
-                self.graph.outputs.append(final if is_scan else self._final(node, final, start))
+                self.ports.carry(state, self._held(final if is_scan else self._final(node, final, start), clock, start))
             if index == 0 and not is_scan:
                 self._continue_repeating(node, start, is_given=given is not None)
+
+    def expose_loop(self, node: ir.Node) -> None:
+        """Make the values that a loop carries into states, unless the caller carries them already."""
+        loop, op = stepping(node), Builder(self.graph, node.name or "").op
+        assert loop
+        for number, place in enumerate(loop.states):
+            start, final = operand(node, 2 + place), node.outputs[place]
+            if self._is_carried(start):
+                self._held(final, loop.clock, start)
+                continue
+            facts = self.sizes.facts(start)
+            state = self.ports.state(node, f"state_{number}", facts.shape or (), facts.dtype or ir.DataType.FLOAT)
+            if is_filled_with(start, 0):
+                start = state
+            else:
+                flag = self.ports.state(node, "started", [size if size.symbols else ONE for size in facts.shape or ()])
+                start = op("Where", self._is_set(node, flag), state, start)
+            node.replace_input_with(2 + place, start)
+            self.ports.carry(state, self._held(final, loop.clock, start))
+
+    def hold_last_step(self, node: ir.Node) -> None:
+        """Let a chunk with no step give the last step of an earlier chunk."""
+        if self.queues.may_be_empty(clock := self._clock(node.inputs[0])):
+            (axis, _), facts = self.sizes.timing(node.inputs[0]) or (0, clock), self.sizes.facts(node.inputs[0])
+            shape = list(facts.shape or ())
+            shape[axis : axis + 1] = [ONE] * (node.op_type == "Slice" or bool(self.sizes.rank(node.inputs[1])))
+            state = self.ports.state(node, "last", shape, facts.dtype or ir.DataType.FLOAT)
+            self.ports.carry(state, self._held(node.outputs[0], clock, state))
+
+    def _held(self, final: ir.Value, clock: Clock, start: ir.Value) -> ir.Value:
+        """Make a chunk with no step on the clock give `start` in place of `final`."""
+        if not self.queues.may_be_empty(clock):
+            return final
+        return self.queues.reroute(final, lambda value: self.queues.unless_empty(clock, value, start))
 
     def _is_carried(self, value: ir.Value) -> bool:
         while node := made_by(value, *VIEWS, "Cast", "Gather", "Slice", "Split", "Transpose"):
             value = operand(node)
         return value in self.carried
 
-    def _has_started(self, node: ir.Node, batch: Size) -> ir.Value:
-        """Add a state that is false only in the first chunk, when the source's own initial state applies."""
-        flag, op = self.state(node, "started", [batch, ONE]), Builder(self.graph, node.name or "").op
-        self.graph.outputs.append(op("Max", flag, np.asarray(1, np.float32)))
+    def _is_set(self, node: ir.Node, flag: ir.Value) -> ir.Value:
+        """Make a state false only in the first chunk, when the source's own initial state applies."""
+        op = Builder(self.graph, node.name or "").op
+        self.ports.carry(flag, op("Max", flag, np.asarray(1, np.float32)))
         return op("Greater", flag, np.asarray(0, np.float32))
 
     def _final(self, node: ir.Node, final: ir.Value, start: ir.Value) -> ir.Value:
@@ -160,23 +242,28 @@ class _Editor:
             if direction_of(unpack.inputs[0], 0, self.sizes) != (node, 0):
                 continue
             is_state = not is_given or len(unpack.inputs) == 3  # otherwise zeros come before the first real step
-            before = start if is_state else self.state(node, "output", (self.sizes.shape(unpack.outputs[0]) or ())[1:])
+            before = (
+                start if is_state else self.ports.state(node, "output", (self.sizes.shape(unpack.outputs[0]) or ())[1:])
+            )
             unpack.resize_inputs(3)
             unpack.replace_input_with(2, before)
             if not is_state:
                 last = Builder(self.graph, node.name or "").op("Gather", unpack.outputs[0], np.asarray(-1, np.int64))
-                self.graph.outputs.append(last)
+                self.ports.carry(before, self.queues.unless_empty(self._clock(unpack.outputs[0]), last, before))
 
-    def expose_history(self, node: ir.Node, axis: int) -> None:
+    def expose_history(self, node: ir.Node) -> None:
         """Make the last steps of a causal convolution's input a state, which replaces its padding."""
         facts, windows = self.sizes.facts(node.inputs[0]), convolution_windows(node, self.sizes.shape(node.inputs[1]))
+        axis, clock = self.sizes.timing(node.inputs[0]) or (0, self.sizes.clocks.root)
         if axis < 2 or not windows or not (reach := windows[axis - 2].reach):
             return
         assert facts.shape and facts.dtype
         builder = Builder(self.graph, layer_name(node))
-        history = self.state(node, "history", [*facts.shape[:axis], Size(reach), *facts.shape[axis + 1 :]], facts.dtype)
+        history = self.ports.state(
+            node, "history", [*facts.shape[:axis], Size(reach), *facts.shape[axis + 1 :]], facts.dtype
+        )
         joined = builder.op("Concat", history, node.inputs[0], axis=axis)
-        self.graph.outputs.append(builder.op("Slice", joined, [-reach], [_END], [axis]))
+        self.ports.carry(history, self.queues.last_steps(joined, axis, clock, reach))
         pads = [0 if other == axis else window[side] for side in (0, 1) for other, window in enumerate(windows, 2)]
         result = again(builder, node, [joined, *node.inputs[1:]], pads=pads)
         self.sizes.inherit(result, node.outputs[0])

@@ -55,10 +55,13 @@ def input_specs(prepared: Prepared, options: SourceOptions) -> list[InputSpec]:
     states = {f"{name}_in" for name in prepared.states}
     shapes = {name: graph.maker(tensor).attrs["shape"].as_list() for name, tensor in graph.inputs.items()}
     time_major = {name for name, tensor in graph.inputs.items() if _is_time_major(graph, consumers, tensor)}
-    has_free_batch = any(shape[int(name in time_major)] is None for name, shape in shapes.items() if len(shape) > 1)
+    samples = {name for name, tensor in graph.inputs.items() if _feeds_spectrogram(consumers, tensor)}
+    batched = {name: shape for name, shape in shapes.items() if len(shape) > 1 and name not in samples}
+    has_free_batch = any(shape[int(name in time_major)] is None for name, shape in batched.items())
     axes = {name: _axes(shape, name in time_major, has_free_batch, name in states) for name, shape in shapes.items()}
     if not has_free_batch:
         axes |= {name: (None, 0) for name, tensor in graph.inputs.items() if _is_one_clip(graph, tensor, shapes[name])}
+    axes |= {name: (None, 0) for name in samples if len(shapes[name]) == 2}
     free_times = [name for name, (_, time) in axes.items() if time is not None and shapes[name][time] is None]
     stated = {plain_name(name): sizes for name, sizes in options.shape.items()}
     specs = []
@@ -124,6 +127,14 @@ def _axes(
 def _is_one_clip(graph: Graph, tensor: str, shape: list[int | None]) -> bool:
     """Whether the input is the samples of one recording: a vector of floats that is cut into frames."""
     return shape == [None] and graph.dtype(tensor).is_floating and bool(strides_after(graph, tensor))
+
+
+def _feeds_spectrogram(consumers: Consumers, tensor: str) -> bool:
+    """Whether the tensor is the [samples, channels] of an `AudioSpectrogram`, scaled or not."""
+    readers = [node for node, _ in consumers[tensor]]
+    while len(readers) == 1 and readers[0].op in _KEEPS_AXES:
+        readers = [node for node, _ in consumers[readers[0].output()]]
+    return any(node.op == "AudioSpectrogram" for node in readers)
 
 
 def _is_time_major(graph: Graph, consumers: Consumers, tensor: str) -> bool:

@@ -33,7 +33,8 @@ def make_model(
     inputs, outputs = list(original.graph.inputs), list(original.graph.outputs)
     if (list(lifted.inputs), list(lifted.outputs)) != (inputs, outputs):
         raise OnnxRnnError("The two readings of the source disagree on its inputs or outputs.")
-    adding = partial(add_states, inputs=inputs, outputs=outputs, states=original.states) if streaming else None
+    carrying = partial(add_states, inputs=inputs, outputs=outputs, states=original.states, with_clocks=True)
+    adding = carrying if streaming else None
     if strings.texts and opset < SPLITTING_OPSET:
         opset = SPLITTING_OPSET
         notes.add(

@@ -54,7 +54,7 @@ def _feed(file: OnnxFile, probe: Probe, notes: Notes) -> Feed:
         if dimension.dim_param
     }
     batch = sizes.get("batch") or len(np.atleast_1d(next(iter(feed.values()), 0)))
-    return feed | {name: _zeros(inputs[name], sizes, batch) for name in states - set(feed)}
+    return file.as_whole_run(feed | {name: _zeros(inputs[name], sizes, batch) for name in states - set(feed)})
 
 
 def _output_names(file: OnnxFile, probe: Probe, notes: Notes) -> dict[str, str]:

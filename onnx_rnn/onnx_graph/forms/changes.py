@@ -85,7 +85,8 @@ class Changes:
             is_reversed = earlier.is_reversed or place.written.is_reversed
             rewritten[node.name or ""] = Rewrite(mask, earlier.is_loop or name in loops, is_reversed)
         layers = list(map(self._moved, metadata.layers))
-        changed = metadata.model_copy(update={"version": REWRITTEN_VERSION, "layers": layers, "rewritten": rewritten})
+        version = max(metadata.version, REWRITTEN_VERSION)
+        changed = metadata.model_copy(update={"version": version, "layers": layers, "rewritten": rewritten})
         self._model.metadata_props[KEY] = as_text(changed)
 
     def _moved(self, layer: Layer) -> Layer:

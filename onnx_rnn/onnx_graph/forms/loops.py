@@ -90,16 +90,16 @@ def _as_state(builder: Builder, value: ir.Value) -> ir.Value:
 def as_scan(loop: ir.Node, builder: Builder) -> Rewritten | None:
     """Scan over the iterations' numbers, if the Loop only counts up to limits that are known before it starts."""
     body: ir.Graph = loop.attributes["body"].as_graph()
-    if not (limits := _counted_limits(loop, body)) or any(map(_grows, body.inputs[2:], body.outputs[1:])):
+    if not (limits := counted_limits(loop, body)) or any(map(_grows, body.inputs[2:], body.outputs[1:])):
         return None
     first, *others = (_as_int64(builder, limit) for limit in dict.fromkeys(limits))
     count = builder.op("Min", first, *others) if others else first
     number, going, *carried = body.inputs
     # The Scan's own input takes the place of the counters: tract drops a Scan that does not read what it scans.
-    counters = _counters(loop, body)
+    counters = counters_of(loop, body)
     for output, element in zip(loop.outputs[len(carried) :], body.outputs[1 + len(carried) :], strict=True):
         if (copy := made_by(element, "Identity")) and copy.inputs[0] in counters.values():
-            _keep_array_sizes(output, limits)
+            keep_array_sizes(output, limits)
     inside, kept = Builder(body, loop.name or ""), [i for i in range(len(loop.outputs)) if i not in counters]
     replace(going, inside.constant(np.asarray(True)))
     for counter in counters.values():
@@ -118,9 +118,9 @@ def as_scan(loop: ir.Node, builder: Builder) -> Rewritten | None:
     return Rewritten([outputs[i] for i in range(len(loop.outputs))], [Written(scan)])
 
 
-def _counted_limits(loop: ir.Node, body: ir.Graph) -> list[ir.Value]:
+def counted_limits(loop: ir.Node, body: ir.Graph) -> list[ir.Value]:
     """The loop runs as many times as the least of these says. There are none if anything else can stop it."""
-    next_counts = [body.outputs[1 + i] for i in _counters(loop, body)]
+    next_counts = [body.outputs[1 + i] for i in counters_of(loop, body)]
     limits = _limits(body.outputs[0], next_counts.__contains__)
     at_start = _limits(optional(loop, 1), lambda value: _is_constant(value, 0))
     if limits is None or at_start is None or optional(loop, 0) or _unknown(limits) != _unknown(at_start):
@@ -128,7 +128,7 @@ def _counted_limits(loop: ir.Node, body: ir.Graph) -> list[ir.Value]:
     return [] if any(limit.graph is body and not limit.is_initializer() for limit in limits) else limits
 
 
-def _keep_array_sizes(numbers: ir.Value, limits: list[ir.Value]) -> None:
+def keep_array_sizes(numbers: ir.Value, limits: list[ir.Value]) -> None:
     """An array that the loop fills grows to `max(size, max(numbers) + 1)`. If `size` is a limit, it never grows."""
     for largest in (node for node in numbers.consumers() if node.op_type == "ReduceMax"):
         for add in (node for node in largest.outputs[0].consumers() if node.op_type == "Add"):
@@ -157,7 +157,7 @@ def _as_int64(builder: Builder, limit: ir.Value) -> ir.Value:
     return builder.cast(limit, ir.DataType.INT64) if array is None else builder.constant(array.astype(np.int64))
 
 
-def _counters(loop: ir.Node, body: ir.Graph) -> dict[int, ir.Value]:
+def counters_of(loop: ir.Node, body: ir.Graph) -> dict[int, ir.Value]:
     """The carried integers that start at 0 and gain 1 in each iteration, by their place among the carried values."""
     carried = zip(loop.inputs[2:], body.inputs[2:], body.outputs[1:], strict=False)
     return {

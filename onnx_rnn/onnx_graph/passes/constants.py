@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 
 import numpy as np
 import onnx
@@ -71,15 +72,25 @@ def fold_constants(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value | 
 
 def _run_alone(node: ir.Node, constants: Mapping[str, ir.Value], opset: int) -> Array | None:
     """The node's output as ONNX Runtime computes it, or None if it cannot."""
-    import onnxruntime  # only here, since most conversions get by without it in this process
-
     inputs = [onnx.helper.make_tensor_value_info(name, value.dtype or 0, None) for name, value in constants.items()]
     graph = onnx.helper.make_graph([standalone_proto(node)], "fold", inputs, [onnx.ValueInfoProto(name="out0")])
+    return cpu_session(graph, opset)(list(map(constant_of, constants.values())))
+
+
+def cpu_session(graph: onnx.GraphProto, opset: int) -> Callable[[Sequence[Array | None]], Array | None]:
+    """A function from the graph's inputs to its first output, or to None if ONNX Runtime cannot compute that."""
+    import onnxruntime  # only here, since most conversions get by without it in this process
+
     model = onnx.helper.make_model_gen_version(graph, opset_imports=[onnx.helper.make_opsetid("", opset)])
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
-    try:
-        session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-        return np.asarray(session.run(None, {name: constant_of(value) for name, value in constants.items()})[0])
-    except Exception:  # its error classes share no base; the node stays, and verification reports it if it matters
-        return None
+    load = cache(lambda: onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"]))
+
+    def run(inputs: Sequence[Array | None]) -> Array | None:
+        feed = {value.name: array for value, array in zip(graph.input, inputs, strict=True)}
+        try:
+            return np.asarray(load().run(None, feed)[0])
+        except Exception:  # its error classes share no base; verification reports it if it matters
+            return None
+
+    return run

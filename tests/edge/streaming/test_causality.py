@@ -67,13 +67,12 @@ def test_a_length_that_is_built_in_is_refused_though_no_probe_reaches_it(is_mask
 
 LOOKING_AHEAD = {
     "backwards": lambda: layers.Bidirectional(layers.GRU(2, return_sequences=True), name="culprit"),
-    "not causal": lambda: layers.Conv1D(2, 3, padding="same", name="culprit"),
+    "pad the start": lambda: layers.Conv1D(2, 3, 2, "same", name="culprit"),
     "whole sequence": lambda: layers.Softmax(axis=1, name="culprit"),
-    "stride": lambda: layers.Conv1D(2, 1, strides=2, name="culprit"),
     "later steps": lambda: lambda y: layers.MultiHeadAttention(1, 2, name="culprit")(y, y),
     "steps built in": lambda: layers.Reshape((9, 2, 2), name="culprit"),
     "length": lambda: layers.Lambda(lambda y: y / tf.cast(tf.unstack(tf.shape(y))[1], y.dtype), name="culprit"),
-    "no axis of its own": lambda: lambda y: layers.Dense(2)(layers.UpSampling1D(name="culprit")(y)),
+    "no axis of its own": lambda: layers.Lambda(lambda y: tf.reshape(y, [-1, 4]), name="culprit"),
     "flattens": lambda: lambda y: layers.Dense(2)(layers.Flatten(name="culprit")(y)),
 }
 

@@ -54,10 +54,8 @@ def test_a_denoiser_of_lambda_layers_converts_whole(tmp_path, name):
     converted.assert_matches(model, noise(3, 203) * (np.arange(203) > 70))  # it starts with silent frames
 
 
-def test_a_denoiser_streams_from_its_frames_but_not_from_its_samples(tmp_path):
+def test_a_denoiser_streams_from_its_frames(tmp_path):
     denoiser().save(path := tmp_path / "model.h5")
-    with pytest.raises(onnx_rnn.RefusedError, match=r"cannot stream.*frames"):
-        convert(path, tmp_path, streaming=True)
     converted = convert(path, tmp_path, streaming=True, inputs=["frames"], outputs=["clean"])
     assert converted.report.passed
     assert [value.name for value in converted.graph.input] == ["frames", "lstm_h_in", "lstm_c_in"]

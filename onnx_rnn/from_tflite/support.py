@@ -7,10 +7,10 @@ import shlex
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.from_tflite.file.choosing import Chosen, public_name, tensor_names
 from onnx_rnn.from_tflite.file.fused import FUSED_OPS, SECOND_INPUT, fused_layers, input_at
+from onnx_rnn.from_tflite.file.reading import ORIGINAL
 from onnx_rnn.from_tflite.file.subgraphs import ABSENT, NUMERIC_TYPES, Operator, Subgraph, callees, integers
 from onnx_rnn.from_tflite.translation.graphs import TRANSLATED_OPS
 
-_ORIGINAL = "the Keras model or SavedModel that the file was made from"
 _MOVING_WEIGHTS = ("GATHER",)
 """The ops that may pass quantized or float16 weights on to a DEQUANTIZE."""
 
@@ -24,7 +24,7 @@ def check_support(chosen: Chosen) -> None:
             raise RefusedError(f"{obstacle}. {_advice(chosen, op)}.")
     for name, tensor in (chosen.inputs | chosen.outputs).items():
         if (dtype := main.dtype(tensor)) not in NUMERIC_TYPES or dtype == "float16" or main.is_quantized(tensor):
-            raise RefusedError(f"'{name}' is of type {dtype}. Choose other --inputs or --outputs, or give {_ORIGINAL}.")
+            raise RefusedError(f"'{name}' is of type {dtype}. Choose other --inputs or --outputs, or give {ORIGINAL}.")
 
 
 def _refuse_integer_arithmetic(graph: Subgraph) -> None:
@@ -37,7 +37,7 @@ def _refuse_integer_arithmetic(graph: Subgraph) -> None:
     if op := next((op for op in computing if graph.kind(op) != "QUANTIZE"), next(iter(computing), None)):
         raise RefusedError(
             f"This is a fully integer model: its op {graph.kind(op)} computes in {graph.dtype(op.outputs[0])}, and "
-            f"ONNX's recurrent nodes cannot round in the same way. Give {_ORIGINAL}, or a TFLite file with float32, "
+            f"ONNX's recurrent nodes cannot round in the same way. Give {ORIGINAL}, or a TFLite file with float32, "
             "float16 or dynamically quantized weights."
         )
 
@@ -58,9 +58,7 @@ def _problem(graph: Subgraph, op: Operator, kind: str) -> str | None:
     if kind not in TRANSLATED_OPS or graph.is_custom(op) != kind.startswith("Flex"):
         return "is not among LiteRT's own ops" if graph.is_custom(op) else "is not supported"
     for tensor in (tensor for tensor in (*op.inputs, *op.outputs) if tensor != ABSENT):
-        if (dtype := graph.dtype(tensor)) == "resource":
-            return "uses a variable or a table inside a loop or a branch"
-        if dtype not in (*NUMERIC_TYPES, "variant"):
+        if (dtype := graph.dtype(tensor)) not in (*NUMERIC_TYPES, "variant"):
             return f"works on tensors of type {dtype}"
     if "float16" in map(graph.dtype, op.outputs) and kind not in _MOVING_WEIGHTS:
         return "computes in float16"
@@ -114,4 +112,4 @@ def _advice(chosen: Chosen, op: Operator) -> str:
         cuts.append(f"--inputs {shlex.quote(','.join(names[tensor] for tensor in after))} to start after it, ")
     if not callees(op) and converts(op.inputs[:1], main.inputs):
         cuts.append(f"--outputs {shlex.quote(names[op.inputs[0]])} to end before it, ")
-    return f"Give {''.join(cuts)}{'or ' if cuts else ''}{_ORIGINAL}"
+    return f"Give {''.join(cuts)}{'or ' if cuts else ''}{ORIGINAL}"

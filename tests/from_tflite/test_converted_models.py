@@ -3,10 +3,11 @@
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 import tf_keras
 from tf_keras import layers
 
+from onnx_rnn.from_tflite.file.reading import unpack
+from onnx_rnn.from_tflite.file.subgraphs import Subgraph
 from onnx_rnn.gate.reference import load_reference
 from tests.helpers.arrays import assert_all_close
 from tests.helpers.conversion import convert
@@ -25,7 +26,7 @@ def assert_is_all_compared(converted):
     assert sorted(load_reference(converted.reference_path).layers) == sorted(layer.name for layer in converted.layers)
 
 
-def test_fused_and_looped_layers_in_both_directions_with_float16_weights(tmp_path):
+def test_loops_in_both_directions_with_float16_weights(tmp_path):
     model = chain(
         layers.Bidirectional(layers.LSTM(6, return_sequences=True)),
         layers.GRU(4, go_backwards=True, reset_after=False, recurrent_activation="hard_sigmoid"),
@@ -33,9 +34,14 @@ def test_fused_and_looped_layers_in_both_directions_with_float16_weights(tmp_pat
     )
     converted = assert_converts_tflite(to_tflite(model, tmp_path, "float16"), X)
     assert converted.recurrent_ops == ["LSTM", "GRU"]
-    assert (converted.inputs[0].name, converted.outputs) == (model.input_names[0], model.output_names)
-    assert load_reference(converted.reference_path).head_ops == {model.output_names[0]: ["Softmax"]}
+    assert load_reference(converted.reference_path).head_ops == {converted.outputs[0]: ["Softmax"]}
     assert_is_all_compared(converted)
+
+
+def test_a_fused_lstm_whose_state_is_stored_in_float16(tmp_path):
+    path = to_tflite(chain(layers.LSTM(4)), tmp_path, "float16", saved=True)
+    assert Subgraph(unpack(path.read_bytes())).with_kind("UNIDIRECTIONAL_SEQUENCE_LSTM")
+    assert assert_converts_tflite(path, X).recurrent_ops == ["LSTM"]
 
 
 def test_masks(tmp_path):
@@ -57,7 +63,7 @@ def test_flex_lists_are_judged_with_litert_ops_in_their_place(tmp_path):
     """No interpreter here runs the file, so Keras is the oracle."""
     stack = keras.layers.LSTM(6, return_sequences=True), keras.layers.GRU(4)
     model = chain(*stack, shape=(None, None, 5), package=keras)
-    path = to_tflite(model, tmp_path, flex=True)
+    path = to_tflite(model, tmp_path, flex=True, saved=True)
     assert b"FlexTensorListSetItem" in path.read_bytes()
     converted = convert(path, tmp_path)
     converted.assert_matches(model, normal(3, 9, 5))
@@ -74,9 +80,9 @@ def test_dynamic_quantization_of_tables_convolutions_and_loops(tmp_path):
 
 
 def test_variables_become_states(tmp_path):
-    path = to_tflite(chain(layers.GRU(4, stateful=True), layers.Dense(2)), tmp_path)
+    path = to_tflite(chain(layers.GRU(4, stateful=True), layers.Dense(2, name="scores")), tmp_path, saved=True)
     converted, call, state = convert(path, tmp_path), calls_to(path), np.zeros((1, 4), np.float32)
-    assert converted.recurrent_ops == ["GRU"]
+    assert (converted.recurrent_ops, converted.outputs[0]) == (["GRU"], "scores")
     for x in normal(3, *X.shape):
         y, state = converted.run(x, state)
         assert_all_close([y], call(x))
@@ -94,8 +100,8 @@ def test_a_loop_of_a_fixed_length_streams(tmp_path):
 
 
 def test_a_list_written_by_dynamic_update_slice(tmp_path):
-    model = chain(layers.GRU(4, return_sequences=True))
-    converter = tf.lite.TFLiteConverter.from_keras_model(model)
-    converter._experimental_enable_dynamic_update_slice = True
-    (path := tmp_path / "source.tflite").write_bytes(converter.convert())
+    path = to_tflite(
+        chain(layers.GRU(4, return_sequences=True)), tmp_path, _experimental_enable_dynamic_update_slice=True
+    )
+    assert Subgraph(unpack(path.read_bytes()), 2).with_kind("DYNAMIC_UPDATE_SLICE")
     assert assert_converts_tflite(path, X).recurrent_ops == ["GRU"]

@@ -58,6 +58,22 @@ def test_bidirectional_lstm(tmp_path, merged):
 
 
 @slow
+def test_two_ops_between_reversals_share_a_node(tmp_path):
+    """This is how the converter writes a Bidirectional layer."""
+    builder = Builder(1, 7, 5)
+
+    def reverse(x):
+        time, shape = builder.constant(np.array([1], np.int32)), builder.graph.tensors[x].shape
+        return builder.op("REVERSE_V2", [x, time], [builder.tensor(shape)])[0]
+
+    halves = [builder.lstm(0, 4), reverse(builder.lstm(reverse(0), 4))]
+    y = builder.op("CONCATENATION", halves, [builder.tensor([1, 7, 8])], "ConcatenationOptions", axis=2)
+    converted = assert_converts_tflite(builder.save(tmp_path, *y), X[:1])
+    assert converted.recurrent_ops == ["LSTM"]
+    assert "Slice" not in converted.ops
+
+
+@slow
 @pytest.mark.parametrize("time_major", [False, True])
 def test_simple_cells_in_one_direction_and_in_both(tmp_path, time_major):
     builder, batch = Builder(*X.shape), X.shape[time_major]

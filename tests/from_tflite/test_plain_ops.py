@@ -67,8 +67,7 @@ def windows(x):
 def test_the_converters_ops(tmp_path):
     seen = set()
     for group in (arithmetic, masks_and_reductions, movement, windows):
-        function = tf.function(group, autograph=False).get_concrete_function(tf.TensorSpec([None, 6, 4]))
-        path = to_tflite(function, tmp_path)
+        path = to_tflite(group, tmp_path, shape=[None, 6, 4])
         assert_converts_tflite(path, normal(1, 6, 4))
         seen |= {graph.kind(op) for graph in Subgraph(unpack(path.read_bytes())).reachable() for op in graph.ops}
     elsewhere = {

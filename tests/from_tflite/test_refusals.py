@@ -54,13 +54,27 @@ def test_a_fully_integer_model(tmp_path):
     assert "fully integer model: its op TANH computes in int8" in refusal(builder.save(tmp_path, y))
 
 
+def scaled_by_variable(builder):
+    handle = builder.op("VAR_HANDLE", [], [builder.tensor([], dtype="resource")], "VarHandleOptions", sharedName="w")
+    read = builder.op("READ_VARIABLE", handle, [builder.tensor([1, 5])])
+    return handle + builder.op("MUL", [0, *read], [builder.tensor([1, 5])], "MulOptions")
+
+
 @slow
 def test_variables_that_nothing_fills(tmp_path):
-    builder = Builder(1, 5)
-    handle = builder.op("VAR_HANDLE", [], [builder.tensor([], dtype="resource")], "VarHandleOptions", sharedName="w")
-    read = builder.op("READ_VARIABLE", handle, [builder.tensor([5])])
-    y = builder.op("MUL", [0, *read], [builder.tensor([1, 5])], "MulOptions")
-    assert "holds no weights for its variable 'w'" in refusal(builder.save(tmp_path, *y))
+    _, y = scaled_by_variable(builder := Builder(1, 5))
+    assert "holds no weights for its variable 'w'" in refusal(builder.save(tmp_path, y))
+
+
+@slow
+def test_a_branch_that_only_assigns_a_variable_is_not_overlooked(tmp_path):
+    handle, y = scaled_by_variable(builder := Builder(1, 5))
+    builder.op("ASSIGN_VARIABLE", [handle, y], [])
+    builder.op("IF", [builder.constant(np.array(True)), 0], [], "IfOptions", thenSubgraphIndex=1, elseSubgraphIndex=1)
+    branch = builder.subgraph()
+    branch.inputs = [builder.tensor([1, 5])]
+    builder.op("ASSIGN_VARIABLE", scaled_by_variable(builder), [])
+    assert "IF uses a variable" in refusal(builder.save(tmp_path, y))
 
 
 @slow
@@ -102,9 +116,9 @@ def test_sizes_that_do_not_fit(tmp_path, tensor, shape, words):
 
 
 @slow
-@pytest.mark.parametrize(("calls_itself", "words"), [(False, "gives no answer in 5 s"), (True, "damaged")])
+@pytest.mark.parametrize(("calls_itself", "words"), [(False, "gives no answer in 4 s"), (True, "damaged")])
 def test_a_loop_that_never_ends(tmp_path, monkeypatch, calls_itself, words):
-    monkeypatch.setattr(process, "SECONDS", 5)
+    monkeypatch.setattr(process, "SECONDS", 4)
     builder = Builder(1, 5)
 
     def loop():

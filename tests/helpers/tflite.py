@@ -15,14 +15,20 @@ def normal(*shape, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(np.float32)
 
 
-def to_tflite(model, folder, weights="float32", flex=False):
-    """What the converter makes of a Keras model with random weights, or of a concrete function."""
+def to_tflite(model, folder, weights="float32", flex=False, saved=False, shape=None, **settings):
+    """What the converter makes of a Keras model with random weights, or of a function of one `shape`.
+
+    With `saved` it goes by a SavedModel, which is slower, but keeps a signature and variables.
+    """
     if hasattr(model, "layers"):
         for number, variable in enumerate(model.trainable_weights):
             variable.assign(normal(*variable.shape, seed=number) / np.sqrt(max(4, variable.shape[0])))
+    if saved:
         converter = tf.lite.TFLiteConverter.from_keras_model(model)
     else:
-        converter = tf.lite.TFLiteConverter.from_concrete_functions([model])
+        function = tf.function(model, autograph=False).get_concrete_function(tf.TensorSpec(shape or model.input_shape))
+        converter = tf.lite.TFLiteConverter.from_concrete_functions([function])
+    vars(converter).update(settings)
     converter.optimizations = [] if weights == "float32" else [tf.lite.Optimize.DEFAULT]
     converter.target_spec.supported_types = [tf.float16] if weights == "float16" else []
     if flex:

@@ -14,6 +14,9 @@ from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.malformed import refusing_malformed
 from onnx_rnn.from_tflite.file.subgraphs import ABSENT, NUMERIC_TYPES, Model, Subgraph, callees, integers
 
+ORIGINAL = "the Keras model or SavedModel that the file was made from"
+"""What a refusal asks for in place of the file."""
+
 
 def damaged(problem: str) -> RefusedError:
     return RefusedError(f"The TFLite file is damaged or cut short: {problem.rstrip('.')}. Copy or download it again.")

@@ -7,27 +7,24 @@ import re
 from onnx_rnn.core.array import Array
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.notes import Notes
-from onnx_rnn.from_tflite.file.subgraphs import Subgraph, numbered, text
+from onnx_rnn.from_tflite.file.reading import ORIGINAL
+from onnx_rnn.from_tflite.file.subgraphs import Subgraph, callees, numbered, text
+
+_ACCESSES = ("READ_VARIABLE", "ASSIGN_VARIABLE")
 
 
 def expose_variables(main: Subgraph, outputs: dict[str, int], notes: Notes) -> dict[str, tuple[int, int]]:
     """For each state, the tensors that hold it before and after a call.
 
-    Ops and `outputs` are made to read the variable's current value. A read inside a loop is left, and refused later.
+    Ops and `outputs` are made to read the variable's current value.
     """
-    initial, handles = _initial_values(main), _handles(main)
-    assigned = {handles.get(op.inputs[0]) for op in main.with_kind("ASSIGN_VARIABLE")}
-    if (unset := set(handles.values()) - assigned - set(initial)) and not main.with_kind("CALL_ONCE"):
-        raise RefusedError(
-            f"The TFLite file holds no weights for its variable '{min(unset)}', so LiteRT cannot run it either. "
-            "Give the Keras model or SavedModel that it was made from."
-        )
-    handles = {handle: name for handle, name in handles.items() if name not in unset}
+    initial = _initial_values(main)
+    handles = _usable_handles(main, initial)
     first, current, same = dict[str, int](), dict[str, int](), dict[int, int]()
     for op in list(main.ops):
         op.inputs = [same.get(tensor, tensor) for tensor in op.inputs]
         kind = main.kind(op)
-        if kind in ("READ_VARIABLE", "ASSIGN_VARIABLE") and (name := handles.get(op.inputs[0])) is not None:
+        if kind in _ACCESSES and (name := handles.get(op.inputs[0])) is not None:
             main.ops.remove(op)
             if kind == "ASSIGN_VARIABLE":
                 current[name] = op.inputs[1]
@@ -50,6 +47,25 @@ def expose_variables(main: Subgraph, outputs: dict[str, int], notes: Notes) -> d
                 f"to go on from that value, feed it as {public}_in.",
             )
     return states
+
+
+def _usable_handles(main: Subgraph, initial: dict[str, Array]) -> dict[int, str]:
+    """Those of the variables that get a value. Reading any other is refused later, as an op that is not supported."""
+    handles = _handles(main)
+    assigned = {handles.get(op.inputs[0]) for op in main.with_kind("ASSIGN_VARIABLE")}
+    if (unset := set(handles.values()) - assigned - set(initial)) and not main.with_kind("CALL_ONCE"):
+        raise RefusedError(
+            f"The TFLite file holds no weights for its variable '{min(unset)}', so LiteRT cannot run it either. "
+            f"Give {ORIGINAL}."
+        )
+    # No output need depend on an op that changes a variable, so it must be found before the model is pruned.
+    for op in (op for op in main.ops if main.kind(op) not in _ACCESSES):
+        inner = (graph for index in callees(op) for graph in Subgraph(main.model, index).reachable())
+        if handles.keys() & set(op.inputs) or any(graph.with_kind(*_ACCESSES) for graph in inner):
+            raise RefusedError(
+                f"The op {main.kind(op)} uses a variable inside, which is not supported. Give {ORIGINAL}."
+            )
+    return {handle: name for handle, name in handles.items() if name not in unset}
 
 
 def _handles(graph: Subgraph) -> dict[int, str]:

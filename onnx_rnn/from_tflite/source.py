@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cached_property
@@ -15,7 +16,8 @@ from onnx_rnn.core import files
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.malformed import refusing_malformed
 from onnx_rnn.core.notes import Notes
-from onnx_rnn.core.options import SourceOptions
+from onnx_rnn.core.option_table import DEFAULT_OPSET
+from onnx_rnn.core.options import Dimension, SourceOptions
 from onnx_rnn.core.refusals import SeveralSignaturesError
 from onnx_rnn.core.version import __version__
 from onnx_rnn.edge.streaming.states import with_free_time
@@ -115,14 +117,34 @@ class TfliteSource(GraphSource):
 
     def for_streaming(self) -> Self:
         """A fixed length is built into the file's ops. So LiteRT keeps it, and it is freed in the ONNX file alone."""
-        if (freed := with_free_time(self.options, self.specs)) is self.options:
-            return self
-        source = self
-        if any("batch" in spec.shape for spec in self.specs):  # a length is freed for one row
-            source = self._with_shapes(spec.with_batch(1) for spec in self.specs)
-            freed = with_free_time(source.options, source.specs)
-        source._streamed = {name: shape for name, shape in freed.shape.items() if TIME in shape}
-        return source
+        stated = {name.removesuffix(":0"): sizes for name, sizes in self.options.shape.items()}
+        shapes = {name: self._at_own_length(name, sizes) for name, sizes in stated.items()}
+        fixed = self if shapes == stated else self.with_options(replace(self.options, shape=shapes))
+        if any(TIME in spec.shape for spec in fixed.specs):
+            return fixed
+        streamed = with_free_time(self.options, self.specs).shape
+        streamed = {name.removesuffix(":0"): sizes for name, sizes in streamed.items() if TIME in sizes}
+        if any("batch" in sizes for sizes in streamed.values()) and not fixed._can_stream(streamed):
+            fixed = fixed._with_shapes(spec.with_batch(1) for spec in fixed.specs)  # one row can pass any reshape
+            streamed = {name: [1 if size == "batch" else size for size in sizes] for name, sizes in streamed.items()}
+        fixed._streamed = streamed
+        return fixed
+
+    def _at_own_length(self, name: str, sizes: Sequence[Dimension]) -> Sequence[Dimension]:
+        """A stated shape, with the length that the file fixes in place of "time"."""
+        own = self._chosen.main.shape(self._chosen.inputs[name]) if name in self._chosen.inputs else ()
+        if len(own) != len(sizes) or TIME not in sizes or own[sizes.index(TIME)] is None:
+            return sizes
+        return [length if size == TIME and length else size for size, length in zip(sizes, own, strict=True)]
+
+    def _can_stream(self, shapes: Mapping[str, Sequence[Dimension]]) -> bool:
+        trial = self.with_options(self.options)
+        trial._streamed = shapes
+        try:
+            trial._model(DEFAULT_OPSET, streaming=True)
+        except RefusedError:
+            return False
+        return True
 
     # The branch that becomes the ONNX file.
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import shlex
 
+from ai_edge_litert import schema_py_generated as schema
+
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.from_tflite.file.choosing import Chosen, public_name, tensor_names
 from onnx_rnn.from_tflite.file.fused import FUSED_OPS, SECOND_INPUT, fused_layers, input_at
@@ -11,6 +13,7 @@ from onnx_rnn.from_tflite.file.reading import ORIGINAL
 from onnx_rnn.from_tflite.file.subgraphs import ABSENT, NUMERIC_TYPES, Operator, Subgraph, callees, integers
 from onnx_rnn.from_tflite.translation.graphs import TRANSLATED_OPS
 
+_RELU6, _TANH = schema.ActivationFunctionType.RELU6, schema.ActivationFunctionType.TANH
 _MOVING_WEIGHTS = ("GATHER",)
 """The ops that may pass quantized or float16 weights on to a DEQUANTIZE."""
 
@@ -62,6 +65,8 @@ def _problem(graph: Subgraph, op: Operator, kind: str) -> str | None:
             return f"works on tensors of type {dtype}"
     if "float16" in map(graph.dtype, op.outputs) and kind not in _MOVING_WEIGHTS:
         return "computes in float16"
+    if getattr(op.builtinOptions, "fusedActivationFunction", 0) > (_TANH if kind in FUSED_OPS else _RELU6):
+        return "has a fused activation that LiteRT ignores in some ops, or that ONNX lacks"
     if kind.startswith("Flex"):
         return _problem_of_list(graph, op, kind)
     return _problem_of_weights(graph, op) or (_problem_of_fused(graph, op, kind) if kind in FUSED_OPS else None)

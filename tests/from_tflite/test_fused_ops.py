@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 
+from onnx_rnn.gate.reference import load_reference
 from tests.helpers.arrays import assert_all_close
 from tests.helpers.conversion import convert
 from tests.helpers.tflite import RELU, TANH, Builder, assert_converts_tflite, calls_to, fused_lstm, normal
@@ -151,6 +152,25 @@ def test_a_stream_keeps_a_clip_that_one_call_cannot_reach(tmp_path):
     converted = convert(path, tmp_path, streaming=True)
     assert converted.layers[0].op_type == "Scan"
     assert_streams_like_litert(converted, path, np.split(up_and_down(60, 3), 15, axis=1))
+
+
+@slow
+def test_a_stream_may_have_any_batch(tmp_path):
+    path = fused_lstm(tmp_path)
+    converted = convert(path, tmp_path, streaming=True, shape={"x": ["batch", "time", 5]})
+    assert [spec.shape for spec in converted.inputs[:2]] == [("batch", "time", 5), (1, "batch", 4)]
+    call, states = calls_to(path), np.zeros((2, 1, 1, 4), np.float32)
+    expected = np.concatenate([call(x)[0] for x in (X, -X)], 1)
+    assert_all_close(converted.run(np.concatenate([X, -X], 1)[:1], *states)[:1], [expected[:1]])
+
+
+@slow
+def test_a_free_batch_that_litert_cannot_run_is_verified_row_by_row(tmp_path):
+    builder = Builder(1, 7, 5)
+    builder.graph.tensors[0].shapeSignature = [-1, 7, 5]
+    converted = assert_converts_tflite(builder.save(tmp_path, builder.lstm(0, 4)), X[:1])
+    assert converted.inputs[0].shape == ("batch", 7, 5)
+    assert {len(probe.inputs["x"]) for probe in load_reference(converted.reference_path).probes} >= {1, 3, 6}
 
 
 @slow

@@ -12,7 +12,7 @@ from onnx_rnn.commands.shared import formats
 from onnx_rnn.core import limits
 from onnx_rnn.from_tflite.original import process
 from tests.helpers.conversion import convert
-from tests.helpers.tflite import Builder, fused_lstm
+from tests.helpers.tflite import TANH, Builder, fused_lstm
 
 slow = pytest.mark.slow
 
@@ -52,6 +52,13 @@ def test_a_fully_integer_model(tmp_path):
     builder.op("QUANTIZE", [0], [x])
     builder.op("TANH", [x], [y])
     assert "fully integer model: its op TANH computes in int8" in refusal(builder.save(tmp_path, y))
+
+
+@slow
+def test_a_fused_tanh_that_litert_would_ignore(tmp_path):
+    builder = Builder(1, 5)
+    y = builder.op("ADD", [0, 0], [builder.tensor([1, 5])], "AddOptions", fusedActivationFunction=TANH)
+    assert "fused activation" in refusal(builder.save(tmp_path, *y))
 
 
 def scaled_by_variable(builder):

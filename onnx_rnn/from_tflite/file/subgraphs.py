@@ -56,6 +56,8 @@ class Subgraph:
         self.tensors, self.ops = self.stored.tensors, self.stored.operators
         self.inputs: list[int] = self.stored.inputs
         self.outputs: list[int] = self.stored.outputs
+        self.known: dict[int, Array] = {}
+        """The inputs that count as constants. The model is not changed by that."""
 
     def kind(self, op: Operator) -> str:
         """The op's name, such as "ADD" or "FlexTensorListStack"."""
@@ -92,7 +94,7 @@ class Subgraph:
         return str(TYPE_NAMES.get(self.tensors[tensor].type, "unknown"))
 
     def shape(self, tensor: int) -> tuple[int | None, ...]:
-        """None is a size that the file leaves free."""
+        """None is a size that the file leaves free. Older converters give () for a tensor of unknown rank."""
         stored = self.tensors[tensor]
         return tuple(None if size < 0 else size for size in integers(stored.shapeSignature) or integers(stored.shape))
 
@@ -104,7 +106,7 @@ class Subgraph:
     def constant(self, tensor: int) -> Array | None:
         """The tensor as it is stored, without its scale."""
         if (data := self.data(tensor)) is None:
-            return None
+            return self.known.get(tensor)
         return data.view(self.dtype(tensor)).reshape(integers(self.tensors[tensor].shape))
 
     def is_quantized(self, tensor: int) -> bool:

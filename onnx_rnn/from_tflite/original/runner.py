@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +12,6 @@ import numpy as np
 from onnx_rnn.core.array import Array
 from onnx_rnn.core.inputs import Feed, InputSpec
 from onnx_rnn.from_tflite.file.choosing import Chosen
-from onnx_rnn.from_tflite.file.fused import FUSED_OPS
 from onnx_rnn.from_tflite.file.subgraphs import Model, Subgraph, integers, packed
 from onnx_rnn.from_tflite.original.edits import dequantize_weights, perturb_weights, replace_lists
 from onnx_rnn.from_tflite.original.process import LiteRT
@@ -40,7 +40,7 @@ class LiteRunner(Runner):
         self.has_lists = replace_lists(self._model)
         self._in_integers = copy.deepcopy(self._model)
         self.is_dequantized = dequantize_weights(self._model)
-        self._slot = "reference"
+        self._slot, self._has_run_more_rows = "reference", False
         litert.load(self._slot, packed(self._model))
         litert.run(self._slot, [])
 
@@ -49,27 +49,36 @@ class LiteRunner(Runner):
 
     def series(self, feeds: Sequence[Feed]) -> list[Probe]:
         """Call the model on each feed in turn, with no reset in between. They must have equal shapes."""
-        calls = [np.stack([feed[name] for feed in feeds]) for name in self._chosen.inputs]
         rows, at_once = self._rows(feeds[0])
         if rows == at_once:
-            return self._probes(feeds, calls)
+            return self._probes(feeds, self._calls(feeds))
         groups = np.resize(np.arange(rows), (-(-rows // at_once), at_once))  # the last one is filled up
-        axes = [spec.batch_axis for spec in self.specs]
-        parts = [
-            self._probes(feeds, [a if at is None else a.take(group, at + 1) for a, at in zip(calls, axes, strict=True)])
-            for group in groups
-        ]
+        parts = [self._probes(feeds, self._calls(feeds, group)) for group in groups]
         return [_joined(probes, at_once, rows) for probes in zip(*parts, strict=True)]
 
+    def _calls(self, feeds: Sequence[Feed], rows: Array | None = None) -> list[Array]:
+        """Each input's values in all the feeds, or only these rows of them."""
+        axes = {spec.name: spec.batch_axis for spec in self.specs}
+        stacked = ((np.stack([feed[name] for feed in feeds]), axes.get(name)) for name in self._chosen.inputs)
+        return [array if rows is None or axis is None else array.take(rows, axis + 1) for array, axis in stacked]
+
     def _rows(self, feed: Feed) -> tuple[int, int]:
-        """The feed's batch, and the one that LiteRT can run. It cannot change that of a fused op's state."""
+        """The feed's batch, and the one that LiteRT can run."""
         main = self._chosen.main
         for spec in self.specs:
             if (axis := spec.batch_axis) is not None:
                 tensor, rows = self._chosen.inputs[spec.name], feed[spec.name].shape[axis]
-                is_free = main.shape(tensor)[axis] is None and not main.with_kind(*FUSED_OPS)
+                is_free = main.shape(tensor)[axis] is None and self._takes_more_rows(feed)
                 return rows, rows if is_free else integers(main.tensors[tensor].shape)[axis]
         return 1, 1
+
+    def _takes_more_rows(self, feed: Feed) -> bool:
+        """A file may declare a free batch, though a fused op's state or a loop's list has room for only one row."""
+        if not self._has_run_more_rows:
+            with suppress(Rejected):
+                self._litert.run(self._slot, self._calls([feed], np.zeros(3, int)))
+                self._has_run_more_rows = True
+        return self._has_run_more_rows
 
     def _probes(self, feeds: Sequence[Feed], calls: list[Array]) -> list[Probe]:
         probes = []
@@ -101,10 +110,8 @@ class LiteRunner(Runner):
         for _ in range(PERTURBED_RUNS):
             runner = self.edited(lambda model: perturb_weights(model, random))
             for index, probe in enumerate(result):
-                try:
+                with suppress(Rejected):
                     result[index] = with_distance(probe, probe, runner.run(probe.name, probe.inputs))
-                except Rejected:
-                    continue
         return result
 
     def matrices(self, rows: int) -> list[Array]:

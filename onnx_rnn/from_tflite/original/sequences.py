@@ -46,7 +46,7 @@ def reveal_layers(main: Subgraph, places: Sequence[Place]) -> dict[str, Reader]:
             continue
         body = Subgraph(main.model, place.subgraph)
         loops = [op for op in main.with_kind("WHILE") if place.subgraph in callees(op)]
-        is_state = place.outputs[0] in body.outputs and len(body.shape(place.outputs[0])) == 2
+        is_state = place.outputs[0] in body.outputs and len(body.shape(place.outputs[0])) <= 2
         if len(loops) == 1 and is_state and _has_own_condition(main, loops[0]):
             final = loops[0].outputs[body.outputs.index(place.outputs[0])]
             collected = [_collect(main, loops[0], tensor) for tensor in (*place.outputs, *place.tests)]

@@ -10,6 +10,13 @@ from dataclasses import dataclass
 
 from onnx_rnn.from_tflite.file.subgraphs import Operator, Subgraph
 
+_SOURCES = {
+    **dict.fromkeys(("CONCATENATION", "PACK"), slice(None)),
+    **dict.fromkeys(("RESHAPE", "EXPAND_DIMS"), slice(1)),
+    "FILL": slice(1, 2),
+}
+"""For each op that builds a vector, the inputs that hold its entries."""
+
 
 @dataclass(frozen=True)
 class Computed:
@@ -28,6 +35,15 @@ class Collected:
     size: Number
     index: Number
     element: int
+    element_shape: tuple[int | None, ...]
+
+
+def pass_constants(outer: Subgraph, loop: Operator, condition: Subgraph, body: Subgraph) -> None:
+    """Older converters hand a loop each of its constants as a value that it carries unchanged."""
+    for start, tested, before, after in zip(loop.inputs, condition.inputs, body.inputs, body.outputs, strict=True):
+        value = outer.constant(start)
+        if value is not None and _unchanged(body, after) == before and outer.dtype(start) in ("float32", "int32"):
+            condition.known[tested] = body.known[before] = value
 
 
 def collected_lists(outer: Subgraph, loop: Operator, condition: Subgraph, body: Subgraph) -> dict[int, Collected]:
@@ -36,7 +52,7 @@ def collected_lists(outer: Subgraph, loop: Operator, condition: Subgraph, body: 
     for position, (start, before, after) in enumerate(zip(loop.inputs, body.inputs, body.outputs, strict=True)):
         size = _count_of_zeros(outer, start)
         if size is not None and (write := _write(body, before, _unchanged(body, after), size)):
-            found[position] = Collected(size, *write)
+            found[position] = Collected(size, *write, body.shape(write[1]) or outer.shape(start)[1:])
     read = {tensor for op in body.needed(wanted_of(body, found)) for tensor in op.inputs} | {*wanted_of(body, found)}
     tested = {tensor for op in condition.ops for tensor in op.inputs}
     is_read = any(body.inputs[position] in read or condition.inputs[position] in tested for position in found)
@@ -77,9 +93,13 @@ def _write(body: Subgraph, before: int, after: int, size: Number) -> tuple[Numbe
     elif (op := body.maker(after, "CONCATENATION")) and len(op.inputs) == 3 and op.builtinOptions.axis == 0:
         index, after = _gap(body, before, op.inputs[0], op.inputs[2]), op.inputs[1]
     widening = body.maker(after, "RESHAPE", "EXPAND_DIMS")
-    if index is None or not widening or body.shape(after) != (1, *body.shape(widening.inputs[0])):
-        return None
-    return index, widening.inputs[0]
+    return (index, widening.inputs[0]) if index is not None and widening and _adds_first_axis(body, widening) else None
+
+
+def _adds_first_axis(graph: Subgraph, op: Operator) -> bool:
+    if graph.kind(op) == "EXPAND_DIMS":
+        return _entries(graph, op.inputs[1]) == [0]
+    return graph.shape(op.outputs[0]) == (1, *graph.shape(op.inputs[0]))
 
 
 def _gap(body: Subgraph, whole: int, front: int, back: int) -> Number | None:
@@ -103,12 +123,13 @@ def _leading(graph: Subgraph, vector: int, rest: int) -> Number | None:
 
 
 def _entries(graph: Subgraph, tensor: int) -> list[Number]:
-    """The entries of a scalar, or of a vector that is put together from scalars and constants. Otherwise empty."""
+    """The entries of a scalar, or of a vector that is put together from scalars and constants. Otherwise empty.
+
+    A vector that is filled with one number counts as one entry.
+    """
     if (value := graph.constant(tensor)) is not None:
         return list(value.ravel().tolist())
-    if not graph.shape(tensor):
-        return [Computed(tensor)]
-    op = graph.maker(tensor, "CONCATENATION", "PACK", "RESHAPE", "EXPAND_DIMS")
-    sources = () if not op else op.inputs if graph.kind(op) in ("CONCATENATION", "PACK") else op.inputs[:1]
-    parts = [_entries(graph, source) for source in sources]
+    if not (op := graph.maker(tensor, *_SOURCES)):
+        return [] if graph.shape(tensor) else [Computed(tensor)]
+    parts = [_entries(graph, source) for source in op.inputs[_SOURCES[graph.kind(op)]]]
     return [entry for part in parts for entry in part] if all(parts) else []

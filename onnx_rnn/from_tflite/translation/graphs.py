@@ -18,7 +18,15 @@ from onnx_rnn.from_tflite.file.choosing import Chosen, public_name
 from onnx_rnn.from_tflite.file.fused import FUSED_OPS, fused_layers
 from onnx_rnn.from_tflite.file.reading import damaged
 from onnx_rnn.from_tflite.file.subgraphs import ABSENT, Operator, Subgraph, callees, integers, numbered, text
-from onnx_rnn.from_tflite.translation.arrays import Collected, Computed, Number, collected_lists, is_zeros, wanted_of
+from onnx_rnn.from_tflite.translation.arrays import (
+    Collected,
+    Computed,
+    Number,
+    collected_lists,
+    is_zeros,
+    pass_constants,
+    wanted_of,
+)
 from onnx_rnn.from_tflite.translation.fused import run_layer
 from onnx_rnn.from_tflite.translation.ops import RULES
 
@@ -66,7 +74,8 @@ class _Walk:
         """It fills in `origins`. Inlining will put `prefix` before the names of its ops."""
         self.origins, self.prefix = {} if origins is None else origins, prefix
         self.scopes = [layer.name for layer in fused_layers(graph)]
-        self.graph, self.values = graph, dict(zip(graph.inputs, inputs, strict=True))
+        self.graph = graph
+        self.values = {t: value for t, value in zip(graph.inputs, inputs, strict=True) if t not in graph.known}
 
     def compute(self, tensors: Sequence[int]) -> list[tf.Tensor]:
         graph = self.graph
@@ -121,8 +130,9 @@ class _Walk:
         return tf.cond(tf.reshape(test, []), taken, other)
 
     def _loop(self, op: Operator, condition: Subgraph, body: Subgraph) -> list[tf.Tensor]:
+        pass_constants(self.graph, op, condition, body)
         lists = collected_lists(self.graph, op, condition, body)
-        layer = _plain(re.sub(r"(tfl\.)?while\d*_body.*", "", text(body.stored.name)))
+        layer = _plain(re.sub(r"^.*;|(tfl\.)?while\d*_body.*", "", text(body.stored.name)))
         self.scopes.append(scope := numbered(layer or "rnn", self.scopes))
         start = [self._list(body, lists[at]) if at in lists else self.value(t) for at, t in enumerate(op.inputs)]
         shapes = [_lasting_shape(value, body.shape(tensor)) for value, tensor in zip(start, body.inputs, strict=True)]
@@ -133,7 +143,8 @@ class _Walk:
 
         def step(*values: tf.Tensor) -> list[tf.Tensor]:
             walk = _Walk(body, values, None if self.prefix else self.origins, f"{scope}/while/body/")
-            results = walk.compute(wanted_of(body, lists))[: len(values)]
+            computed = zip(body.inputs, values, walk.compute(wanted_of(body, lists)), strict=False)
+            results = [old if tensor in body.known else new for tensor, old, new in computed]
             for at, one in lists.items():
                 results[at] = RULES["FlexTensorListSetItem"](None, values[at], walk.number(one.index), results[at])
             for result, shape in zip(results, shapes, strict=True):
@@ -163,7 +174,7 @@ def _plain(name: str) -> str:
 
 
 def _element(body: Subgraph, one: Collected) -> dict[str, Any]:
-    sizes = [-1 if size is None else size for size in body.shape(one.element)]
+    sizes = [-1 if size is None else size for size in one.element_shape]
     return {"element_shape": sizes, "element_dtype": tf.as_dtype(body.dtype(one.element))}
 
 
@@ -174,4 +185,4 @@ def _stacked(items: tf.Tensor, body: Subgraph, one: Collected) -> tf.Tensor:
 
 def _lasting_shape(start: tf.Tensor, declared: Sequence[int | None]) -> tf.TensorShape:
     """The sizes that a loop's value starts with, and that the file says it keeps."""
-    return start.shape if start.dtype == tf.variant else start.shape.most_specific_compatible_shape(declared)
+    return start.shape.most_specific_compatible_shape(declared) if declared else start.shape

@@ -12,7 +12,6 @@ import numpy as np
 import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 
-from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.from_tflite.file.subgraphs import TYPE_NAMES, integers
 
 Rule = Callable[..., Any]
@@ -29,9 +28,7 @@ _ACTIVATIONS: dict[int, Rule] = {
 
 def activated(options: Any, x: tf.Tensor) -> tf.Tensor:
     """Apply the activation that is fused into an op."""
-    if (rule := _ACTIVATIONS.get(getattr(options, "fusedActivationFunction", 0))) is None:
-        raise RefusedError("An op has the fused activation SIGN_BIT, or an unknown one. Give the original model.")
-    return rule(x)
+    return _ACTIVATIONS[getattr(options, "fusedActivationFunction", 0)](x)
 
 
 def _relu(x: tf.Tensor) -> tf.Tensor:

@@ -7,24 +7,25 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import onnx_ir as ir
 
+from onnx_rnn.edge.decoding.loops import with_marked_loops
 from onnx_rnn.edge.decoding.measuring import declare_size
 from onnx_rnn.edge.streaming.blame import refusal
 from onnx_rnn.edge.streaming.states import add_states
+from onnx_rnn.edge.streaming.timed_sizes import TimedSizes, stepping
 from onnx_rnn.onnx_file.metadata import TIME
-from onnx_rnn.onnx_graph.builder import Builder
+from onnx_rnn.onnx_graph.builder import Builder, subgraphs
 from onnx_rnn.onnx_graph.masks import LENGTHS, MOVES, UNPACK
 from onnx_rnn.onnx_graph.passes.reshapes import VIEWS
 from onnx_rnn.onnx_graph.passes.rules import operand, optional, sweep
 from onnx_rnn.onnx_graph.sizes import ONE, Sizes, product
 
 
-def as_one_step(graph: ir.Graph, tokens: ir.Value, taken: Sequence[str]) -> list[str]:
-    """Append an input and an output for each state, and return the states' names, which avoid those `taken`.
+def as_one_step(graph: ir.Graph, tokens: ir.Value, inputs: Sequence[str], outputs: Sequence[str]) -> list[str]:
+    """Append an input and an output for each state, and return the states' names.
 
-    The input `tokens` must have the free size TIME, which becomes 1.
+    `inputs` and `outputs` are the graph's names so far. The input `tokens` has the free size TIME, which becomes 1.
     """
-    count = len(graph.inputs)
-    states = add_states(graph, [""] * count, taken, states=())
+    states = add_states(graph, inputs, outputs, states=(), with_clocks=with_marked_loops(graph) is not None)
     declare_size(tokens, list(map(str, tokens.shape or ())).index(TIME), 1)
     sweep(_skip_moving)(graph, Sizes(graph))
     return states
@@ -32,13 +33,14 @@ def as_one_step(graph: ir.Graph, tokens: ir.Value, taken: Sequence[str]) -> list
 
 def step_counts(graph: ir.Graph) -> list[ir.Value]:
     """The inputs that give each row's number of steps along TIME."""
-    sizes, counts = Sizes(graph), []
-    for value in graph.inputs:
+    marked, counts = with_marked_loops(graph), []
+    sizes = marked or Sizes(graph)
+    for own, value in zip(graph.inputs, (marked.graph if marked else graph).inputs, strict=True):
         readers = list(_readers(value)) if not _has_time(value, sizes) else []
         limiting = [node for node in readers if _is_limit(node, sizes)]
         if limiting and (other := next((node for node in readers if node not in limiting), None)):
             raise refusal(other, "reads the number of the decoder's steps, which is not known until it has finished")
-        counts += [value] * bool(limiting)
+        counts += [own] * bool(limiting)
     return counts
 
 
@@ -63,6 +65,8 @@ def _readers(value: ir.Value) -> Iterator[ir.Node]:
 
 def _is_limit(node: ir.Node, sizes: Sizes) -> bool:
     """Whether the node compares something with the number of steps, or with their positions."""
+    if node.op_type == "GreaterOrEqual" and isinstance(sizes, TimedSizes) and node.graph is not sizes.graph:
+        return any(node.graph in subgraphs(loop) for loop in sizes.graph if stepping(loop))  # whether a row has ended
     if node.op_type == "Min":
         contents = (sizes.facts(value).content for value in node.inputs)
         return any(TIME in product(content.flat).symbols for content in contents if content is not None)

@@ -15,6 +15,7 @@ from onnx_rnn.core.refusals import CannotStreamError
 from onnx_rnn.edge.decoder import BATCH
 from onnx_rnn.edge.decoding.cutting import cut_off_encoder, dependents
 from onnx_rnn.edge.decoding.free_steps import free_steps
+from onnx_rnn.edge.decoding.loops import hoist_invariants, pin_sizes_after_loops, with_marked_loops
 from onnx_rnn.edge.decoding.measuring import declare_size
 from onnx_rnn.edge.decoding.one_step import as_one_step, fix_at_one, step_counts
 from onnx_rnn.onnx_file.metadata import TIME
@@ -22,10 +23,11 @@ from onnx_rnn.onnx_graph.builder import Builder, forget_inner_shapes, is_used, r
 from onnx_rnn.onnx_graph.cleanup import finish
 from onnx_rnn.onnx_graph.naming import order_nodes, rename
 from onnx_rnn.onnx_graph.simplified import Simplified
-from onnx_rnn.onnx_graph.sizes import ONE, Size, Sizes, product
+from onnx_rnn.onnx_graph.sizes import ONE, Facts, Shape, Size, Sizes, product
 from onnx_rnn.onnx_graph.strings import add_strings
 
 _BATCH, _TIME = Size(1, (BATCH,)), Size(1, (TIME,))
+_Shapes = dict[str, list[Dimension]]
 
 
 @dataclass(frozen=True)
@@ -75,10 +77,25 @@ def token_input(specs: Sequence[InputSpec], name: str) -> InputSpec:
 
 def split(whole: Simplified, name: str) -> Split:
     """Split the model at the decoder's input `name`. `whole` stays as it is."""
+    spec = token_input(whole.specs, name)
     try:
-        return _split(whole, token_input(whole.specs, name))
+        return _split(whole, spec)
     except CannotStreamError as error:
-        raise RefusedError(f"The model cannot decode '{name}' a token at a time: {error.cause}.") from None
+        problem = f"The model cannot decode '{name}' a token at a time: {error.cause}."
+        raise RefusedError(f"{problem}{_advice_on_loops(whole)}") from None
+
+
+def _advice_on_loops(whole: Simplified) -> str:
+    """`free_steps` does not reach into a loop, but reading the source again may."""
+    freed = {
+        one.name: [f"{one.name}_{TIME}" if axis == one.time_axis else size for axis, size in enumerate(one.shape)]
+        for one in whole.specs
+        if one.time_axis is not None and isinstance(one.shape[one.time_axis], int)
+        if one.role == "ids" or len(one.shape) > 2
+    }
+    if not (freed and any(node.op_type == "Loop" for node in whole.graph)):
+        return ""
+    return f" A layer that stays a loop needs free lengths: try {shlex.join(option_words(SourceOptions(shape=freed)))}."
 
 
 def decoder_inputs(whole: Simplified) -> list[str]:
@@ -97,8 +114,8 @@ def _split(whole: Simplified, spec: InputSpec) -> Split:
     names = {value: one.name for value, one in zip(graph.inputs, whole.specs, strict=True)}
     tokens = next(value for value, name in names.items() if name == spec.name)
     shapes = _shapes(whole.specs, spec)
-    _declare_shapes(graph, list(shapes.values()), tokens, spec)
-    width = _width(tokens, spec, graph)
+    _declare_shapes(graph, whole.specs, shapes, spec)
+    width = _width(tokens, spec, Sizes(graph))
     limit = width if width > 1 else None if spec.is_limit_guessed else spec.limit
     scores, classes = _keep_scores(graph, whole.outputs, tokens, limit)
     if 1 < width < classes:
@@ -107,8 +124,9 @@ def _split(whole: Simplified, spec: InputSpec) -> Split:
             f"classes of '{scores}'. Start the model at the tokens with --inputs, or step it with --streaming."
         )
     counts = step_counts(graph)
-    states = as_one_step(graph, tokens, [*names.values(), scores])
+    states = as_one_step(graph, tokens, list(names.values()), [scores])
     fix_at_one(graph, counts)
+    hoist_invariants(graph)
     sources = [value for value in names if value not in (tokens, *counts) and is_used(value)]
     graph.inputs[:] = [tokens, *graph.inputs[len(names) :], *counts, *sources]
     encoder = cut_off_encoder(graph, sources)
@@ -128,7 +146,7 @@ def _split(whole: Simplified, spec: InputSpec) -> Split:
     return Split(encoder, graph, spec.name, width > 1, limit, scores, classes, states, [names[one] for one in counts])
 
 
-def _shapes(specs: Sequence[InputSpec], own: InputSpec) -> dict[str, list[Dimension]]:
+def _shapes(specs: Sequence[InputSpec], own: InputSpec) -> _Shapes:
     """The inputs' shapes, with every batch size named BATCH, and with the name TIME left for the decoder's steps."""
     timed = next((spec.name for spec in specs if TIME in spec.shape and spec is not own), own.name)
     names = {str(spec.shape[spec.batch_axis]): BATCH for spec in specs if spec.batch_axis is not None}
@@ -136,19 +154,23 @@ def _shapes(specs: Sequence[InputSpec], own: InputSpec) -> dict[str, list[Dimens
     return {one.name: [names.get(size, size) if isinstance(size, str) else size for size in one.shape] for one in specs}
 
 
-def _declare_shapes(graph: ir.Graph, shapes: Sequence[Sequence[Dimension]], tokens: ir.Value, own: InputSpec) -> None:
+def _declare_shapes(graph: ir.Graph, specs: Sequence[InputSpec], shapes: _Shapes, own: InputSpec) -> None:
     assert own.time_axis is not None
-    for value, shape in zip(graph.inputs, shapes, strict=True):
+    for value, shape in zip(graph.inputs, shapes.values(), strict=True):
         for axis, size in enumerate(shape[: len(value.shape or ())]):  # the graph takes sentences as rows of ids
             declare_size(value, axis, size)
+    for value, spec in zip(graph.inputs, specs, strict=True):
+        if spec is not own and spec.time_axis is not None and isinstance(spec.shape[spec.time_axis], str):
+            pin_sizes_after_loops(graph, value, spec.time_axis)
+    tokens = graph.inputs[specs.index(own)]
     if isinstance(own.shape[own.time_axis], int):
         free_steps(graph, tokens, own.time_axis)
     declare_size(tokens, own.time_axis, TIME)
 
 
-def _width(tokens: ir.Value, spec: InputSpec, graph: ir.Graph) -> int:
+def _width(tokens: ir.Value, spec: InputSpec, sizes: Sizes) -> int:
     """The number of values for each token: 1 for an id, and more if it is one-hot."""
-    width = _per_step(tokens, Sizes(graph))
+    width = _per_step(sizes.shape(tokens))
     if width is None or (width > 1 and spec.role == "ids" and not spec.is_limit_guessed):
         raise RefusedError(
             f"'{spec.name}' has the shape {list(spec.shape)}, which is neither one id nor one one-hot vector for each "
@@ -157,38 +179,39 @@ def _width(tokens: ir.Value, spec: InputSpec, graph: ir.Graph) -> int:
     return width
 
 
-def _per_step(value: ir.Value, sizes: Sizes) -> int | None:
-    """N if the value is [batch, time, N], with its first axes in either order."""
-    shape = [size for size in sizes.shape(value) or () if size != ONE]
+def _per_step(given: Shape | None) -> int | None:
+    """N if the shape is [batch, time, N], with its first axes in either order."""
+    shape = [size for size in given or () if size != ONE]
     return product(shape[2:]).fixed if set(shape[:2]) == {_BATCH, _TIME} and len(shape) < 4 else None
 
 
 def _keep_scores(graph: ir.Graph, names: Sequence[str], tokens: ir.Value, limit: int | None) -> tuple[str, int]:
     """Drop every output but the one that scores the next token. Returns its name, and its number of classes."""
-    sizes = Sizes(graph)
-    moved = dependents(graph, [tokens], sizes)
+    marked = with_marked_loops(graph)
+    sizes, moved = marked or Sizes(graph), dependents(graph, [tokens], Sizes(graph))
     outputs = dict(zip(names, graph.outputs, strict=True))
-    floats = {name: value for name, value in outputs.items() if value in moved and _is_float(value, sizes)}
-    widths = {name: width for name, value in floats.items() if (width := _per_step(value, sizes) or 0) > 1}
+    facts = dict(zip(names, map(sizes.facts, (marked.graph if marked else graph).outputs), strict=True))
+    floats = [name for name, value in outputs.items() if value in moved and _is_float(facts[name])]
+    widths = {name: width for name in floats if (width := _per_step(facts[name].shape) or 0) > 1}
     fitting = [name for name, width in widths.items() if width == limit] or list(widths)
     if len(fitting) > 1:
         raise RefusedError(f"Any of {', '.join(fitting)} may score the next token. Choose one with --outputs.")
     graph.outputs[:] = [outputs[name] for name in fitting or floats]
     remove_unused(graph)
     if not fitting:
-        as_one_step(graph, tokens, list(floats))  # this refuses a layer that mixes the steps, which may be the reason
+        as_one_step(graph, tokens, [""] * len(graph.inputs), floats)  # the reason may be a layer that mixes the steps
         raise RefusedError(
             "No output scores the next token at each step of the decoder's input, as [batch, time, classes]. "
             "Choose one that does with --outputs."
         )
-    scores = graph.outputs[0]
-    scores.type = ir.TensorType(sizes.facts(scores).dtype or ir.DataType.FLOAT)
-    scores.shape = ir.Shape([1 if size == _TIME else size.declared for size in sizes.shape(scores) or ()])
-    return fitting[0], widths[fitting[0]]
+    (name,), (scores,) = fitting, graph.outputs
+    scores.type = ir.TensorType(facts[name].dtype or ir.DataType.FLOAT)
+    scores.shape = ir.Shape([1 if size == _TIME else size.declared for size in facts[name].shape or ()])
+    return name, widths[name]
 
 
-def _is_float(value: ir.Value, sizes: Sizes) -> bool:
-    return (sizes.facts(value).dtype or ir.DataType.FLOAT).is_floating_point()
+def _is_float(facts: Facts) -> bool:
+    return (facts.dtype or ir.DataType.FLOAT).is_floating_point()
 
 
 def _context_names(count: int, taken: Sequence[str]) -> list[str]:

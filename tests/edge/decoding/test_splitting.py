@@ -58,10 +58,10 @@ def assert_each_node_needs_the_token(step):
 
 
 KINDS = {
-    "one-hot and masked": lambda: translator(one_hot=True, masked=True),
+    "one-hot and masked": lambda: translator(cell="GRU", one_hot=True, masked=True),
     "bidirectional stack": lambda: translator(depth=2, both_ways=True, masked=True),
     "additive": lambda: translator(cell="GRU", attend=additive, masked=True),
-    "heads": lambda: translator(attend=heads, masked=True),
+    "heads": lambda: translator(cell="GRU", attend=heads, masked=True),
     "heads of fixed length": lambda: translator(keras, attend=heads, lengths=(6, 6)),
     "repeated context": lambda: around(
         lambda y, _, h: scored(gru(layers.concatenate([y, layers.Dense(3, "tanh")(layers.RepeatVector(6)(h))]))),

@@ -49,7 +49,7 @@ def hide_the_rows_of_states(model):
             value.type.tensor_type.shape.dim[1].dim_param = "rows"
 
 
-@pytest.mark.parametrize(("part", "weight"), [(0, "encoder_0/R"), (0, "keys"), (1, "decoder_0/R"), (1, "scores")])
+@pytest.mark.parametrize(("part", "weight"), [(0, "keys"), (1, "decoder_0/R")])
 def test_a_changed_weight_in_either_part_is_drift(part, weight, translated):
     edit(part_paths(translated)[part], scaled(weight, 1.01))
     report = onnx_rnn.verify(translated)

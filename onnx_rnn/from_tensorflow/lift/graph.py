@@ -33,6 +33,7 @@ from onnx_rnn.from_tensorflow.lift.mapped_loops import move_tests_first
 from onnx_rnn.from_tensorflow.lift.repeats import fold_repeats
 from onnx_rnn.from_tensorflow.lift.sizes import Sizes
 from onnx_rnn.from_tensorflow.lift.tidy import tidy
+from onnx_rnn.from_tensorflow.lift.unchanging import capture_unchanging
 from onnx_rnn.from_tensorflow.lift.unrolled import lift_unrolled
 from onnx_rnn.onnx_graph.sites import RECURRENCE
 
@@ -58,6 +59,7 @@ def _flatten(graph: Graph) -> None:
     for node in graph:
         node.controls = []
     graph.prune()
+    capture_unchanging(graph)
     fold_axis_lists(graph)
     make_arrays_dense(graph)
     tidy(graph)

@@ -96,7 +96,7 @@ def main(root):
         keeping_keras_runs(edited_by_hand(write(root / "keras3_edited", hard, TOKENS, "h5"))),
         write(root / "keras2_quantized", pooled, TOKENS, "h5", shards, "--quantize_uint8=*/kernel",
               "--quantize_uint16=*/bias", "--quantize_float16=*/recurrent_kernel"),
-        write(root / "graph_fused", fused(), FLOATS, "saved", "--control_flow_v2=True", "--quantize_uint16=*"),
+        write(root / "graph_fused", fused(), FLOATS, "saved", "--quantize_uint16=*"),
         write(root / "graph_masked", tagger(tf_keras), TOKENS, "saved", "--control_flow_v2=True"),
     ]  # fmt: skip
     print(*runnable)

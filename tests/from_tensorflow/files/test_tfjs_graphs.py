@@ -21,6 +21,7 @@ def without_signature(document):
     [("graph_fused", None, ["GRU"]), ("graph_fused", without_signature, ["GRU"]), ("graph_masked", None, ["LSTM"] * 2)],
 )
 def test_a_graph_model_gives_what_tensorflow_js_gave(case, change, nodes, tmp_path):
+    """The first case has the converter's default loops, which carry their weights. The last has `While` nodes."""
     converted = convert(copy_of(case, tmp_path, change), tmp_path)
     assert converted.recurrent_ops == nodes
     assert_gives_recorded(converted.path, case)

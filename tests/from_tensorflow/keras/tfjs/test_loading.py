@@ -21,8 +21,8 @@ slow = pytest.mark.slow
 @pytest.mark.parametrize(
     ("case", "nodes"),
     [
-        ("mask_left_for_decoder", "LSTM GRU"),
         ("stateful", "LSTM GRU"),
+        pytest.param("mask_left_for_decoder", "LSTM GRU", marks=slow),
         pytest.param("equal_shapes", "LSTM LSTM GRU GRU", marks=slow),
         pytest.param("masked_tokens", "LSTM GRU RNN", marks=slow),
         pytest.param("mask_longer_than_sequence", "LSTM LSTM", marks=slow),

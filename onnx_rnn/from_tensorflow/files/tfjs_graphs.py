@@ -33,11 +33,10 @@ def frozen_graph(model: TfjsModel) -> Any:
         raise ValueError("two weights have one name")
     graph = _parse(model.topology, meta.graph_def)
     _fill_constants(graph.node, weights)
-    _unfuse(graph.node, is_in_function=False)
+    _unfuse(graph.node)
     for function in graph.library.function:
         _fill_constants(function.node_def, weights)
         _drop_prefix(function.node_def, f"{function.signature.name}/")
-        _rename_outputs(function, _unfuse(function.node_def, is_in_function=True))
     signature = model.document.get("signature") or (model.document.get("userDefinedMetadata") or {}).get("signature")
     if signature and signature.get("outputs"):
         _keep_real_inputs(_parse(signature, meta.signature_def["serving_default"]), graph)
@@ -90,39 +89,20 @@ def _keep_real_inputs(signature: Any, graph: Any) -> None:
             del signature.inputs[key]
 
 
-def _unfuse(nodes: Any, is_in_function: bool) -> dict[str, str]:
-    """Write each fused op as its parts, of which the last takes its name. Returns what that calls its output."""
-    outputs = {}
+def _unfuse(nodes: Any) -> None:
+    """Write each fused op as its parts, of which the last takes its name. The converter fuses none in functions."""
     for node in [node for node in nodes if node.op in (*_FUSED, "Prelu")]:
-        *steps, last = _Steps(node, is_in_function)
+        *steps, last = _Steps(node)
         last.name = node.name
         node.CopyFrom(last)
         nodes.extend(steps)
-        outputs[node.name] = _output_name(last.op)
-    return outputs
-
-
-def _rename_outputs(function: Any, outputs: Mapping[str, str]) -> None:
-    """In a function, a tensor is called "node:output:index"."""
-
-    def renamed(tensor: str) -> str:
-        node = tensor.partition(":")[0]
-        return f"{node}:{outputs[node]}:0" if node in outputs and ":" in tensor else tensor
-
-    for node in function.node_def:
-        node.input[:] = map(renamed, list(node.input))
-    function.ret.update({name: renamed(tensor) for name, tensor in function.ret.items()})
-
-
-def _output_name(op: str) -> str:
-    return str(op_def_registry.get(op).output_arg[0].name)
 
 
 class _Steps:
     """The standard ops that compute a fused one."""
 
-    def __init__(self, fused: Any, is_in_function: bool) -> None:
-        self._fused, self._is_in_function, self._nodes = fused, is_in_function, list[Any]()
+    def __init__(self, fused: Any) -> None:
+        self._fused, self._nodes = fused, list[Any]()
         first, second, *extra = (name for name in fused.input if not name.startswith("^"))
         if fused.op == "Prelu":
             self._prelu(first, second)
@@ -159,4 +139,4 @@ class _Steps:
             ) in stated:
                 node.attr[attribute.name].CopyFrom(stated[key])
         self._nodes.append(node)
-        return f"{node.name}:{_output_name(op)}:0" if self._is_in_function else str(node.name)
+        return str(node.name)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -19,9 +20,9 @@ from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.notes import Notes
 from onnx_rnn.core.option_table import check_keywords
 from onnx_rnn.core.options import PathLike, Tolerance
-from onnx_rnn.edge.feeds import first_row
-from onnx_rnn.edge.smaller.choosing import Choice, Goal, choose, latencies, over_budget
+from onnx_rnn.edge.smaller.choosing import Choice, Goal, choose
 from onnx_rnn.edge.smaller.quantizing import needs_onnxruntime
+from onnx_rnn.edge.smaller.trials import Trials
 from onnx_rnn.gate.judgement.judge import judge
 from onnx_rnn.gate.judgement.providers import require_providers
 from onnx_rnn.gate.probes.data import Data
@@ -30,7 +31,7 @@ from onnx_rnn.gate.report import Report
 from onnx_rnn.gate.settings import Gate
 from onnx_rnn.onnx_file.file import OnnxFile
 from onnx_rnn.onnx_file.metadata import OPTIMIZATION_KEY
-from onnx_rnn.onnx_file.runtimes.runtime import RuntimeFailure
+from onnx_rnn.onnx_file.runtimes.runtime import IsolatedRuntime, RuntimeFailure
 
 DEFAULT_BUDGET = Tolerance(atol=1e-2, rtol=0.0)
 FORMAT_VERSION = 1
@@ -86,16 +87,22 @@ def optimize(
         raise RefusedError(f"'{reference_path(target)}' was not made by a conversion. Move it, or choose another -o.")
     require_providers(providers)
 
+    given = load_reference(stored) if reference or stored.exists() else None
     announce("Running the float model")
-    expected = _expected(file, load_reference(stored) if reference or stored.exists() else None, data, seed, budget)
-    timed = first_row(file, expected.probes[0].inputs)
-    notes = Notes(expected.notes)
-    adapted = _written_for(targets, file, notes) if targets else file
-    smaller, choices = choose(adapted, goal, expected.probes, budget, timed, announce, targets)
-    before, after = latencies([file.proto, smaller], timed)
-    notes += _mark_as_optimized(smaller, goal, budget, choices)
-    announce("Verifying")
-    report = _write(smaller, replace(expected, notes=list(notes)), target, Gate(providers, targets))
+    with IsolatedRuntime() as runtime:
+        expected = _expected(file, given, data, seed, budget, runtime)
+        trials, notes = Trials(file, expected.probes, budget, runtime), Notes(expected.notes)
+        adapted = _written_for(targets, file, notes) if targets else file
+        with _explaining_failures():
+            if problem := trials.over_budget(file.proto):
+                raise RefusedError(
+                    f"The float model itself {problem}. Give a larger --atol, or real inputs with --data."
+                )
+            smaller, choices = choose(adapted, goal, trials, announce, targets)
+            before, after = trials.latencies([file.proto, smaller])
+        notes += _mark_as_optimized(smaller, goal, budget, choices)
+        announce("Verifying")
+        report = _write(smaller, replace(expected, notes=list(notes)), target, Gate(providers, targets), runtime)
     sizes = file.path.stat().st_size, target.stat().st_size
     return Optimization(
         target, reference_path(target), goal, choices, *sizes, before, after, needs_onnxruntime(smaller), report
@@ -121,15 +128,25 @@ def _written_for(targets: Sequence[str], file: OnnxFile, notes: Notes) -> OnnxFi
     return adapted_copy(file, targets, notes)
 
 
-def _expected(file: OnnxFile, given: Reference | None, data: Data | None, seed: int, budget: Tolerance) -> Reference:
+def _expected(
+    file: OnnxFile, given: Reference | None, data: Data | None, seed: int, budget: Tolerance, runtime: IsolatedRuntime
+) -> Reference:
     try:
-        expected = budget_reference(file, given, data, seed, budget)
+        return budget_reference(file, given, data, seed, budget, runtime)
     except RuntimeFailure:
         file.refuse_if_invalid()
         raise
-    if problem := over_budget(file, file.proto, expected.probes, budget):
-        raise RefusedError(f"The float model itself {problem}. Give a larger --atol, or real inputs with --data.")
-    return expected
+
+
+@contextmanager
+def _explaining_failures() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeFailure as failure:
+        raise RuntimeFailure(
+            f"{str(failure).rstrip('.')}. Nothing was written. `optimize` times a single row, so check with "
+            "`onnx-rnn bench` that the float model runs on one. If it does, try the other --goal."
+        ) from failure
 
 
 def _mark_as_optimized(model: onnx.ModelProto, goal: Goal, budget: Tolerance, choices: list[Choice]) -> Notes:
@@ -145,13 +162,13 @@ def _mark_as_optimized(model: onnx.ModelProto, goal: Goal, budget: Tolerance, ch
     return notes
 
 
-def _write(model: onnx.ModelProto, reference: Reference, target: Path, gate: Gate) -> Report:
+def _write(model: onnx.ModelProto, reference: Reference, target: Path, gate: Gate, runtime: IsolatedRuntime) -> Report:
     with files.staging_folder(target) as folder:
         staged, staged_reference = folder / "model.onnx", folder / "reference.npz"
         with files.writing(target):
             staged.write_bytes(model.SerializeToString())
             save_reference(reference, staged_reference)
-        report = judge(OnnxFile(staged), load_reference(staged_reference), gate)
+        report = judge(OnnxFile(staged), load_reference(staged_reference), gate, runtime)
         if not report.passed:
             raise report.as_error(
                 f"The result is not shown to stay within the budget, so nothing was written. {report.failure}"

@@ -22,17 +22,17 @@ from onnx_rnn.onnx_file.runtimes.runtime import IsolatedRuntime, RuntimeFailure
 
 
 def budget_reference(
-    file: OnnxFile, given: Reference | None, data: Data | None, seed: int, budget: Tolerance
+    file: OnnxFile, given: Reference | None, data: Data | None, seed: int, budget: Tolerance, runtime: IsolatedRuntime
 ) -> Reference:
     """A reference whose tolerance is the budget. It holds no layers and no noise: only the outputs count, in full."""
     notes = Notes()
     if given:
-        if not (report := judge(file, given)).passed:
+        if not (report := judge(file, given, cpu=runtime)).passed:
             raise report.as_error(f"The float model does not match its reference. {report.failure}")
         given = match_reference(file, given, Notes())
         notes += [note for note in given.notes if note.kind in ("assumption", "precondition")]
 
-    fresh, stored = _probes(file, given, data, seed, notes)
+    fresh, stored = _probes(file, given, data, seed, notes, runtime)
     unmoved_outputs([*fresh, *stored], Tolerances(budget), notes)
     if fresh:
         checked = "which matches its own reference" if given else "which was not checked against an original"
@@ -53,7 +53,7 @@ def budget_reference(
 
 
 def _probes(
-    file: OnnxFile, given: Reference | None, data: Data | None, seed: int, notes: Notes
+    file: OnnxFile, given: Reference | None, data: Data | None, seed: int, notes: Notes, runtime: IsolatedRuntime
 ) -> tuple[list[Probe], list[Probe]]:
     """Those that the float model computes now, and those taken from the reference. Real inputs replace random ones."""
     stored = [probe for probe in given.probes if not probe.is_extreme] if given else []  # a budget is for real inputs
@@ -64,9 +64,9 @@ def _probes(
             notes.add("info", "The budget was judged on real inputs, so no probes were generated from --seed.")
         feeds = [] if data is None else given_feeds(file, data)
         new = [feed for feed in feeds if not any(_are_equal(feed, probe.inputs) for probe in real)]
-        return _on_data(file, new) if new else [], real
+        return _on_data(file, new, runtime) if new else [], real
     notes.add("warning", "The budget was judged on random probes, which say little about real inputs. Give --data.")
-    return _generated(file, seed) if seed or not given else [], stored
+    return _generated(file, seed, runtime) if seed or not given else [], stored
 
 
 def _are_equal(one: Feed, other: Feed) -> bool:
@@ -79,21 +79,19 @@ def _own_outputs(file: OnnxFile) -> list[str]:
     return [name for name in file.output_names if name not in states] or file.output_names
 
 
-def _on_data(file: OnnxFile, feeds: list[Feed]) -> list[Probe]:
-    with IsolatedRuntime() as runtime:
-        session = runtime.load(file)
-        try:
-            return [
-                Probe(f"your data, batch {number}", feed, session.run(feed, _own_outputs(file)), is_user_data=True)
-                for number, feed in enumerate(feeds, 1)
-            ]
-        except RuntimeFailure as failure:
-            raise RefusedError(f"The model does not accept --data. {failure} Check its ids and lengths.") from failure
+def _on_data(file: OnnxFile, feeds: list[Feed], runtime: IsolatedRuntime) -> list[Probe]:
+    session = runtime.load(file)
+    try:
+        return [
+            Probe(f"your data, batch {number}", feed, session.run(feed, _own_outputs(file)), is_user_data=True)
+            for number, feed in enumerate(feeds, 1)
+        ]
+    except RuntimeFailure as failure:
+        raise RefusedError(f"The model does not accept --data. {failure} Check its ids and lengths.") from failure
 
 
-def _generated(file: OnnxFile, seed: int) -> list[Probe]:
-    with IsolatedRuntime() as runtime:
-        probes = record_probes(OnnxRunner(file, runtime), None, seed, Notes())
+def _generated(file: OnnxFile, seed: int, runtime: IsolatedRuntime) -> list[Probe]:
+    probes = record_probes(OnnxRunner(file, runtime), None, seed, Notes())
     return [
         Probe(f"{probe.name}, seed {seed}", probe.inputs, {name: probe.outputs[name] for name in _own_outputs(file)})
         for probe in probes

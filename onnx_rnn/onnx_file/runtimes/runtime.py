@@ -13,7 +13,7 @@ import tempfile
 import threading
 import uuid
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -59,7 +59,7 @@ class Machine:
 
 
 class Runtime:
-    """A runtime in this process. Use it only for models and inputs that have already run in an `IsolatedRuntime`."""
+    """A runtime in this process, to ask what is installed. Users' models run in an `IsolatedRuntime`."""
 
     def __init__(self, kind: RuntimeKind = ONNX_RUNTIME) -> None:
         self.kind, self._numbers = kind, itertools.count()
@@ -78,15 +78,21 @@ class Runtime:
         """Load later models on this provider. Returns whether software imitates the device."""
         return bool(self.call(f"start {short_name(provider)}", "use", provider, dict(options)))
 
-    def load(self, file: OnnxFile, edited: onnx.ModelProto | None = None) -> Session:
+    def load(self, file: OnnxFile, edited: onnx.ModelProto | None = None, threads: int | None = None) -> Session:
         """Load the file as it is on the disk or, if given, an edited copy of its model. That may be a `light_copy`."""
         number = next(self._numbers)
-        inputs = self._load(number, str(file.path), file) if edited is None else self._load_edited(number, edited, file)
+
+        def load(model: str | bytes) -> list[str]:
+            return list(self.call("load the model", "load", number, model, str(file.path.parent), threads))
+
+        inputs = load(str(file.path)) if edited is None else self._load_edited(load, edited, file)
         session = Session(self, number, inputs)
         weakref.finalize(session, self._released.append, number)
         return session
 
-    def _load_edited(self, number: int, edited: onnx.ModelProto, file: OnnxFile) -> list[str]:
+    def _load_edited(
+        self, load: Callable[[str | bytes], list[str]], edited: onnx.ModelProto, file: OnnxFile
+    ) -> list[str]:
         if sum(math.prod(tensor.dims) for tensor in edited.graph.initializer) > _LARGE_MODEL_ELEMENTS:
             self.unload_unused()
             # From a file, ONNX Runtime makes two copies fewer. A full disk, or external weights, need the bytes.
@@ -97,13 +103,10 @@ class Runtime:
                 path = Path(scratch, f"{uuid.uuid4()}.onnx")
                 with path.open("wb") as stream:
                     stream.writelines(with_stubs_filled(edited, file.whole))
-                return self._load(number, str(path), file)
+                return load(str(path))
         has_stubs = any(map(is_stub, edited.graph.initializer))
         pieces = with_stubs_filled(edited, file.whole) if has_stubs else [edited.SerializeToString()]
-        return self._load(number, b"".join(pieces), file)
-
-    def _load(self, number: int, model: str | bytes, file: OnnxFile) -> list[str]:
-        return list(self.call("load the model", "load", number, model, str(file.path.parent)))
+        return load(b"".join(pieces))
 
     def unload_unused(self) -> None:
         """Free the models that nobody holds any more now, and not with the next request."""
@@ -154,6 +157,10 @@ class Session:
         # A sequence or a map becomes a single object, which agrees with nothing.
         return {name: value if isinstance(value, np.ndarray) else np.asarray(None) for name, value in results.items()}
 
+    def timed_turn(self, feed: Feed) -> float:
+        """The CPU seconds of one run, measured beside the runtime so that the pipe does not count."""
+        return float(self.runtime.call("run the model", "timed_turn", self.number, feed))
+
     def placements(self, feed: Feed) -> list[NodePlace] | None:
         """Where each node runs, or None if the runtime does not tell. It may run `feed` to find out."""
         found: list[NodePlace] | None = self.runtime.call("list its nodes", "placements", self.number, feed)
@@ -194,6 +201,10 @@ class IsolatedRuntime(Runtime):
         except OSError as error:
             self._log.close()
             raise RuntimeFailure(f"{kind.title} cannot start: {brief(error)}") from error
+
+    @property
+    def has_died(self) -> bool:
+        return bool(self._death)
 
     def __enter__(self) -> IsolatedRuntime:
         return self

@@ -15,7 +15,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import IO, Any, Protocol
 
@@ -26,6 +26,7 @@ NodePlace = tuple[str, str, str]
 """A node's name, its op, and the provider that ran it."""
 
 _LEAST_TIMED_RUNS = 5
+_TURN_SECONDS = 0.004
 _ARCHITECTURES = {"aarch64": "arm64", "amd64": "x86_64"}
 
 
@@ -70,14 +71,18 @@ class Server:
         """The fields of `runtime.Machine`."""
         return self._adapter.machine() if hasattr(self._adapter, "machine") else (architecture(), _is_emulated())
 
-    def load(self, number: int, model: str | bytes, folder: str) -> list[str]:
-        self._models[number] = self._adapter.load(model, folder, None)
+    def load(self, number: int, model: str | bytes, folder: str, threads: int | None = None) -> list[str]:
+        self._models[number] = self._adapter.load(model, folder, threads)
         return self._models[number].inputs
 
     def run(self, number: int, feed: Feed, outputs: Sequence[str] | None) -> dict[str, Any]:
         model = self._models[number]
         names = model.outputs if outputs is None else list(outputs)
         return dict(zip(names, map(_without_objects, model.run(names, feed)), strict=True))
+
+    def timed_turn(self, number: int, feed: Feed) -> float:
+        model = self._models[number]
+        return timed_turn(partial(model.run, model.outputs, feed))
 
     def placements(self, number: int, feed: Feed) -> list[NodePlace] | None:
         return self._models[number].placements(feed)
@@ -128,6 +133,21 @@ def durations(call: Callable[[], object], seconds: float, least: int) -> list[fl
         call()
         found.append(time.perf_counter() - start)
     return found
+
+
+def timed_turn(call: Callable[[], object]) -> float:
+    """Repeat a call for a moment. Returns the CPU time of one, which leaves out waiting for a core."""
+    clock = time.process_time if _has_fine_cpu_clock() else time.perf_counter
+    call()  # whatever ran before has emptied the caches
+    start = clock()
+    count = len(durations(call, _TURN_SECONDS, least=1))
+    return (clock() - start) / count
+
+
+@cache
+def _has_fine_cpu_clock() -> bool:
+    """Windows and some sandboxes count CPU time in ticks that are longer than a turn."""
+    return len({time.process_time() for _ in range(200)}) > 10
 
 
 def _peak_bytes() -> int | None:

@@ -6,12 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 import onnx_rnn
 from onnx_rnn.gate.reference import Probe, Reference, load_reference, reference_path, save_reference
 from tests.helpers.commands import cli, said
-from tests.helpers.onnx_files import run_onnx
+from tests.helpers.onnx_files import edit_model, run_onnx
 from tests.helpers.samples import converted_sample, edit_reference
 from tests.helpers.wide_model import WIDE_FEATURES, wide_inputs, write_wide_model
 
@@ -65,6 +66,29 @@ def test_a_damaged_model_is_refused(tmp_path):
     onnx.save(model, tmp_path / "damaged.onnx")
     with pytest.raises(onnx_rnn.RefusedError, match="damaged or not valid"):
         onnx_rnn.optimize(tmp_path / "damaged.onnx", tmp_path / "s.onnx", data=wide_inputs(1))
+
+
+def test_no_model_runs_in_the_callers_process(tmp_path, monkeypatch):
+    path = write_wide_model(tmp_path)
+    monkeypatch.delattr(onnxruntime, "InferenceSession")
+    result = onnx_rnn.optimize(path, tmp_path / "s.onnx", goal="size")
+    assert result.report.passed and result.bytes_after < result.bytes_before / 3
+    assert result.seconds_before > 0 and result.seconds_after > 0
+
+
+@pytest.mark.parametrize("goal", ["speed", pytest.param("size", marks=pytest.mark.slow)])
+def test_a_model_that_aborts_the_runtime_gives_an_error_and_no_file(tmp_path, goal):
+    def drop_first_row(model):  # the one row that is timed then leaves an empty batch
+        bounds = {"from": 1, "to": 99, "axis": 1}
+        model.graph.initializer.extend(onnx.numpy_helper.from_array(np.array([v]), k) for k, v in bounds.items())
+        model.graph.node[0].input[0] = "rest"
+        model.graph.node.insert(0, onnx.helper.make_node("Slice", ["x", *bounds], ["rest"]))
+
+    edit_model(path := write_wide_model(tmp_path), drop_first_row)
+    reference_path(path).unlink()
+    with pytest.raises(onnx_rnn.UnverifiedError, match=r"ONNX Runtime crashed.*Nothing was written.*single row"):
+        onnx_rnn.optimize(path, tmp_path / "s.onnx", goal=goal, data=wide_inputs(1))
+    assert list(tmp_path.iterdir()) == [path]
 
 
 def test_a_missing_provider_ends_optimize_before_the_search(tmp_path):

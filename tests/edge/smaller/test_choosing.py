@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import onnx_rnn
-from onnx_rnn.edge.smaller import choosing
+from onnx_rnn.edge.smaller.trials import Trials
 from tests.helpers.onnx_files import run_onnx
 from tests.helpers.wide_model import wide_inputs, write_wide_model
 
@@ -19,10 +19,10 @@ def clock(monkeypatch):
     """Each op that is named changes a model's time by its factor, so that no test depends on the machine's speed."""
 
     def set_factors(**factors):
-        def latencies(models, feed):
+        def latencies(self, models):
             return [float(np.prod([factors.get(node.op_type, 1.0) for node in model.graph.node])) for model in models]
 
-        monkeypatch.setattr(choosing, "latencies", latencies)
+        monkeypatch.setattr(Trials, "latencies", latencies)
 
     return set_factors
 
@@ -58,7 +58,7 @@ def test_speed_keeps_only_what_is_measurably_faster(tmp_path, clock, factor, den
 
 
 def test_one_scale_is_taken_where_it_is_faster_still(tmp_path, monkeypatch):
-    monkeypatch.setattr(choosing, "latencies", lambda models, feed: [2.0, 1.0])
+    monkeypatch.setattr(Trials, "latencies", lambda self, models: [2.0, 1.0])
     path = write_wide_model(tmp_path)
     result = onnx_rnn.optimize(path, tmp_path / "s.onnx", data=wide_inputs(1), atol=0.02)
     assert set(forms(result).values()) == {"int8 arithmetic, one scale"}

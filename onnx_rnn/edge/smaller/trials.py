@@ -1,0 +1,52 @@
+"""Run changed copies of a model in a child process, to learn how far they drift and how fast they are."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import onnx
+
+from onnx_rnn.core.options import Tolerance
+from onnx_rnn.edge.feeds import first_row
+from onnx_rnn.edge.timing import latency_of_each
+from onnx_rnn.gate.judgement.drift import compare
+from onnx_rnn.gate.reference import Probe
+from onnx_rnn.onnx_file.file import OnnxFile
+from onnx_rnn.onnx_file.runtimes.runtime import IsolatedRuntime, RuntimeFailure, Session
+
+_HEADROOM = 0.9
+"""The share of the budget that may be used. Another CPU rounds differently, and must pass the replay too."""
+_TIMING_SECONDS = 0.4
+
+
+@dataclass(frozen=True)
+class Trials:
+    """Each method raises `RuntimeFailure` if the runtime crashes or hangs."""
+
+    file: OnnxFile
+    probes: Sequence[Probe]
+    budget: Tolerance
+    runtime: IsolatedRuntime
+
+    def over_budget(self, trial: onnx.ModelProto) -> str | None:
+        """How `trial` fails the budget, as the end of a sentence, or None if it does not."""
+        try:
+            session = self.runtime.load(self.file, trial)
+            for probe in self.probes:
+                for name, actual in session.run(probe.inputs, list(probe.outputs)).items():
+                    found = compare(name, "output", actual, probe.outputs[name], self.budget)
+                    if found.mismatch or found.excess > _HEADROOM:
+                        return f"breaks the budget: '{name}' {found.mismatch or f'moves by {found.max_error:.2g}'}"
+        except RuntimeFailure as failure:
+            if self.runtime.has_died:
+                raise
+            return f"does not run: {failure}"
+        return None
+
+    def latencies(self, models: Sequence[onnx.ModelProto]) -> list[float]:
+        """The seconds that each takes on one thread, for the first row of the first probe."""
+        loaders = [partial(self.runtime.load, self.file, model, threads=1) for model in models]
+        turn = partial(Session.timed_turn, feed=first_row(self.file, self.probes[0].inputs))
+        return latency_of_each(loaders, _TIMING_SECONDS, copies=3, turn=turn)

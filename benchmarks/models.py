@@ -39,6 +39,7 @@ MODELS = {
     "gru": Model("2 x GRU 64, 49 x 40", "GRU", (64, 64), 49, 40),
     "text": Model("Embedding, 2 x BiLSTM 64, 200 tokens", "LSTM", (64, 64), 200, is_bidirectional=True),
     "large": Model("3 x LSTM 256, 100 x 80", "LSTM", (256,) * 3, 100, 80),
+    "wide": Model("2 x GRU 640, 100 x 80", "GRU", (640, 640), 100, 80),
     "masked": Model(
         "The text model, masked, batch 8", "LSTM", (64, 64), 200, is_bidirectional=True, is_masked=True, batch=8
     ),

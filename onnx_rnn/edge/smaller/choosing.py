@@ -8,7 +8,7 @@ from typing import Literal
 
 import onnx
 
-from onnx_rnn.edge.smaller.quantizing import Form, Weighted, in_forms, weighted_layers
+from onnx_rnn.edge.smaller.quantizing import NO_KERNEL, Form, Weighted, in_forms, weighted_layers
 from onnx_rnn.edge.smaller.trials import Trials
 from onnx_rnn.onnx_file.file import OnnxFile
 from onnx_rnn.onnx_file.runtimes.runtime import RuntimeFailure
@@ -48,9 +48,9 @@ def choose(
     lacking = [name for name in targets if not TARGETS[name].has_int8_kernels]
     for form in _STEPS[goal]:
         for layer in layers:
-            if goal == "speed" and (lacking or not layer.has_integer_kernel):
-                where = f" on {' or '.join(lacking)}" if layer.has_integer_kernel else ""
-                choices[layer] = replace(choices[layer], reason=f"no faster int8 kernel runs it{where}")
+            if goal == "speed" and (lacking or layer.obstacle):
+                obstacle = layer.obstacle or f"{NO_KERNEL} on {' or '.join(lacking)}"
+                choices[layer] = replace(choices[layer], reason=obstacle)
                 continue
             announce(f"Trying {form} for {layer.name}")
             trial = in_forms(file.proto, forms | {layer: form})

@@ -1,12 +1,15 @@
 """`optimize` gives each layer the smallest or fastest form that stays within the error budget."""
 
+import subprocess
+import sys
+
 import numpy as np
 import onnx
 import pytest
 
 import onnx_rnn
 from onnx_rnn.edge.smaller.trials import Trials
-from tests.helpers.onnx_files import run_onnx
+from tests.helpers.onnx_files import recurrent_ops, run_onnx
 from tests.helpers.wide_model import wide_inputs, write_wide_model
 
 
@@ -65,8 +68,23 @@ def test_one_scale_is_taken_where_it_is_faster_still(tmp_path, monkeypatch):
     assert 1e-4 < np.abs(run_onnx(result.path, wide_inputs(1))[0] - run_onnx(path, wide_inputs(1))[0]).max() < 0.02
 
 
-def test_a_gru_is_not_passed_over_in_silence(tmp_path, clock):
-    clock()
+def test_a_gru_that_would_be_slower_is_not_passed_over_in_silence(tmp_path, clock):
+    clock(Scan=2)
     result = onnx_rnn.optimize(write_wide_model(tmp_path, "GRU"), tmp_path / "s.onnx")
-    assert "no faster int8 kernel" in result.layers[0].reason
+    assert "takes 4.00 times as long" in result.layers[0].reason and recurrent_ops(result.path) == ["GRU"]
     assert any("No change helps" in note.text for note in result.report.notes)
+
+
+@pytest.mark.slow
+def test_a_gru_becomes_standard_ops_without_onnx_ir(tmp_path):
+    program = """
+import sys
+sys.modules.update(dict.fromkeys(["onnx_ir", "tensorflow"]))
+import onnx_rnn
+from onnx_rnn.edge.smaller.trials import Trials
+Trials.latencies = lambda self, models: [2.0, 1.0]
+result = onnx_rnn.optimize(*sys.argv[1:], atol=0.03)
+assert not result.needs_onnxruntime and onnx_rnn.verify(result.path).passed
+"""
+    subprocess.run([sys.executable, "-c", program, write_wide_model(tmp_path, "GRU"), tmp_path / "s.onnx"], check=True)
+    assert recurrent_ops(tmp_path / "s.onnx") == ["Scan", "Scan"]

@@ -21,7 +21,7 @@ _COLUMNS = ("Provider", "Threads", "Runs", "Median ms", "p90 ms", "p99 ms", "Row
 _HELPS = {
     "providers": "The ONNX Runtime providers to time (cpu).",
     "targets": f"The targets to time: {', '.join(TARGET_NAMES)}.",
-    "shape": "An input's sizes. By default, 1 row of 100 steps.",
+    "shape": "An input's sizes. By default, 1 row of 100 steps, or one frame of a streaming file.",
     "data": "Your own inputs, as .npz, .npy or CSV, run as one batch.",
 }
 
@@ -35,6 +35,7 @@ def _row(timing: Timing) -> list[Cell]:
         f"{timing.rows_per_second:,.0f}",
         f"{timing.load_seconds * 1e3:.1f}",
         "?" if timing.memory_bytes is None else f"{timing.memory_bytes / 1e6:.1f}",
+        *([] if timing.real_time_factor is None else [f"{timing.real_time_factor:.3g}"]),
     ]
 
 
@@ -44,18 +45,22 @@ def bench(
     model: Annotated[Path, typer.Argument(help="The ONNX file.")],
     threads: Annotated[str, typer.Option(metavar="1,2,4", help="The thread counts to time.")] = "1",
     seconds: Annotated[float, typer.Option(help="How long to time each setting.")] = 2.0,
+    rate: Annotated[
+        float | None, typer.Option(metavar="HZ", help="The input's steps per second, for the real-time factor.")
+    ] = None,
     **keywords: Any,
 ) -> int:
     """Measure latency, throughput, load time and memory. Exits 3 if a provider is missing or falls back."""
     if not all(word.strip().isdecimal() for word in threads.split(",")):
         raise RefusedError(f"--threads got '{threads}'. Write it as 1,2,4.")
     counts = [int(word) for word in threads.split(",")]
-    result = onnx_rnn.bench(model, threads=counts, seconds=seconds, progress=terminal.progress, **keywords)
+    result = onnx_rnn.bench(model, threads=counts, seconds=seconds, rate=rate, progress=terminal.progress, **keywords)
     terminal.line(plain("Model: ", "bold"), plain(f"{result.path}, {result.file_bytes / 1e3:,.1f} kB"))
     terminal.line(
         plain("Inputs:", "bold"), plain("; ".join(f"{name} {sizes}" for name, sizes in result.shapes.items()))
     )
-    terminal.table(_COLUMNS, map(_row, result.timings), right=_COLUMNS[1:])
+    columns = _COLUMNS if rate is None else (*_COLUMNS, "Real-time factor")
+    terminal.table(columns, map(_row, result.timings), right=columns[1:])
     show_notes(terminal, result.notes)
     if any(timing.is_emulated for timing in result.timings):
         show_notes(terminal, [Note("warning", "Times under emulation say nothing about real hardware.")])

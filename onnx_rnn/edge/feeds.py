@@ -12,6 +12,8 @@ from onnx_rnn.core.options import Dimension
 from onnx_rnn.gate.probes.data import Data, load_data
 from onnx_rnn.onnx_file.file import OnnxFile
 from onnx_rnn.onnx_file.inputs import input_specs
+from onnx_rnn.onnx_file.metadata import TIME
+from onnx_rnn.onnx_file.runtimes.runtime import Runtime
 
 DEFAULT_STEPS = 100
 
@@ -27,9 +29,14 @@ def first_row(file: OnnxFile, feed: Feed) -> Feed:
 
 
 def plain_feed(file: OnnxFile, shapes: Mapping[str, Sequence[Dimension]]) -> Feed:
-    """Inputs to time a model on: ones, which are valid ids and not padding; zero states; and full lengths."""
+    """Inputs to time a model on: ones, which are valid ids and not padding; zero states; and full lengths.
+
+    A streaming model gets one frame, which is the fewest steps that give every call the same work.
+    """
     specs = {spec.name: spec for spec in input_specs(file)}
     sizes = _stated_sizes(specs, shapes)
+    if file.metadata and file.metadata.streaming:
+        sizes.setdefault(TIME, file.metadata.timing.period if file.metadata.timing else 1)
     for spec in specs.values():
         if spec.batch_axis is not None:
             sizes.setdefault(spec.shape[spec.batch_axis], 1)
@@ -47,6 +54,23 @@ def plain_feed(file: OnnxFile, shapes: Mapping[str, Sequence[Dimension]]) -> Fee
         return 0 if spec.name in states else steps if spec.role == "lengths" else 1
 
     return {name: np.full(resolved[name], np.array(filling(spec), spec.dtype)) for name, spec in specs.items()}
+
+
+def in_mid_stream(file: OnnxFile, feed: Feed, runtime: Runtime) -> Feed:
+    """The feed, with the state that a stream of such chunks has once its buffers are full and each output has begun."""
+    if not (file.metadata and (timing := file.metadata.timing)):
+        return feed
+    session, first = runtime.load(file), max((pace.first for pace in timing.outputs.values()), default=0)
+    for _ in range(0, first, steps_in(file, feed) or 1):
+        results = session.run(feed)
+        feed = feed | {f"{name}_in": results[f"{name}_out"] for name in file.states}
+    return feed
+
+
+def steps_in(file: OnnxFile, feed: Feed) -> int | None:
+    """The length of the axis named "time" or, failing that, of the first sequence. None if no input is a sequence."""
+    specs = sorted(input_specs(file), key=lambda spec: TIME not in spec.shape)
+    return next((feed[spec.name].shape[spec.time_axis] for spec in specs if spec.time_axis is not None), None)
 
 
 def _stated_sizes(specs: Mapping[str, InputSpec], shapes: Mapping[str, Sequence[Dimension]]) -> dict[Dimension, int]:

@@ -48,7 +48,7 @@ class Optimization:
     bytes_before: int
     bytes_after: int
     seconds_before: float
-    """For one run on one thread, of the first row of the data."""
+    """For one run on one thread, of the first row of the data, or of one frame of a streaming model."""
     seconds_after: float
     needs_onnxruntime: bool
     """Whether the result has operators that only ONNX Runtime knows."""

@@ -58,13 +58,12 @@ def write_gru(
         x = out.op("Where", real, x, _ZERO)
     if biases is None:
         biases = np.zeros((len(kernels), 6 * len(recurrents[0].values)), np.float32)
-    results = []
+    results, resets_after = [], attribute(node, "linear_before_reset")
     for way, (kernel, recurrent, bias) in enumerate(zip(kernels, recurrents, biases, strict=True)):
         outer, inner = np.split(bias, 2)
-        if not attribute(node, "linear_before_reset"):  # no gate multiplies a bias, so the steps need add none
-            outer, inner = outer + inner, None
+        outer = outer if resets_after else outer + inner  # if no gate multiplies a bias, the steps need add none
         for_all_steps = out.op("Add", out.product(x, kernel, f"{node.input[WEIGHTS['W']]}/{way}"), outer)
-        results.append(_scan(out, node, way, for_all_steps, real, recurrent, inner))
+        results.append(_scan(out, node, way, for_all_steps, real, recurrent, inner if resets_after else None))
     finals, ys = zip(*results, strict=True)
     if name := optional(node.output, 0):
         _stack(out, [out.op("Where", real, y, _ZERO) if real else y for y in ys], 1)

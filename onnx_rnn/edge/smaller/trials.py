@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import onnx
 
+from onnx_rnn.core.inputs import Feed
 from onnx_rnn.core.options import Tolerance
-from onnx_rnn.edge.feeds import first_row
+from onnx_rnn.edge.feeds import first_row, in_mid_stream, plain_feed
 from onnx_rnn.edge.timing import latency_of_each
 from onnx_rnn.gate.judgement.drift import compare
 from onnx_rnn.gate.reference import Probe
@@ -46,7 +47,14 @@ class Trials:
         return None
 
     def latencies(self, models: Sequence[onnx.ModelProto]) -> list[float]:
-        """The seconds that each takes on one thread, for the first row of the first probe."""
+        """The seconds that each takes on one thread."""
         loaders = [partial(self.runtime.load, self.file, model, threads=1) for model in models]
-        turn = partial(Session.timed_turn, feed=first_row(self.file, self.probes[0].inputs))
+        turn = partial(Session.timed_turn, feed=self._timed)
         return latency_of_each(loaders, _TIMING_SECONDS, copies=3, turn=turn)
+
+    @cached_property
+    def _timed(self) -> Feed:
+        """One frame of a stream, as `bench` times it. For any other model, the first row of the first probe."""
+        if self.file.metadata and self.file.metadata.streaming:
+            return in_mid_stream(self.file, plain_feed(self.file, {}), self.runtime)
+        return first_row(self.file, self.probes[0].inputs)

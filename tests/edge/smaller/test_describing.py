@@ -11,7 +11,7 @@ from tests.helpers.arrays import padded_sequences
 from tests.helpers.conversion import convert
 from tests.helpers.keras_models import chain, predict, sequences
 from tests.helpers.onnx_files import run_onnx
-from tests.helpers.streams import convert_streaming, in_chunks, speech_model
+from tests.helpers.streams import convert_streaming, in_chunks, speech_model, streamed
 
 pytestmark = pytest.mark.slow
 
@@ -50,6 +50,13 @@ def test_a_stream_carries_its_state_in_each_form(tmp_path):
     fast = onnx_rnn.optimize(path, tmp_path / "fast.onnx", atol=0.1).path
     assert described(fast) == ["DynamicQuantizeLSTM", "Scan"] and onnx_rnn.verify(fast).passed
     np.testing.assert_allclose(np.concatenate(in_chunks(fast, x), 1), predict(model, x)[0], atol=0.03)
+
+
+def test_chunks_that_give_no_step_leave_an_int8_state_alone(tmp_path, delayed):
+    (model, converted), x = delayed, np.random.default_rng(0).normal(size=(2, 13, 3)).astype(np.float32)
+    fast = onnx_rnn.optimize(converted.path, tmp_path / "fast.onnx", atol=0.2).path
+    assert described(fast) == ["Scan", "Scan"]
+    np.testing.assert_allclose(np.concatenate(streamed(fast, x, [1]), 1), predict(model, x)[0], atol=0.05)
 
 
 def test_weights_that_are_stored_in_fewer_bits_are_no_longer_listed(tmp_path):

@@ -116,6 +116,10 @@ class Sizes:
         """Record that `new` has the same type and shape as `old`."""
         self._facts[new] = self.facts(old)
 
+    def assume(self, value: ir.Value, facts: Facts) -> None:
+        """Record what cannot be inferred, such as the shape of a body's input. Its readers must not be known yet."""
+        self._facts[value] = facts
+
     def _of_input(self, size: int | ir.SymbolicDim) -> Size:
         """Another converter may give a free size no name, or -1. Two such sizes need not be equal."""
         if isinstance(size, int):

@@ -28,6 +28,7 @@ from onnx_rnn.onnx_file.targets import TARGETS, Target
 from onnx_rnn.onnx_graph.description import describe_layers
 from onnx_rnn.onnx_graph.forms.adapting import adapt
 from onnx_rnn.onnx_graph.saving import save_model
+from onnx_rnn.onnx_graph.steps.tuning import tune_loops
 from onnx_rnn.source.interface import Export
 
 
@@ -65,6 +66,8 @@ def write_model(model: ir.Model, path: Path, final_name: str, how: Export, notes
     """Adapt a model that has its metadata to the targets, and save it."""
     for target in how.targets:
         _check_timing(model, TARGETS[target])
+    if not any(TARGETS[target].limits for target in how.targets):  # the forms for those are made from plain loops
+        tune_loops(model)
     adapt(model, how.targets, notes)
     for target in how.targets:
         _check_loops(model.graph, TARGETS[target])

@@ -19,7 +19,7 @@ def trim_slice(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value | None
 
     It applies if the bounds are constant and the input's rank is known.
     """
-    cuts = _cuts(node, sizes) if node.op_type == "Slice" else None
+    cuts = cuts_of(node, sizes) if node.op_type == "Slice" else None
     if cuts is None or (sizes.shape(node.inputs[1]) or ()) == (Size(len(cuts)),):
         return None
     return builder.op("Slice", node.inputs[0], *map(list, zip(*cuts, strict=True))) if cuts else node.inputs[0]
@@ -67,14 +67,14 @@ def reverse_whole_rows(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Valu
 
 def position_of(node: ir.Node, sizes: Sizes) -> tuple[int, int] | None:
     """The axis and the index, if the node is a Slice that keeps one position of one axis."""
-    if node.op_type != "Slice" or not (cuts := _cuts(node, sizes)) or len(cuts) > 1:
+    if node.op_type != "Slice" or not (cuts := cuts_of(node, sizes)) or len(cuts) > 1:
         return None
     ((start, end, axis, step),) = cuts
     is_one = end >= _TO_THE_END if start == -1 else end == start + 1
     return (axis, start) if is_one and step == 1 else None
 
 
-def _cuts(node: ir.Node, sizes: Sizes) -> list[tuple[int, int, int, int]] | None:
+def cuts_of(node: ir.Node, sizes: Sizes) -> list[tuple[int, int, int, int]] | None:
     """The start, end, axis and step, for each axis that a Slice does not take whole."""
     shape, given = sizes.shape(node.inputs[0]), [optional(node, position) for position in range(1, 5)]
     starts, ends, axes, steps = arrays = [constant_of(value) for value in given]

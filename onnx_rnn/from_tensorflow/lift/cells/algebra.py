@@ -139,14 +139,19 @@ class Algebra:
 
     def _hard_sigmoid(self, span: Span) -> tuple[Activation, Span] | None:
         """Recognise `scale * clip(slope * x + offset, low, high)`, where the result runs from 0 to 1."""
-        clipped, scale, shift = self._peel(span)
-        low, high = -np.inf, np.inf
-        while (bounds := self._bounds(clipped)) is not None:
-            low, high, clipped = max(low, bounds[0]), min(high, bounds[1]), bounds[2]
+        scaled, scale, shift = self._peel(span)
+        low, high, clipped = self.unclipped(scaled)
         if shift or low != 0 or not np.isclose(scale * high, 1, rtol=1e-6):
             return None
         argument, slope, offset = self._peel(clipped)
         return Activation("HardSigmoid", scale * slope, scale * offset), argument
+
+    def unclipped(self, span: Span) -> tuple[float, float, Span]:
+        """low, high and x such that the span is `clip(x, low, high)`. A bound that it does not have is infinite."""
+        low, high = -np.inf, np.inf
+        while (bounds := self._bounds(span)) is not None:
+            low, high, span = max(low, bounds[0]), min(high, bounds[1]), bounds[2]
+        return low, high, span
 
     def _scalar_side(self, node: Node) -> tuple[int, float] | None:
         """For an op on a tensor and a scalar: the tensor's position, and the scalar."""

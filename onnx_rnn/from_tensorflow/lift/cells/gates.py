@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import permutations
 
 from onnx_rnn.core.array import Array
-from onnx_rnn.from_tensorflow.lift.cells.algebra import Algebra, Sum
+from onnx_rnn.from_tensorflow.lift.cells.algebra import Algebra, Factors, Sum, product
 from onnx_rnn.from_tensorflow.lift.cells.columns import NoMatch, Span
 from onnx_rnn.recurrence.value import Activation, Kind
 
@@ -28,6 +30,8 @@ class Match:
     peepholes: dict[str, Array] = field(default_factory=dict)
     reset_side: Sum | None = None
     """What a GRU that resets after the product multiplies by its reset gate."""
+    projection: Array | None = None
+    cell_clip: float | None = None
 
     def candidates_for_h(self) -> list[Span]:
         operands = dict.fromkeys(span for gate in self.gates.values() for span in operands_of(gate))
@@ -50,3 +54,19 @@ def operands_of(value: Sum) -> list[Span]:
 
 def is_affine(value: Sum) -> bool:
     return all(len(factors) == 1 for factors in value.products)
+
+
+def mixtures(terms: dict[Factors, int]) -> Iterator[tuple[Span, Span, Span]]:
+    """Each gate, a and b for which the terms are those of `gate * a + (1 - gate) * b`."""
+    for gate, a, b in (
+        permutations(sorted({span for factors in terms for span in factors}), 3) if len(terms) == 3 else ()
+    ):
+        if terms == {product(gate, a): 1, (b,): 1, product(gate, b): -1}:
+            yield gate, a, b
+
+
+def complement(activation: Activation, value: Sum) -> Sum:
+    """The sum whose activation is 1 minus that of `value`. Only a function with `1 - f(x) = f(-x)` has one."""
+    if activation.name != "Sigmoid" and (activation.name, activation.beta) != ("HardSigmoid", 0.5):
+        raise NoMatch
+    return value.scaled(-1)

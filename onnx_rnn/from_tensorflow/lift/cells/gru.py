@@ -6,19 +6,17 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import permutations
 
-from onnx_rnn.from_tensorflow.lift.cells.algebra import Algebra, Sum, product
+from onnx_rnn.from_tensorflow.lift.cells.algebra import Algebra, Sum
 from onnx_rnn.from_tensorflow.lift.cells.columns import NoMatch, Span
-from onnx_rnn.from_tensorflow.lift.cells.gates import Match, is_affine, operands_of, read_gate
+from onnx_rnn.from_tensorflow.lift.cells.gates import Match, complement, is_affine, mixtures, operands_of, read_gate
 
 
 def match_gru(algebra: Algebra, new_h: Span) -> Iterator[Match]:
     """Each way to read the ops as `h' = update * a + (1 - update) * b`, where a and b are h and the candidate."""
-    terms = algebra.read(new_h).signs()
-    for update, a, b in permutations({span for factors in terms for span in factors}, 3) if len(terms) == 3 else ():
-        if terms == {product(update, a): 1, (b,): 1, product(update, b): -1}:
-            for h, candidate in ((a, b), (b, a)):
-                with suppress(NoMatch):
-                    yield _gru_with_roles(algebra, new_h, update, h, candidate, weights_candidate=candidate == a)
+    for update, a, b in mixtures(algebra.read(new_h).signs()):
+        for h, candidate in ((a, b), (b, a)):
+            with suppress(NoMatch):
+                yield _gru_with_roles(algebra, new_h, update, h, candidate, weights_candidate=candidate == a)
 
 
 def _gru_with_roles(
@@ -26,10 +24,8 @@ def _gru_with_roles(
 ) -> Match:
     gate_activation, update_gate = read_gate(algebra, update)
     activation, inner = read_gate(algebra, candidate)
-    if weights_candidate:  # 1 - f(x) = f(-x) for these
-        if gate_activation.name != "Sigmoid" and (gate_activation.name, gate_activation.beta) != ("HardSigmoid", 0.5):
-            raise NoMatch
-        update_gate = update_gate.scaled(-1)
+    if weights_candidate:
+        update_gate = complement(gate_activation, update_gate)
     if h in operands_of(inner):
         raise NoMatch
     reset, reset_side = _take_reset(algebra, inner, h)

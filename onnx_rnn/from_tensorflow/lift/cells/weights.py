@@ -16,7 +16,7 @@ def build_cell(match: Match, h: Span, dtype: np.dtype[np.generic]) -> tuple[Cell
     found = [span for span in dict.fromkeys(s for gate in match.gates.values() for s in operands_of(gate)) if span != h]
     tensors = [span.tensor for span in found]
     inputs = sorted(found, key=lambda span: (tensors.index(span.tensor), span.start))
-    width = match.new_h.width
+    width = (match.new_c or match.new_h).width
     if not inputs:
         raise NoMatch("the cell has no input")
 
@@ -37,4 +37,5 @@ def build_cell(match: Match, h: Span, dtype: np.dtype[np.generic]) -> tuple[Cell
         peephole = vector([match.peepholes[name]]) if name in match.peepholes else None
         kernel = np.concatenate([matrix(value, span) for span in inputs])
         gates[name] = Gate(kernel, matrix(side or value, h), vector(biases[0]), vector(biases[1]), peephole)
-    return Cell(match.kind, gates, match.activations, reset_after=match.reset_side is not None), inputs
+    projection = None if match.projection is None else np.asarray(match.projection, dtype)
+    return Cell(match.kind, gates, match.activations, match.reset_side is not None, projection, match.cell_clip), inputs

@@ -1,13 +1,23 @@
-"""Cells that no ONNX node computes: each in Keras, and as the fastest Scan that we could build by hand."""
+"""Time cells that no ONNX node computes, each against the fastest Scan that we could build by hand.
+
+python benchmarks/cells.py
+"""
 
 from __future__ import annotations
 
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import onnx
+import runners
 from onnx import helper, numpy_helper
+
+import onnx_rnn
+from onnx_rnn.edge.timing import latency_of_each
 
 STEPS, FEATURES, WIDTH, PROJECTED = 100, 40, 128, 64
 EPSILON = 1e-3
@@ -154,3 +164,18 @@ def by_hand(cell: KeptCell) -> onnx.ModelProto:
     ends = [typed("x", "batch", "time", FEATURES)], [typed(y, "batch", "time", cell.states[0])]
     graph = helper.make_graph(nodes[first:], "by_hand", *ends, stored[outer:])
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+
+
+def row(cell: KeptCell, folder: Path, seconds: float) -> str:
+    paths = onnx_rnn.convert(in_keras(cell), folder / "ours.onnx").path, folder / "hand.onnx"
+    onnx.save(by_hand(cell), paths[1])
+    np.testing.assert_allclose(*(runners.load(path, feed())()[0] for path in paths), atol=1e-4)
+    ours, hand = latency_of_each([partial(runners.load, path, feed()) for path in paths], seconds, copies=7)
+    return f"| {cell.title} | {ours * 1e6:,.0f} | {ours / hand:.2f} |"
+
+
+if __name__ == "__main__":
+    print("| Cell | onnx-rnn, µs | time against the hand-built `Scan` |\n| --- | ---: | ---: |")
+    with tempfile.TemporaryDirectory() as scratch:
+        for one in CELLS:
+            print(row(one, Path(scratch), seconds=6), flush=True)

@@ -24,7 +24,7 @@ from onnx_rnn.onnx_graph.passes import constants, lists, sharing, slices
 from onnx_rnn.onnx_graph.passes.rules import is_filled_with, optional, sweep
 from onnx_rnn.onnx_graph.recurrences import write_recurrences
 from onnx_rnn.onnx_graph.simplified import Keep, Simplified
-from onnx_rnn.onnx_graph.sizes import Sizes
+from onnx_rnn.onnx_graph.sizes import TRUSTED_SHAPE, Sizes
 from onnx_rnn.recurrence.layers import FoundLayer, unique_name, with_unique_names
 
 _NOISE = re.compile(r"(^|(?<=/))(Stateful)?PartitionedCall(_\d+)?/|/while(_loop)?$")
@@ -146,6 +146,7 @@ class Repair:
         finish(graph)
         declare_outputs(graph, self._outputs, shapes)
         for value, port in zip(graph.inputs, self._inputs, strict=False):
+            value.meta[TRUSTED_SHAPE] = value.shape
             port.declare(value, value.shape if streaming else port.shape)
         order_nodes(graph)
         rename(graph, [*inputs, *(f"{s}_in" for s in added)], [*outputs, *(f"{s}_out" for s in added)])

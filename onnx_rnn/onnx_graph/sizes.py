@@ -24,6 +24,10 @@ from onnx_rnn.onnx_graph.scan import state_count
 from onnx_rnn.onnx_graph.sites import RECURRENCE, Site
 from onnx_rnn.onnx_graph.views import reversal_by
 
+TRUSTED_SHAPE = "trusted shape"
+"""In the `meta` of an input whose declared shape may give one name to sizes that differ: the shape to go by."""
+TO_THE_END = 10**9
+"""What tf2onnx writes as the end of a slice that has none."""
 _INTEGERS = (ir.DataType.INT32, ir.DataType.INT64)
 _LONGEST_SHAPE = 16
 
@@ -85,7 +89,7 @@ class Sizes:
         self.input_symbols: set[str] = set()
         for value in graph.inputs:
             assert value.shape is not None
-            shape = tuple(map(self._of_input, value.shape))
+            shape = tuple(map(self._of_input, value.meta.get(TRUSTED_SHAPE, value.shape)))
             self._facts[value] = Facts(value.dtype, shape)
             self.input_symbols |= set(product(shape).symbols)
 
@@ -208,8 +212,8 @@ class Sizes:
             return self._expanded(first, given[1].content)
         if op == "Tile" and given[1].content is not None and len(first) == len(given[1].content):
             return tuple(map(mul, first, given[1].content))
-        if reversal_by(node):
-            return first
+        if op == "Slice":
+            return first if reversal_by(node) else _sliced_shape(node, first, found)
         return _windowed_shape(first, windows_of(node, given), found)
 
     def _expanded(self, before: Shape, target: Array | None) -> Shape | None:
@@ -256,6 +260,20 @@ def _of_even_split(node: ir.Node, given: Sequence[Facts]) -> list[Facts] | None:
         return None
     contents = [None] * count if whole.content is None else np.split(whole.content, count, axis)
     return [Facts(whole.dtype, (*whole.shape[:axis], part, *whole.shape[axis + 1 :]), item) for item in contents]
+
+
+def _sliced_shape(node: ir.Node, before: Shape, found: Shape | None) -> Shape | None:
+    """ONNX's answer, with the input's size on each axis that the Slice names but takes whole."""
+    bounds = [constant_of(value) for value in node.inputs[1:]]
+    if not found or len(bounds) < 3 or any(array is None for array in bounds):
+        return None
+    listed = zip(*(np.ravel(array).tolist() for array in bounds if array is not None), strict=True)
+    whole = {
+        axis % len(before)
+        for start, end, axis, *step in listed
+        if not start and end >= TO_THE_END and step in ([], [1])
+    }
+    return tuple(before[axis] if axis in whole else size for axis, size in enumerate(found))
 
 
 def _range_shape(given: Sequence[Facts]) -> Shape | None:

@@ -35,8 +35,8 @@ def test_each_call_starts_from_zeros_and_says_so(tmp_path):
         ({"form": {"coupled": True, "peepholes": True}}, "LSTM"),
         ({"form": {"peepholes": True}, "fusedActivationFunction": RELU}, "LSTM"),
         ({"form": {"peepholes": True}, "cellClip": 0.3}, "Scan"),
-        ({"form": {"projection": 3}, "projClip": 0.4, "cellClip": 0.5}, "Loop"),
-        ({"form": {"peepholes": True}, "norm": True}, "Loop"),
+        ({"form": {"projection": 3}, "projClip": 0.4, "cellClip": 0.5}, "Scan"),
+        ({"form": {"peepholes": True}, "norm": True}, "Scan"),
     ],
 )
 def test_forms_of_an_lstm(tmp_path, keywords, op):

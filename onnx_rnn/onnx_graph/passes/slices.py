@@ -7,11 +7,8 @@ import onnx_ir as ir
 
 from onnx_rnn.onnx_graph.builder import Builder, constant_of
 from onnx_rnn.onnx_graph.passes.rules import again, axes_of, index_of, is_filled_with, made_by, operand, optional
-from onnx_rnn.onnx_graph.sizes import Size, Sizes
+from onnx_rnn.onnx_graph.sizes import TO_THE_END, Size, Sizes
 from onnx_rnn.onnx_graph.views import Reversal, without_casts
-
-_TO_THE_END = 10**9
-"""What tf2onnx writes as the end of a slice that has none."""
 
 
 def trim_slice(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value | None:
@@ -70,7 +67,7 @@ def position_of(node: ir.Node, sizes: Sizes) -> tuple[int, int] | None:
     if node.op_type != "Slice" or not (cuts := cuts_of(node, sizes)) or len(cuts) > 1:
         return None
     ((start, end, axis, step),) = cuts
-    is_one = end >= _TO_THE_END if start == -1 else end == start + 1
+    is_one = end >= TO_THE_END if start == -1 else end == start + 1
     return (axis, start) if is_one and step == 1 else None
 
 
@@ -84,5 +81,5 @@ def cuts_of(node: ir.Node, sizes: Sizes) -> list[tuple[int, int, int, int]] | No
     return [
         (start, end, axis % len(shape), step)
         for start, end, axis, step in zip(*(array.tolist() for array in (starts, ends, axes, steps)), strict=True)
-        if (start, step) != (0, 1) or end < (shape[axis].fixed or _TO_THE_END)
+        if (start, step) != (0, 1) or end < (shape[axis].fixed or TO_THE_END)
     ]

@@ -8,7 +8,7 @@ from functools import reduce
 import onnx_ir as ir
 
 from onnx_rnn.onnx_graph.builder import Builder, constant_of, is_used, remove_unused, replace, subgraphs
-from onnx_rnn.onnx_graph.passes import constants, dense, idle, slices
+from onnx_rnn.onnx_graph.passes import constants
 from onnx_rnn.onnx_graph.passes.rules import (
     ELEMENTWISE,
     RANDOM_OPS,
@@ -40,13 +40,13 @@ class Hoister:
 
     def run(self) -> None:
         body, sizes = self._body, self._sizes
-        sweep(constants.fold_sizes, idle.drop_idle, constants.fold_constants, self._measure_outside)(body, sizes)
-        sweep(dense.split_gemm, slices.trim_slice)(body, sizes)
+        sweep(self._measure_outside)(body, sizes)
         for _ in range(_ROUNDS):
             for node in list(body):
                 self._hoist(node)
             remove_unused(body)
             sweep(self._split_product, self._regroup_sum)(body, sizes)
+            sweep(constants.fold_constants)(body, sizes)
         read = {inner: outer for inner, outer in self._sequences.items() if is_used(inner)}
         pairs = self._states | (read or dict([next(iter(self._sequences.items()))]))  # one says how many steps to run
         body.inputs.clear()

@@ -27,7 +27,7 @@ _ONE = np.ones((), np.float64)
 
 def fuse_layer_norms(body: ir.Graph, sizes: Sizes) -> None:
     """It applies to float32 matrices that are normalized along their rows, and then scaled and shifted by constants."""
-    means = [node for node in body if _is_row_mean(node, sizes)] if sizes.opset >= _FIRST_OPSET else []
+    means = [node for node in body if _reduces_rows(node, sizes, "ReduceMean")] if sizes.opset >= _FIRST_OPSET else []
     for mean in (mean for mean in means if mean.graph is body):
         if found := _Expansion(operand(mean), sizes).last_norm(body):
             result, scale, shift, epsilon = found
@@ -35,8 +35,8 @@ def fuse_layer_norms(body: ir.Graph, sizes: Sizes) -> None:
             remove_unused(body)
 
 
-def _is_row_mean(node: ir.Node, sizes: Sizes) -> bool:
-    return node.op_type == "ReduceMean" and is_along_features(node, sizes) and sizes.rank(node.inputs[0]) == 2
+def _reduces_rows(node: ir.Node, sizes: Sizes, *ops: str) -> bool:
+    return node.op_type in ops and is_along_features(node, sizes) and sizes.rank(node.inputs[0]) == 2
 
 
 @dataclass
@@ -62,14 +62,17 @@ class _Expansion:
 
     def _apply(self, node: ir.Node, given: list[_Polynomial | None]) -> _Polynomial | None:
         op, first, second = node.op_type, given[0], given[-1]
-        if first is not None and _is_row_mean(node, self.sizes):
-            return _mean(first)
+        if first is not None and _reduces_rows(node, self.sizes, "ReduceMean", "ReduceSum"):
+            count = (self.sizes.shape(node.inputs[0]) or ())[-1].factor if op == "ReduceSum" else 1
+            return _mean({key: value * count for key, value in first.items()})
         if first is None or second is None or len(given) > 2:
             return None
         if op in ("Add", "Sub"):
             return _sum([*first.items(), *((key, -value if op == "Sub" else value) for key, value in second.items())])
         if op == "Mul" or (op == "Pow" and second.keys() == {""} and (second[""] == 2).all()):
             return _product(first, second if op == "Mul" else first)
+        if op == "Div" and second.keys() == {""} and second[""].all():
+            return {key: value / second[""] for key, value in first.items()}
         if op in ("Div", "Reciprocal") and _is(second, {_DEVIATION: 1}):
             return _product(first if op == "Div" else {"": _ONE}, {_INVERSE: _ONE})
         if op == "Max" and is_filled_with(operand(node, -1), 0) and _is(first, {"q": 1, "mm": -1}):

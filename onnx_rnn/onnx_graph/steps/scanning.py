@@ -23,6 +23,8 @@ def loop_as_scan(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Node | Non
     except NotCounted:
         return None
     reads = [one for counter in loop.counters for one in counter.consumers() if _reads_its_step(one, loop, sizes)]
+    if any(along.value.producer() is not node for _, along in loop.written):  # it appends to a list
+        return None
     if not reads or not all(_is_never_empty(one, sizes) for one in reads) or not _keeps_shapes(loop, sizes):
         return None
     count = builder.op("Min", *loop.limits) if loop.limits[1:] else loop.limits[0]

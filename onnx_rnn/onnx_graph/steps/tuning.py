@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import onnx_ir as ir
 
 from onnx_rnn.onnx_file.metadata import KEY, REWRITTEN_VERSION, Metadata, Rewrite, as_text, parse_entry
@@ -11,16 +13,28 @@ from onnx_rnn.onnx_graph.cleanup import finish
 from onnx_rnn.onnx_graph.description import describe_layers
 from onnx_rnn.onnx_graph.forms.outputs import DeclaredOutputs
 from onnx_rnn.onnx_graph.naming import order_nodes, rename
-from onnx_rnn.onnx_graph.passes.rules import operand, sweep
+from onnx_rnn.onnx_graph.passes import constants, dense, idle, normalizing, slices
+from onnx_rnn.onnx_graph.passes.rules import Pass, operand, sweep
 from onnx_rnn.onnx_graph.sizes import Facts, Sizes
 from onnx_rnn.onnx_graph.steps import fusing
 from onnx_rnn.onnx_graph.steps.hoisting import Hoister
 from onnx_rnn.onnx_graph.steps.layer_norm import fuse_layer_norms
 from onnx_rnn.onnx_graph.steps.scanning import loop_as_scan
 
+_BEFORE_HOISTING: Sequence[Pass] = (
+    sweep(constants.fold_sizes, idle.drop_idle, constants.fold_constants),
+    sweep(dense.split_gemm, slices.trim_slice, normalizing.unfuse_layer_norm),
+    fusing.join_slices,
+    fusing.add_before_splitting,
+    fuse_layer_norms,
+)
+
 
 def tune_loops(model: ir.Model) -> None:
     """It leaves alone a model that has no Scan of a cell, and no Loop that can be one."""
+    metadata = parse_entry(model.metadata_props[KEY], Metadata)
+    if metadata.timing:  # a chunk may give a loop no steps, on which a Scan fails
+        return
     graph, sizes = model.graph, Sizes(model.graph)
     inputs, outputs = [value.name or "" for value in graph.inputs], DeclaredOutputs(graph)
     tuned = [scan for node in list(graph) if (scan := _tuned(node, Builder(graph, node.name or ""), sizes))]
@@ -33,7 +47,6 @@ def tune_loops(model: ir.Model) -> None:
         _declare_results(scan, sizes)
     order_nodes(graph)
     rename(graph, inputs, outputs.names)
-    metadata = parse_entry(model.metadata_props[KEY], Metadata)
     loops = {scan.name or "": Rewrite(is_loop=True) for scan in tuned if "loop" in scan.meta}
     changes = {"version": max(metadata.version, REWRITTEN_VERSION), "rewritten": loops} if loops else {}
     model.metadata_props[KEY] = as_text(metadata.model_copy(update={"layers": describe_layers(graph), **changes}))
@@ -44,9 +57,8 @@ def _tuned(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Node | None:
         _assume_inputs(node, sizes)
     elif node.op_type == "Loop" and _body(node).name != SEARCH_STEP and (scan := loop_as_scan(node, builder, sizes)):
         node = scan
-        fusing.join_slices(_body(node), sizes)
-        fusing.add_before_splitting(_body(node), sizes)
-        fuse_layer_norms(_body(node), sizes)
+        for run_pass in _BEFORE_HOISTING:
+            run_pass(_body(node), sizes)
         Hoister(node, builder, sizes).run()
     else:
         return None

@@ -43,7 +43,7 @@ def test_a_loop_carries_its_states(name, tmp_path):
     model = MODELS[name]()
     converted, x = convert_streaming(model, tmp_path), values(2, 11, *model.input_shape[2:])
     x[0, 2:5] = 0
-    assert converted.ops.count("Loop") == 1
+    assert converted.recurrent_ops == ["Loop" if name == "after a stride" else "Scan"]
     assert_close(np.concatenate(streamed(converted.path, x, [1, 1, 3]), axis=1), model(x))
 
 

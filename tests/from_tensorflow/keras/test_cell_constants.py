@@ -36,4 +36,4 @@ def test_a_cell_gets_the_shapes_that_it_can_read(cell, tmp_path):
     model.save(tmp_path / "m.h5")
     converted = convert(tmp_path / "m.h5", tmp_path, custom_objects={"StepCell": cell}, keras_version="2.2.4-tf")
     converted.assert_matches(model, weights(3, 5, 3), weights(3, 2))
-    assert converted.recurrent_ops == ["Loop"]
+    assert converted.recurrent_ops == ["Scan"]

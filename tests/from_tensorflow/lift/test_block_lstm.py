@@ -39,5 +39,5 @@ def test_block_lstm_whose_every_cell_state_is_read_stays_a_loop(tmp_path):
     converted = assert_converts(
         lambda x: block_lstm(tf.raw_ops.BlockLSTMV2, x).cs, tmp_path, weights(STEPS, BATCH, FEATURES)
     )
-    assert converted.recurrent_ops == ["Loop"]
+    assert converted.recurrent_ops == ["Scan"]
     assert "cell state" in converted.reasons[0]

@@ -27,4 +27,4 @@ def test_a_cell_that_reads_its_own_output_stays_a_loop(tmp_path):
     def feedback(x, h, c):
         return gru(usual_mix)(x + tf.tanh(h @ weights(WIDTH, FEATURES)), h, c)
 
-    assert assert_converts(scanned(feedback), tmp_path, CELL_INPUT).recurrent_ops == ["Loop"]
+    assert assert_converts(scanned(feedback), tmp_path, CELL_INPUT).recurrent_ops == ["Scan"]

@@ -13,7 +13,7 @@ def test_a_sequence_of_cell_states_needs_a_loop(tmp_path):
     def cell_states(x):
         return tf.scan(lambda state, step: lstm()(step, *state), tf.transpose(x, [1, 0, 2]), (zeros(x), zeros(x)))[1]
 
-    assert assert_converts(cell_states, tmp_path, CELL_INPUT).recurrent_ops == ["Loop"]
+    assert assert_converts(cell_states, tmp_path, CELL_INPUT).recurrent_ops == ["Scan"]
 
 
 @pytest.mark.parametrize("form", ["loop", "unrolled"])
@@ -46,6 +46,6 @@ def test_nested_loops_stay_exact(tmp_path):
         return tf.map_fn(lambda row: scanned(lstm())(row[None])[-1, 0], x)
 
     converted = assert_converts(run, tmp_path, CELL_INPUT)
-    assert converted.recurrent_ops == ["Loop", "LSTM"]
+    assert converted.recurrent_ops == ["Scan", "LSTM"]
     assert "LSTM" not in converted.ops
-    assert [layer.op_type for layer in converted.layers] == ["Loop", "LSTM"]
+    assert [layer.op_type for layer in converted.layers] == ["Scan", "LSTM"]

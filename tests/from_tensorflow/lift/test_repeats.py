@@ -32,7 +32,7 @@ def test_unrolled_outer_steps_share_their_nodes(tmp_path):
     converted = convert(tmp_path / "export", tmp_path)
     converted.assert_matches(model, WORDS)
     assert converted.recurrent_ops == ["GRU", "LSTM"]
-    assert not {"Split", "Loop"} & set(converted.ops)
+    assert not {"Split", "Loop", "Scan"} & set(converted.ops)
     assert len(load_reference(converted.reference_path).layers) == 3
 
 
@@ -46,7 +46,7 @@ def test_a_vectorized_layer_becomes_its_nodes(tmp_path):
 
     converted = assert_converts(run, tmp_path, WORDS)
     assert converted.recurrent_ops == ["GRU", "LSTM"]
-    assert "Loop" not in converted.ops
+    assert not {"Loop", "Scan"} & set(converted.ops)
 
 
 @pytest.mark.slow

@@ -48,13 +48,18 @@ def projected(folder):
     return save_checkpoint(folder, dynamic(lambda: legacy_cells.LSTMCell(5, num_proj=2)))[0]
 
 
+def of_a_cut_sequence(folder):
+    return chain(layers.Cropping1D((1, 0)), layers.SimpleRNN(4, activation="gelu"))
+
+
 @pytest.mark.parametrize(
     ("make", "op"),
     [
-        (masked_backward, "Loop"),
+        (masked_backward, "Scan"),
         (cudnn_projected, "Scan"),
+        pytest.param(of_a_cut_sequence, "Loop", marks=pytest.mark.slow),
         *(
-            pytest.param(make, "Loop", marks=pytest.mark.slow)
+            pytest.param(make, "Scan", marks=pytest.mark.slow)
             for make in (stacked, convolutional, scanned_function, projected)
         ),
     ],

@@ -1,5 +1,7 @@
 """Cells are recognised by what they compute, in loops and unrolled. Near misses stay loops."""
 
+from functools import partial
+
 import numpy as np
 import onnx
 import pytest
@@ -22,7 +24,20 @@ from tests.helpers.cells import (
 )
 from tests.helpers.conversion import assert_converts
 
+
+def coupled(mix, gate=tf.sigmoid):
+    """An LSTM whose one gate both forgets and admits."""
+
+    def cell(x, h, c):
+        c = mix(gate(joined(0, x, h) + c * weights(WIDTH)), c, tf.tanh(joined(1, x, h)))
+        return gate(joined(3, x, h)) * tf.tanh(c), c
+
+    return cell
+
+
 STANDARD = {
+    "lstm with only a forget gate": ("LSTM", coupled(usual_mix)),
+    "lstm with only an input gate": ("LSTM", coupled(lambda gate, c, new: c + gate * (new - c))),
     "lstm": ("LSTM", lstm()),
     "lstm with separate kernels": ("LSTM", lstm(apart)),
     "peepholes": ("LSTM", lstm(peepholes=True)),
@@ -54,14 +69,27 @@ def test_weights_stay_bit_exact(tmp_path):
     assert np.array_equal(np.hstack([stored[node.input[1]][0], stored[node.input[2]][0]]), iofc)
 
 
-def clipped(x, h, c):
-    c = tf.clip_by_value(lstm()(x, h, c)[1], -0.3, 0.3)
+def clipped(x, h, c, low=-0.3):
+    c = tf.clip_by_value(lstm()(x, h, c)[1], low, 0.3)
     return tf.sigmoid(joined(3, x, h)) * tf.tanh(c), c
 
 
+def projected(x, h, c):
+    h, c = lstm(peepholes=True)(x, h, c)
+    return h @ weights(WIDTH, WIDTH), c
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("cell", "reason"), [(clipped, "cannot clip"), (projected, "has no projection")])
+def test_a_clipped_or_projected_lstm_is_a_recurrence_that_is_written_as_a_scan(cell, reason, tmp_path):
+    converted = assert_converts(scanned(cell), tmp_path, CELL_INPUT)
+    assert converted.recurrent_ops == ["Scan"]
+    assert reason in converted.reasons[0] and converted.layers[0].has(f"{FEATURES} -> {WIDTH}")
+
+
 NEAR_MISSES = {
-    "clipped": ("clip", clipped),
-    "projected": ("project", lambda x, h, c: (lstm()(x, h, c)[0] @ weights(WIDTH, WIDTH), lstm()(x, h, c)[1])),
+    "clipped on one side": ("clip", partial(clipped, low=-1.0)),
+    "coupled with another activation": ("not that of", coupled(usual_mix, tf.nn.softsign)),
     "leaky mix": ("not that of", gru(lambda z, h, n: 0.9 * z * h + (1 - z) * n)),
     "scaled gates": ("not that of", lstm(gate=lambda x: 1.01 * tf.sigmoid(x))),
     "half a hard sigmoid": ("not that of", lstm(gate=lambda x: tf.maximum(0.2 * x + 0.5, 0))),
@@ -73,7 +101,7 @@ NEAR_MISSES = {
 def test_a_near_miss_stays_an_exact_loop_with_its_reason(name, tmp_path):
     reason, cell = NEAR_MISSES[name]
     converted = assert_converts(scanned(cell), tmp_path, CELL_INPUT)
-    assert converted.recurrent_ops == ["Loop"]
+    assert converted.recurrent_ops == ["Scan"]
     assert reason in converted.reasons[0]
 
 

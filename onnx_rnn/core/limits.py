@@ -14,6 +14,8 @@ SCRIPT_BYTES = 256 << 20
 VOCABULARY_BYTES = 256 << 20
 CSV_BYTES = 32 << 20
 PROTO_BYTES = 2 << 30
+INPUT_ELEMENTS = 1 << 26
+"""In one input of an ONNX file that is probed. A free size counts as 1."""
 CALL_DEPTH = 64
 GRAPH_NODES = 2_000_000
 ARCHIVE_MEMBERS = 10_000

@@ -49,7 +49,7 @@ def _cut(file: OnnxFile, inputs: Sequence[str], outputs: Sequence[str]) -> None:
         "node": kept[::-1],
         "input": [known[name] for name in starts],
         "output": [known[name] for name in outputs],
-        "initializer": [tensor for tensor in graph.initializer if tensor.name in needed],
+        "initializer": [tensor for tensor in graph.initializer if tensor.name in needed and tensor.name not in inputs],
     }
     graph.CopyFrom(onnx.GraphProto(name=graph.name, doc_string=graph.doc_string, **parts))
 

@@ -32,6 +32,7 @@ def export_onnx(
     if is_rewritten:
         _refuse_finished(file)
         repair.finish(specs, how.streaming, how.keep)
+        _note_frozen_inputs(file, notes)
         if own_opset > how.opset:
             notes.add("info", f"The file keeps its opset {own_opset}, since an opset cannot be lowered.")
     add_metadata(repair.model, specs, file.states, sha256, how.streaming, notes)
@@ -49,6 +50,18 @@ def export_onnx(
 
 
 _AS_IT_WAS = ", so its graph is left as it is"
+_FIRST_IR_WITH_DEFAULTS = 4
+
+
+def _note_frozen_inputs(file: OnnxFile, notes: Notes) -> None:
+    stored = {tensor.name for tensor in file.proto.graph.initializer}
+    defaults = [value.name for value in file.proto.graph.input if value.name in stored]
+    if defaults and file.proto.ir_version >= _FIRST_IR_WITH_DEFAULTS:
+        notes.add(
+            "warning",
+            f"{len(defaults)} of the file's inputs have stored values, such as '{defaults[0]}'. In the result they "
+            "are constants, and cannot be fed. To keep one as an input, name it with --inputs.",
+        )
 
 
 def _refuse_finished(file: OnnxFile) -> None:

@@ -9,14 +9,15 @@ from functools import partial
 import numpy as np
 import onnx_ir as ir
 
+from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.inputs import InputSpec
 from onnx_rnn.core.options import Dimension, SourceOptions
 from onnx_rnn.edge.streaming.states import with_free_time
 from onnx_rnn.onnx_file.metadata import TIME
-from onnx_rnn.onnx_file.nodes import INITIAL_H, RECURRENT_OPS
-from onnx_rnn.onnx_graph.builder import Builder
+from onnx_rnn.onnx_file.nodes import INITIAL_H, LENGTHS, RECURRENT_OPS
+from onnx_rnn.onnx_graph.builder import Builder, remove_unused, replace
 from onnx_rnn.onnx_graph.passes.reshapes import VIEWS
-from onnx_rnn.onnx_graph.passes.rules import again, index_of, made_by, operand, sweep
+from onnx_rnn.onnx_graph.passes.rules import again, index_of, is_filled_with, made_by, operand, optional, sweep
 from onnx_rnn.onnx_graph.passes.slices import position_of
 from onnx_rnn.onnx_graph.sizes import Size, Sizes, product
 
@@ -26,8 +27,8 @@ _END = np.iinfo(np.int64).max
 def free_time(graph: ir.Graph, specs: Sequence[InputSpec]) -> None:
     """Name the axis along which each input streams "time", and its rows "batch" if those are free.
 
-    Where the length was fixed, the reshapes and indices that hold it are rewritten. Whatever else depends on it stays
-    as it is, and the check for causality refuses it.
+    Where the length was fixed, the reshapes, indices and lengths that hold it are rewritten. Whatever else
+    depends on it stays as it is, and the check for causality refuses it.
     """
     sizes = Sizes(graph)
     old = {value: sizes.shape(value) for node in graph for value in node.outputs}
@@ -40,9 +41,37 @@ def free_time(graph: ir.Graph, specs: Sequence[InputSpec]) -> None:
     lengths = {before for before, after in pairs if after == TIME}
     for value, shape in zip(graph.inputs, shapes, strict=True):
         value.shape = ir.Shape(shape)
-    if len(lengths) == 1 and isinstance(steps := lengths.pop(), int) and steps > 1:
+    steps = lengths.pop() if len(lengths) == 1 else None
+    if isinstance(steps, int) and steps > 1:
         widths = {value: [size.fixed for size in shape or ()] for value, shape in old.items()}
         sweep(partial(_reshape_freely, steps, widths), partial(_count_from_the_end, steps))(graph, Sizes(graph))
+    if isinstance(steps, int):
+        _free_lengths(graph, steps)
+    if not any(TIME in spec.shape for spec in specs):
+        _refuse_streaming_the_rows(graph)
+
+
+def _free_lengths(graph: ir.Graph, steps: int) -> None:
+    """Drop lengths that are all the fixed one, and cut those that it limits to the chunk's steps instead."""
+    for layer in [node for node in graph if node.op_type in RECURRENT_OPS]:
+        if (lengths := optional(layer, LENGTHS)) and is_filled_with(lengths, steps):
+            layer.replace_input_with(LENGTHS, None)
+        elif (least := made_by(lengths, "Min")) and is_filled_with(operand(least, -1), steps):
+            builder = Builder.beside(graph, layer)
+            count = builder.op("Cast", builder.size(operand(layer), 0), to=ir.DataType.INT32)
+            replace(least.outputs[0], again(builder, least, [*least.inputs[:-1], count]))
+    remove_unused(graph)
+
+
+def _refuse_streaming_the_rows(graph: ir.Graph) -> None:
+    """Chunks of rows give what the whole does, with no state at all. So no later check would see this wrong guess."""
+    sizes = Sizes(graph)
+    axes = {_time_axis(node.inputs[0], sizes) for node in graph if node.op_type in RECURRENT_OPS}
+    if 1 in axes and 0 not in axes:
+        raise RefusedError(
+            "The file does not show which axis of its inputs the recurrent layers run along. Name it, as in "
+            "--shape NAME=time,batch,40."
+        )
 
 
 def _streamed_shapes(graph: ir.Graph, specs: Sequence[InputSpec], sizes: Sizes) -> list[Sequence[Dimension]]:

@@ -11,13 +11,11 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from onnx_rnn.core.errors import RefusedError, brief
-from onnx_rnn.core.notes import Notes
+from onnx_rnn.core.option_table import FIRST_OPSET
 from onnx_rnn.onnx_file.file import OnnxFile
-from onnx_rnn.onnx_file.nodes import opset_of
-from onnx_rnn.onnx_graph.builder import Builder, forget_inner_shapes, remove_unused, subgraphs
+from onnx_rnn.onnx_file.nodes import all_graphs, opset_of
+from onnx_rnn.onnx_graph.builder import Builder, forget_inner_shapes, inner_nodes, remove_unused, subgraphs
 from onnx_rnn.onnx_graph.sizes import Shape, Sizes
-
-_FIRST_IR_WITH_DEFAULTS = 4
 
 
 @dataclass(frozen=True)
@@ -39,26 +37,31 @@ class Port:
         value.metadata_props.update(self.metadata)
 
 
-def editable_model(file: OnnxFile, opset: int, notes: Notes) -> ir.Model:
+def editable_model(file: OnnxFile, opset: int) -> ir.Model:
     """The model at `opset` or its own if that is later, with no functions, and with every constant an initializer."""
-    model = ir.from_proto(_at_opset(file.copy().proto, opset))  # renaming a weight changes the proto
+    if sparse := [item.values.name for graph in all_graphs(file.proto.graph) for item in graph.sparse_initializer]:
+        raise RefusedError(f"The weight '{sparse[0]}' is stored as a sparse tensor. Export it again with dense ones.")
+    model = ir.from_proto(_at_opset(_with_plain_domain(file.copy().proto), opset))  # renaming changes the proto
     ir.external_data.set_base_dir(model.graph, file.path.parent)
     ir.external_data.load_to_model(model)
     graph = model.graph
-    defaults = [value for value in graph.inputs if value.is_initializer()]
-    if defaults and file.proto.ir_version >= _FIRST_IR_WITH_DEFAULTS:
-        notes.add(
-            "info",
-            f"{len(defaults)} of the file's inputs have stored values, such as '{defaults[0].name}'. In the result "
-            "they are constants, and cannot be fed.",
-        )
-    for value in defaults:
+    for value in [value for value in graph.inputs if value.is_initializer()]:
         graph.inputs.remove(value)
     least = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", max(opset, opset_of(file.proto)))])
     model.ir_version = max(model.ir_version, least)
     common.InlinePass()(model)
     common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
     remove_unused(graph)
+    return model
+
+
+def _with_plain_domain(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The standard ops have two names for their domain, and ONNX's libraries know only the empty one."""
+    nodes = (node for graph in all_graphs(model.graph) for node in graph.node)
+    for item in (item for item in (*model.opset_import, *nodes) if item.domain == "ai.onnx"):
+        item.domain = ""
+    if not opset_of(model):  # it has only the ops of another domain
+        model.opset_import.append(onnx.helper.make_opsetid("", FIRST_OPSET))
     return model
 
 
@@ -80,6 +83,10 @@ def trust_only_inputs(model: ir.Model) -> None:
     Exporters often give one name to sizes that may differ, and tools that free a batch leave the inner sizes stale.
     """
     graph = model.graph
+    for choice in (node for node in graph.all_nodes() if node.op_type == "If"):
+        # PyTorch states the shapes of the branch that it traced. Inference keeps only what holds in both.
+        for value in (value for node in (choice, *inner_nodes(choice)) for value in node.outputs):
+            value.shape = None
     common.ShapeInferencePass(check_type=False, strict_mode=False)(model)
     results = {
         value: (value.type or result.type, value.shape or (result.shape if is_carried else None))
@@ -97,18 +104,23 @@ def trust_only_inputs(model: ir.Model) -> None:
 
 
 def _results(node: ir.Node, body: ir.Graph) -> list[tuple[ir.Value, ir.Value, bool]]:
-    """Each output of the node, with the body's, and whether the two have the same rank."""
+    """Each output of the node, with the body's, and whether it is a loop's carried value."""
     is_loop = node.op_type == "Loop"
     carried = len(body.inputs) - (2 if is_loop else node.attributes.get_int("num_scan_inputs", 0))
     pairs = enumerate(zip(node.outputs, body.outputs[is_loop:], strict=False))
-    return [(value, result, node.op_type == "If" or place < carried) for place, (value, result) in pairs]
+    return [(value, result, node.op_type != "If" and place < carried) for place, (value, result) in pairs]
 
 
-def declare_outputs(graph: ir.Graph, ports: Sequence[Port], shapes: Sequence[ir.Shape | None]) -> None:
-    """Give each output a value of its own, and declare it. Those beyond `ports` are states, and like their inputs."""
-    for position, value in enumerate(graph.outputs):
-        if value.producer() is None or value in graph.outputs[:position]:
-            graph.outputs[position] = Builder(graph).op("Identity", value)
+def declare_outputs(
+    graph: ir.Graph, inputs: Sequence[str], ports: Sequence[Port], shapes: Sequence[ir.Shape | None]
+) -> None:
+    """Give each output's name a value, and declare it. Those beyond `ports` are states, and like their inputs."""
+    for inner in (graph, *graph.subgraphs()):
+        _separate_outputs(inner)
+    named = dict(zip(inputs, graph.inputs, strict=False))  # a file may list a name twice, or an input as an output
+    for position, port in enumerate(ports):
+        graph.outputs[position] = named.setdefault(port.name, graph.outputs[position])
+    remove_unused(graph)
     forget_inner_shapes(graph)
     for value, port, shape in zip(graph.outputs, ports, shapes, strict=False):
         port.declare(value, shape)
@@ -116,9 +128,22 @@ def declare_outputs(graph: ir.Graph, ports: Sequence[Port], shapes: Sequence[ir.
         state_out.type, state_out.shape = state_in.type, state_in.shape
 
 
+def _separate_outputs(graph: ir.Graph) -> None:
+    """Have a node of its own make each output. Folding leaves constants there, such as a loop's condition."""
+    for position, value in enumerate(graph.outputs):
+        if value.producer() is None or value in graph.outputs[:position]:
+            graph.outputs[position] = Builder(graph).op("Identity", value)
+            graph.outputs[position].type = value.type
+
+
 def output_shape(value: ir.Value, port: Port, sizes: Sizes, is_streamed: bool) -> ir.Shape | None:
     """The declared shape, unless that is missing or wrong. Otherwise one in terms of the inputs' sizes."""
-    if (shape := sizes.shape(value)) is None or (not is_streamed and _may_be(port.shape, shape)):
+    if (shape := sizes.shape(value)) is None and port.shape is None:
+        raise RefusedError(
+            f"The output '{port.name}' has no shape, which ONNX requires, and the graph does not settle its rank. "
+            "Declare one in the file, or choose an earlier tensor with --outputs."
+        )
+    if shape is None or (not is_streamed and _may_be(port.shape, shape)):
         return port.shape
     known = [
         size.declared if is_streamed and set(size.symbols) <= sizes.input_symbols else size.fixed for size in shape

@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 import onnx_ir as ir
 
 from onnx_rnn.core.inputs import InputSpec
-from onnx_rnn.core.notes import Notes
 from onnx_rnn.edge.streaming.states import add_states
 from onnx_rnn.from_onnx.free_time import free_time, with_own_names
 from onnx_rnn.from_onnx.loading import Port, declare_outputs, editable_model, output_shape, trust_only_inputs
@@ -18,10 +17,11 @@ from onnx_rnn.onnx_file.nodes import INITIAL_C, INITIAL_H, LOOP_OPS, RECURRENT_O
 from onnx_rnn.onnx_graph.builder import Builder, remove_unused
 from onnx_rnn.onnx_graph.cleanup import finish, simplify
 from onnx_rnn.onnx_graph.counted_loops import NotCounted, counted_loop
+from onnx_rnn.onnx_graph.masks import MOVES, PACK
 from onnx_rnn.onnx_graph.naming import order_nodes, rename
 from onnx_rnn.onnx_graph.nodes import read_recurrences
 from onnx_rnn.onnx_graph.passes import constants, lists, sharing, slices
-from onnx_rnn.onnx_graph.passes.rules import is_filled_with, optional, sweep
+from onnx_rnn.onnx_graph.passes.rules import is_filled_with, operand, optional, sweep
 from onnx_rnn.onnx_graph.recurrences import write_recurrences
 from onnx_rnn.onnx_graph.simplified import Keep, Simplified
 from onnx_rnn.onnx_graph.sizes import TRUSTED_SHAPE, Sizes
@@ -50,9 +50,9 @@ class Lifted:
 class Repair:
     """Making one lifts the loops. `model` then has canonical nodes, and `finish` makes it fit to save."""
 
-    def __init__(self, file: OnnxFile, layers: Sequence[FoundLayer], opset: int, notes: Notes) -> None:
+    def __init__(self, file: OnnxFile, layers: Sequence[FoundLayer], opset: int) -> None:
         """`layers` are those of the file as it is, each under the name of its node."""
-        self.model, self._states = editable_model(file, opset, notes), file.states
+        self.model, self._states = editable_model(file, opset), file.states
         self._layers: Mapping[str | None, FoundLayer] = {layer.name: layer for layer in layers}
         self._names = {*(layer.name for layer in layers), *(one.name for layer in layers for one in layer.recurrences)}
         graph = self._graph = self.model.graph
@@ -69,6 +69,7 @@ class Repair:
             self._fold()  # the sizes that follow a loop are known only now
         sharing.share_duplicates(graph, Sizes(graph))  # two directions share a node only if they read the same
         write_recurrences(graph)
+        _spread_masks(graph)
         remove_unused(graph)
         # A loop that lay in a function, or a value that raising the opset made, is not in the file under that name.
         own = {name for loop in file.proto.graph.node for node in inner_nodes(loop) for name in node.output}
@@ -144,7 +145,7 @@ class Repair:
         added = add_states(graph, inputs, outputs, self._states, with_clocks=True) if streaming else []
         model.meta["states"] = added
         finish(graph)
-        declare_outputs(graph, self._outputs, shapes)
+        declare_outputs(graph, inputs, self._outputs, shapes)
         for value, port in zip(graph.inputs, self._inputs, strict=False):
             value.meta[TRUSTED_SHAPE] = value.shape
             port.declare(value, value.shape if streaming else port.shape)
@@ -157,6 +158,19 @@ def _drop_zero_states(node: ir.Node) -> None:
     for position in (INITIAL_H, INITIAL_C):
         if (state := optional(node, position)) and is_filled_with(state, 0):
             node.replace_input_with(position, None)
+
+
+def _spread_masks(graph: ir.Graph) -> None:
+    """Give each mask the rows of its sequence. A loop applies one row to them all, and packing would keep only one."""
+    remove_unused(graph)
+    sizes, spread = Sizes(graph), set[ir.Value]()
+    for pack in [node for node in graph if node.op_type == PACK]:
+        sequence, mask = operand(pack), operand(pack, 1)
+        if mask not in spread and (sizes.shape(sequence) or ())[1:2] != (sizes.shape(mask) or ())[1:]:
+            builder, moves = Builder.beside(graph, pack), [use for use in mask.uses() if use.node.op_type in MOVES]
+            spread.add(wide := builder.op("Expand", mask, builder.op("Gather", builder.op("Shape", sequence), [1])))
+            for node, position in moves:
+                node.replace_input_with(position, wide)
 
 
 def _with_sizes_of(specs: Sequence[InputSpec], graph: ir.Graph) -> ir.Graph:

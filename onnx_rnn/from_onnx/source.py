@@ -101,7 +101,7 @@ class OnnxSource(Source):
         from onnx_rnn.from_onnx.repairing import Repair
 
         self._require_runnable()
-        return Repair(self._file, self._own_layers, opset, self.notes)
+        return Repair(self._file, self._own_layers, opset)
 
     def _require_runnable(self) -> None:
         """Our passes take a sound graph for granted."""

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
 import onnx
 
+from onnx_rnn.core import limits
 from onnx_rnn.core.array import Array
+from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.inputs import Feed, InputSpec
 from onnx_rnn.gate.judgement.file_noise import FileNoise
 from onnx_rnn.gate.layers.reading import LayerReader
@@ -58,8 +61,24 @@ class OnnxRunner(Runner):
 def runnable_specs(file: OnnxFile) -> list[InputSpec]:
     """Its inputs, with one name for the batch. Other converters give that any name, or another for each input."""
     specs = input_specs(file)
+    _refuse_what_no_probe_holds(file, specs)
     names = {spec.shape[spec.batch_axis] for spec in specs if spec.batch_axis is not None}
     return [_with_batch_named(spec, {name for name in names if isinstance(name, str)}) for spec in specs]
+
+
+def _refuse_what_no_probe_holds(file: OnnxFile, specs: Sequence[InputSpec]) -> None:
+    for spec in specs:
+        if (count := math.prod(size for size in spec.shape if isinstance(size, int))) > limits.INPUT_ELEMENTS:
+            raise RefusedError(
+                f"The input '{spec.name}' of '{file.path}' declares {count:,} elements, which is too many to run. "
+                "Give it smaller sizes with --shape."
+            )
+    for value in file.proto.graph.output:
+        if value.type.WhichOneof("value") not in (None, "tensor_type"):
+            raise RefusedError(
+                f"The output '{value.name}' of '{file.path}' is no tensor, so it cannot be compared. Choose the "
+                "tensors that it is made from with --outputs."
+            )
 
 
 def _with_batch_named(spec: InputSpec, names: set[str]) -> InputSpec:

@@ -31,7 +31,7 @@ class CarriedState:
     """The body's next value of a state."""
     columns: slice
     condition: str | None = None
-    """Booleans with a row for each row of the state. They equal `when` at real steps."""
+    """Booleans, or 0 and 1, with a row for each row of the state. They equal `when` at real steps."""
     when: bool = True
 
 

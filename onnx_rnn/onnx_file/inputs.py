@@ -13,21 +13,35 @@ from onnx_rnn.core.array import Array
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.inputs import InputSpec, Role, Vocabulary
 from onnx_rnn.core.options import Dimension
+from onnx_rnn.onnx_file.axes import Axes, traced_axes
 from onnx_rnn.onnx_file.file import OnnxFile
 from onnx_rnn.onnx_file.metadata import TIME
-from onnx_rnn.onnx_file.nodes import INITIAL_C, INITIAL_H, LENGTHS, RECURRENT_OPS, X, attribute, optional
+from onnx_rnn.onnx_file.nodes import (
+    INITIAL_C,
+    INITIAL_H,
+    LENGTHS,
+    LOOP_OPS,
+    RECURRENT_OPS,
+    X,
+    all_graphs,
+    attribute,
+    optional,
+    subgraphs,
+)
 
 # For each op, the inputs whose values reach its outputs. None means all.
 _KEEPS_VALUES: dict[str, tuple[int, ...] | None] = {
     **dict.fromkeys(("Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Split"), (0,)),
     **dict.fromkeys(("Flatten", "Gather", "GatherElements", "GatherND", "Clip", "Pad", "Tile", "Expand"), (0,)),
     **dict.fromkeys(("ReverseSequence", "Compress", "StringConcat", "StringSplit"), (0,)),
+    **dict.fromkeys(("SplitToSequence", "SequenceAt"), (0,)),
     **dict.fromkeys(("ScatterElements", "ScatterND"), (0, 2)),
     **dict.fromkeys(("Concat", "Min", "Max")),
     "Where": (1, 2),
 }
 _KEEPS_SHAPE = ("Identity", "Cast", "DequantizeLinear")
 _LENGTH_INPUTS = {("ReverseSequence", 1), *((op, LENGTHS) for op in RECURRENT_OPS)}
+_ORDERINGS = ("Less", "LessOrEqual", "Greater", "GreaterOrEqual")
 
 _Use = tuple[onnx.NodeProto, int]
 """A node, and the position among its inputs at which it reads a tensor."""
@@ -45,6 +59,7 @@ def declared(value: onnx.ValueInfoProto) -> tuple[str, str, tuple[Dimension, ...
 
 def input_specs(file: OnnxFile) -> list[InputSpec]:
     graph, states, specs = _Graph(file.proto.graph), {f"{name}_in" for name in file.states}, []
+    traced = {} if file.metadata and file.metadata.streaming else _with_namesakes(file, traced_axes(file))
     for name, dtype, shape in map(declared, file.inputs):
         if shape is None or dtype == "unknown":
             raise RefusedError(
@@ -53,9 +68,10 @@ def input_specs(file: OnnxFile) -> list[InputSpec]:
         uses = graph.uses(name)
         limit = min(graph.table_sizes(uses), default=None)
         is_length = any((node.op_type, position) in _LENGTH_INPUTS for node, position in uses)
+        is_length |= np.dtype(dtype).kind in "iu" and len(shape) > 0 and graph.meets_step_number(uses)
         role = _role(np.dtype(dtype), len(shape), limit is not None, is_length)
         sizes = tuple(f"{name}_axis{axis}" if size == "?" else size for axis, size in enumerate(shape))
-        batch, time = _axes(shape, graph.readers[name], name in states)
+        batch, time = _axes(shape, graph.readers[name], name in states, traced.get(name))
         vocabulary = _vocabulary(uses) if dtype == "str" else None
         specs.append(
             InputSpec(name, dtype, sizes, role, batch, time, limit, graph.pad_value(uses), vocabulary=vocabulary)
@@ -63,10 +79,30 @@ def input_specs(file: OnnxFile) -> list[InputSpec]:
     return specs
 
 
-def _axes(shape: Sequence[Dimension], readers: Sequence[_Use], is_state: bool) -> tuple[int | None, int | None]:
-    """The batch axis and the time axis: by their names, or else by how a recurrent node reads the input."""
+def _with_namesakes(file: OnnxFile, traced: dict[str, Axes]) -> dict[str, Axes]:
+    """Add the inputs that no recurrence reads, but whose sizes have the names of a sequence's, like a pooling mask."""
+    shapes = {name: shape for name, _, shape in map(declared, file.inputs) if shape}
+    sequences = [(shapes[n][a.batch], shapes[n][a.time]) for n, a in traced.items() if a.time is not None]
+    found = {
+        name: Axes(shape.index(rows), shape.index(steps))
+        for rows, steps in sequences
+        for name, shape in shapes.items()
+        if rows != steps and "?" not in (rows, steps) and shape.count(rows) == shape.count(steps) == 1
+        if isinstance(rows, str) or isinstance(steps, str)
+    }
+    return found | traced
+
+
+def _axes(
+    shape: Sequence[Dimension], readers: Sequence[_Use], is_state: bool, traced: Axes | None
+) -> tuple[int | None, int | None]:
+    """The batch axis and the time axis: by their names, or else by how a recurrence reads the input."""
     if len(shape) < 2:
         return (None, 0) if TIME in shape else (0 if shape else None, None)
+    if traced and TIME not in shape and ("batch" not in shape or shape[traced.batch] == "batch"):
+        if traced.time is not None or traced.is_state or is_state:
+            return traced.batch, None if is_state else traced.time
+        return traced.batch, 1 - traced.batch if traced.batch < 2 else None
     positions = {position for node, position in readers if node.op_type in RECURRENT_OPS}
     if positions & {INITIAL_H, INITIAL_C}:  # [directions, batch, units]
         return 1, None
@@ -77,15 +113,23 @@ def _axes(shape: Sequence[Dimension], readers: Sequence[_Use], is_state: bool) -
 
 
 class _Graph:
-    """Follows an input's values through a graph."""
+    """Follows an input's values through a graph, and into the bodies of its loops and branches."""
 
     def __init__(self, graph: onnx.GraphProto) -> None:
-        constants = {node.output[0]: attribute(node, "value") for node in graph.node if node.op_type == "Constant"}
-        self._stored = {tensor.name: tensor for tensor in graph.initializer}
+        nodes = [node for inner in all_graphs(graph) for node in (*inner.node, *_entries(inner))]
+        self._counters = {
+            value.name
+            for node in nodes
+            if node.op_type == "Loop"
+            for body in subgraphs(node)
+            for value in body.input[:1]
+        }
+        constants = {optional(n.output, 0): _constant(n) for n in nodes if n.op_type == "Constant"}
+        self._stored = {tensor.name: tensor for inner in all_graphs(graph) for tensor in inner.initializer}
         self._stored |= {name: tensor for name, tensor in constants.items() if tensor is not None}
-        self._makers = {name: node for node in graph.node for name in node.output}
+        self._makers = {name: node for node in nodes for name in node.output}
         self.readers: defaultdict[str, list[_Use]] = defaultdict(list)
-        for node in graph.node:
+        for node in nodes:
             for position, name in enumerate(node.input):
                 self.readers[name].append((node, position))
 
@@ -98,6 +142,11 @@ class _Graph:
                 if (kept := _KEEPS_VALUES.get(node.op_type, ())) is None or position in kept or self._chooses(node):
                     reached += [output for output in node.output if output not in reached]
         return uses
+
+    def meets_step_number(self, uses: Sequence[_Use]) -> bool:
+        """Whether the values are compared with the number of a loop's iteration, as lengths are."""
+        others = (optional(node.input, 1 - position) for node, position in uses if node.op_type in _ORDERINGS)
+        return any(self._origin(name, ("Cast", "Identity")) in self._counters for name in others)
 
     def _chooses(self, node: onnx.NodeProto | None) -> bool:
         """Whether the node is a part of `a * cast(c) + b * cast(not c)`, which is tf2onnx's Where."""
@@ -144,6 +193,22 @@ class _Graph:
             return int(self._scalar(maker.input[1]) or 0)
         values = self._values(name)
         return len(values) if len(values) > 1 and np.array_equal(values, np.arange(len(values))) else 0
+
+
+def _constant(node: onnx.NodeProto) -> onnx.TensorProto | None:
+    """A Constant's tensor, or its one number as a tensor."""
+    number = attribute(node, "value_int", attribute(node, "value_float"))
+    tensor: onnx.TensorProto | None = attribute(node, "value")
+    return tensor if number is None else onnx.numpy_helper.from_array(np.asarray(number))
+
+
+def _entries(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    """An Identity from each value that a loop is given to the input of its body that receives it."""
+    for loop in (node for node in graph.node if node.op_type in LOOP_OPS):
+        first = 2 * (loop.op_type == "Loop")  # a Loop's first two inputs only say how long it runs
+        for body in subgraphs(loop):
+            pairs = zip(loop.input[first:], body.input[first:], strict=False)
+            yield from (onnx.helper.make_node("Identity", [given], [inner.name]) for given, inner in pairs)
 
 
 def _vocabulary(uses: Sequence[_Use]) -> Vocabulary:

@@ -117,14 +117,19 @@ def _add_carried(loop: CountedLoop, state: State) -> None:
 
 
 def _as_written(state: State) -> tuple[ir.Value, Along] | None:
-    """A list that starts empty, gains an element in each iteration and is then stacked, as PyTorch writes it."""
+    """A list that starts empty, gains an element in each iteration and is then joined, as PyTorch writes it."""
     append, readers = made_by(_plain(state.following), "SequenceInsert"), state.final.consumers()
     if not append or not made_by(state.initial, "SequenceEmpty") or len(readers) != 1 or state.final.is_graph_output():
         return None
-    is_stacked = readers[0].op_type == "ConcatFromSequence" and readers[0].attributes.get_int("new_axis")
-    if not is_stacked or append.inputs[0] is not state.current or optional(append, 2):
+    join = readers[0]
+    if join.op_type != "ConcatFromSequence" or append.inputs[0] is not state.current or optional(append, 2):
         return None
-    return operand(append, 1), Along(readers[0].outputs[0], readers[0].attributes.get_int("axis", 0))
+    element, along = operand(append, 1), Along(join.outputs[0], join.attributes.get_int("axis", 0))
+    if join.attributes.get_int("new_axis"):
+        return element, along
+    widening = made_by(element, "Unsqueeze")  # `cat` of `h.unsqueeze(axis)`
+    axes = constant_of(widening.inputs[1]) if widening else None
+    return (operand(widening), along) if widening and axes is not None and axes.tolist() == [along.axis] else None
 
 
 def _limits(loop: CountedLoop, going_on: ir.Value, sizes: Sizes) -> list[tuple[ir.Value, int]]:

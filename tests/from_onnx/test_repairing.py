@@ -3,6 +3,7 @@
 from collections import Counter
 
 import keras
+import numpy as np
 import onnx
 import pytest
 from tf_keras import layers
@@ -12,7 +13,7 @@ from onnx_rnn.from_tensorflow.onnx_loops import ops as translations
 from tests.helpers.arrays import assert_all_close, every_mask, padded_sequences, values
 from tests.helpers.conversion import convert
 from tests.helpers.keras_models import both_generations, chain, sequences
-from tests.helpers.onnx_files import run_onnx
+from tests.helpers.onnx_files import edit_model, run_onnx
 from tests.helpers.onnx_loops import STEP, by_hand, by_tf2onnx, loop, scan
 
 slow = pytest.mark.slow
@@ -158,3 +159,96 @@ def test_masks_that_repeat_the_output_and_backward_layers(package, opset, tmp_pa
 def test_the_ids_of_keras_3_are_drawn_from_the_whole_table(tmp_path):
     model = chain(keras.layers.Embedding(9, 3), keras.layers.GRU(4), shape=(None,), dtype="int32")
     assert convert(by_tf2onnx(model, tmp_path / "old.onnx"), tmp_path).inputs[0].limit == 9
+
+
+_NEW = STEP.replace("next =", "new =")
+_ROW_TEST = "axis = Constant <value_ints = [1]> () flags = Less (t, n) real = Unsqueeze (flags, axis)"
+
+
+@slow
+@pytest.mark.parametrize(
+    ("step", "ops"),
+    [
+        ("next = Where (real, new, h)", ["RNN"]),
+        ("m = Cast <to = 1> (real) rest = Sub (unit, m) {blend}", ["RNN"]),
+        ("m = Cast <to = 1> (real) less = Neg (m) rest = Add (less, unit) {blend}", ["RNN"]),
+        ("m = Sigmoid (from_x) rest = Sub (unit, m) {blend}", ["Loop"]),
+    ],
+    ids=["where", "blend", "PyTorch's blend", "not a mask"],
+)
+def test_each_way_to_stop_at_a_rows_length(step, ops, tmp_path):
+    step = step.format(blend="taken = Mul (m, new) left = Mul (h, rest) next = Add (taken, left)")
+    nodes = "unit = Constant <value_float = 1.0> ()" + loop(step=f"{_NEW} {_ROW_TEST} {step}")
+    source = by_hand(tmp_path / "old.onnx", nodes, inputs="float[T, B, 3] x, int64[B] n")
+    converted, feed = convert(source, tmp_path), (values(6, 3, 3), np.array([0, 4, 9]))
+    assert converted.recurrent_ops == ops
+    assert len(compared_layers(converted)) == ops.count("RNN")
+    assert_all_close(converted.run(*feed), run_onnx(source, *feed))
+
+
+@slow
+def test_one_row_of_a_mask_still_applies_to_all(tmp_path):
+    nodes = loop(step=f"{_NEW} real = Gather (mask, t) next = Where (real, new, h)")
+    source = by_hand(tmp_path / "old.onnx", nodes, inputs="float[T, B, 3] x, bool[T, rows, 1] mask")
+    converted, feed = convert(source, tmp_path), (values(6, 3, 3), np.arange(6).reshape(6, 1, 1) % 3 > 0)
+    assert converted.recurrent_ops == ["RNN"]
+    assert_all_close(converted.run(*feed), run_onnx(source, *feed))
+
+
+@slow
+def test_steps_that_are_widened_and_joined(tmp_path):
+    nodes = f"""
+        none = SequenceEmpty ()
+        last, all = Loop (steps, yes, zeros, none) <body = step (int64 t, bool going, float[?, 4] h, seq(float[]) some)
+            => (bool again, float[?, 4] next, seq(float[]) more) {{
+            again = Identity (going) now = Gather (x, t) from_x = MatMul (now, w) from_h = MatMul (h, r) {STEP}
+            axis = Constant <value_ints = [1]> () wide = Unsqueeze (next, axis) more = SequenceInsert (some, wide)
+        }}>
+        y = ConcatFromSequence <axis = 1> (all)
+    """
+    assert repaired(by_hand(tmp_path / "old.onnx", nodes, "float[B, T, 4] y")).recurrent_ops == ["RNN"]
+
+
+@slow
+def test_a_branch_that_no_probe_takes_keeps_its_own_rank(tmp_path):
+    nodes = f"""
+        {loop()} many = Constant <value_int = 500> () is_long = Greater (steps, many)
+        z = If (is_long) <then_branch = long () => (float[?, ?, ?] p) {{ p = Identity (y) }},
+            else_branch = short () => (float[?, ?] q) {{ q = Identity (last) }}>
+        of_z = Shape (z) rank = Shape (of_z)
+    """
+    repaired(by_hand(tmp_path / "old.onnx", nodes, "int64[1] rank, float[B, 4] last"), (3, 2, 3), (501, 1, 3))
+
+
+def _with_long_domain(model):
+    model.opset_import[0].domain = "ai.onnx"
+
+
+@slow
+@pytest.mark.parametrize(
+    ("nodes", "outputs", "edit"),
+    [
+        ("", "float[T, B, 4] y, float[T, B, 3] x, float[T, B, 4] y, float[4] b", None),
+        (
+            'words = Constant <value = string[4] {"a", "b", "c", "d"}> () best = ArgMax <axis = 1> (last) '
+            "word = Gather (words, best) same = Identity (y)",
+            "string[B, 1] word, float[T, B, 4] same",
+            None,
+        ),
+        (
+            "z = Loop (steps, yes, last) <body = kept (int64 i, bool on, float[?, 4] u) => (bool go, float[?, 4] v) "
+            "{ go = Identity (yes) v = Sin (u) }>",
+            "float[B, 4] z",
+            None,
+        ),
+        ("", "float[T, B, 4] y", _with_long_domain),
+    ],
+    ids=["outputs that are inputs or repeated", "strings", "a loop that stays", "the domain's other name"],
+)
+def test_what_other_exporters_write_around_a_loop(nodes, outputs, edit, tmp_path):
+    source = by_hand(tmp_path / "old.onnx", f"{loop()} {nodes}", outputs)
+    edit_model(source, edit or (lambda model: None))
+    converted = convert(source, tmp_path)
+    assert converted.recurrent_ops[0] == "RNN"
+    assert converted.outputs == [value.name for value in onnx.load(source).graph.output]
+    np.testing.assert_allclose(converted.run(values(7, 2, 3))[-1], run_onnx(source, values(7, 2, 3))[-1], atol=1e-5)

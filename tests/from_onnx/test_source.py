@@ -111,7 +111,7 @@ def test_inspect_weights_and_compare_look_into_the_loops(old, tmp_path, monkeypa
     other = by_hand(tmp_path / "b.onnx", loop(step=STEP.replace("Tanh", "Softsign")), "float[T, B, 4] y")
     contrast = onnx_rnn.compare(by_hand(tmp_path / "a.onnx", loop()), other)
     assert contrast.verdict == "different"
-    assert [difference.what for difference in contrast.layers[0].differences] == ["activations"]
+    assert [difference.what for difference in contrast.pairs[0].differences] == ["activations"]
     assert cli("rewrite", old, "-o", "model.keras").exit_code == 2
 
 
@@ -193,3 +193,74 @@ def test_a_translator_is_split_for_decoding(tmp_path):
     tokens = np.array(onnx_rnn.Decoder(converted.path).decode(x, start=1, steps=4))
     fed = np.eye(5, dtype=np.float32)[np.hstack([np.ones((2, 1), int), tokens[:, :-1]])]
     assert model.predict_on_batch([x, fed]).argmax(-1).tolist() == tokens.tolist()
+
+
+_WEIGHTS = (
+    "first = Constant <value_ints = [0]> () rows_of_w = Transpose (w) "
+    "W = Unsqueeze (rows_of_w, first) R = Unsqueeze (r, first)"
+)
+_NODE = '{before} all, last = RNN <hidden_size = 4> ({x}, W, R, "", {lengths})'
+_UP_TO_LENGTH = (
+    f"{STEP.replace('next =', 'new =')} axis = Constant <value_ints = [1]> () number = Cast <to = 6> (t) "
+    "flags = Less (number, n) real = Unsqueeze (flags, axis) next = Where (real, new, h)"
+)
+
+
+def with_a_node(folder, inputs, before="", x="x", lengths='""'):
+    nodes = _NODE.format(before=f"{_WEIGHTS} {before}", x=x, lengths=lengths)
+    return by_hand(folder / "old.onnx", nodes, "float[1, B, 4] last", inputs)
+
+
+@slow
+def test_a_freed_length_does_not_limit_the_rows_of_a_longer_chunk(tmp_path):
+    nodes, last = loop(step=_UP_TO_LENGTH), "float[B, 4] last"
+    fixed, free = (by_hand(tmp_path / f"of_{t}.onnx", nodes, last, f"float[{t}, B, 3] x, int32[B] n") for t in (5, "T"))
+    feed = values(9, 2, 3), np.int32([9, 7])
+    result = run_onnx(convert_streaming(fixed, tmp_path).path, *feed, np.zeros((1, 2, 4), np.float32))
+    assert_close(result[0], run_onnx(free, *feed)[0])
+
+
+@slow
+def test_lengths_that_are_all_the_fixed_one_stream(tmp_path):
+    before = "five = Constant <value = int32 {5}> () n = Expand (five, rows)"
+    source, x = with_a_node(tmp_path, "float[5, B, 3] x", before, lengths="n"), values(5, 2, 3)
+    stream = onnx_rnn.Stream(convert_streaming(source, tmp_path).path)
+    assert_close([stream(part)["last"] for part in np.split(x, [2])][-1], run_onnx(source, x)[0])
+
+
+@slow
+def test_a_limit_on_lengths_that_no_probe_reaches_does_not_stream(tmp_path):
+    before = "most = Constant <value = int32 {500}> () cut = Min (n, most)"
+    with pytest.raises(onnx_rnn.RefusedError, match="lengths that are built in, or limited"):
+        convert_streaming(with_a_node(tmp_path, "float[T, B, 3] x, int32[B] n", before, lengths="cut"), tmp_path)
+
+
+@slow
+def test_equal_sizes_never_make_the_rows_stream(tmp_path):
+    converted = convert_streaming(with_a_node(tmp_path, "float[3, 3, 3] x", "z = Tanh (x)", "z"), tmp_path)
+    assert converted.inputs[0].shape == ("time", 3, 3)
+    hidden = with_a_node(
+        tmp_path, "float[3, 3, 3] x", "s = Constant <value_ints = [3, -1, 3]> () z = Reshape (x, s)", "z"
+    )
+    with pytest.raises(onnx_rnn.RefusedError, match="--shape NAME=time,batch"):
+        convert_streaming(hidden, tmp_path)
+
+
+@slow
+def test_an_input_with_a_stored_value_is_kept_on_request(tmp_path):
+    nodes = f"given = Expand (start, of_state) {loop(start='given')}"
+    source = by_hand(tmp_path / "old.onnx", nodes, inputs="float[1, 4] start, float[T, B, 3] x")
+    assert "name it with --inputs" in said(convert(source, tmp_path))
+    assert [spec.name for spec in convert(source, tmp_path, inputs=["start"]).inputs] == ["start", "x"]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "outputs", "inputs", "words"),
+    [
+        ("", "float[T, B, 4] y", "float[2000000000, B, 3] x", "too many to run"),
+        ("list = SplitToSequence (y)", "seq(float[1, B, 4]) list", "float[T, B, 3] x", "'list' .* is no tensor"),
+    ],
+)
+def test_an_interface_that_no_probe_can_hold_is_refused(nodes, outputs, inputs, words, tmp_path):
+    with pytest.raises(onnx_rnn.RefusedError, match=words):
+        convert(by_hand(tmp_path / "old.onnx", f"{loop()} {nodes}", outputs, inputs), tmp_path)

@@ -215,6 +215,9 @@ class Causality:
         x, starts = _sequence_and_starts(node)
         if any(self.kind(start) is not Kind.FIXED for start in starts):
             raise refusal(node, "starts from a state that needs the whole of a sequence")
+        lengths = optional(node, 4) if node.op_type in RECURRENT_OPS else None
+        if lengths and self.kind(lengths) is Kind.FIXED and not self._is_lengths(lengths):
+            raise refusal(node, "has lengths that are built in, or limited, and so would not count within a chunk")
         if not self._has_own_time_axis(x):
             raise refusal(node, "runs over an axis that time shares with another")
         lengths = optional(node, 4) if node.op_type in RECURRENT_OPS else None

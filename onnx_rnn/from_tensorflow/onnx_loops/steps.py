@@ -13,6 +13,7 @@ from onnx_rnn.from_tensorflow.graph.inline import read_graph
 from onnx_rnn.from_tensorflow.lift.cells.columns import NoMatch
 from onnx_rnn.from_tensorflow.lift.frames import Carried, Loop, Written
 from onnx_rnn.from_tensorflow.lift.sizes import AXIS_KEYS, VALUE_KEY
+from onnx_rnn.from_tensorflow.onnx_loops.blends import as_blend
 from onnx_rnn.from_tensorflow.onnx_loops.ops import TRANSLATIONS
 from onnx_rnn.onnx_graph.builder import constant_of, is_used
 from onnx_rnn.onnx_graph.counted_loops import Along, CountedLoop, State
@@ -114,8 +115,9 @@ class Translator:
             self._tensors[value] = tf.constant(array)
         elif value.graph is not self._counted.body:
             self._tensors[value] = self._capture(self._outer(value), self._shape(value))
-        elif choice := as_choice(value):
-            chosen = self._tensors[value] = tf.where(*map(self._tensor, choice))
+        elif choice := as_choice(value) or as_blend(value, self._counted, self._sizes):
+            condition, *sides = map(self._tensor, choice)
+            chosen = self._tensors[value] = tf.where(tf.cast(condition, tf.bool), *sides)
             self.conditions[chosen.op.name] = choice[0]
         elif (node := value.producer()) and not node.domain and node.op_type in TRANSLATIONS:
             made = TRANSLATIONS[node.op_type](node, *(given and self._tensor(given) for given in node.inputs))

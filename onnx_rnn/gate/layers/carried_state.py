@@ -19,7 +19,7 @@ def reveal_carried(layer: str, carried: CarriedState, model: onnx.ModelProto) ->
     body = attribute(node, "body")
     node.output.extend([""] * (len(body.output) - (node.op_type == "Loop") - len(node.output)))
     for name, (inner, dtype) in wanted.items():
-        body.node.append(onnx.helper.make_node("Identity", [inner], [f"{name}/step"]))
+        body.node.append(onnx.helper.make_node("Cast", [inner], [f"{name}/step"], to=dtype))
         body.output.append(onnx.helper.make_tensor_value_info(f"{name}/step", dtype, None))
         node.output.append(name)
         for listed in (item for item in node.attribute if item.name.startswith("scan_output_")):

@@ -29,7 +29,7 @@ ELEMENTWISE = frozenset(
 RANDOM_OPS = ("Random", "Multinomial", "Bernoulli", "Dropout")
 """How the name of each op starts that may draw random numbers."""
 _ALONG_AXES = ("MatMul", "Softmax", "LogSoftmax", "Concat", "LayerNormalization")
-_REARRANGING = (
+REARRANGING = (
     *("Cast", "Expand", "Gather", "Identity", "Reshape", "Slice"),
     *("Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"),
 )
@@ -112,7 +112,7 @@ def index_of(node: ir.Node, sizes: Sizes) -> tuple[int, int] | None:
 
 def is_filled_with(value: ir.Value, number: int) -> bool:
     """Whether every element is known to equal `number`, whatever the shape. Only 0 and 1 survive every Cast."""
-    while node := made_by(value, *_REARRANGING):
+    while node := made_by(value, *REARRANGING):
         value = operand(node)
     if node := made_by(value, "ConstantOfShape"):
         filling = node.attributes.get_tensor("value")

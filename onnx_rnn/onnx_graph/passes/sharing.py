@@ -35,7 +35,7 @@ def _share_initializers(graph: ir.Graph) -> None:
     alike: dict[object, list[ir.Value]] = {}
     for node in graph:
         for position, value in enumerate(node.inputs):
-            if value is not None and value.is_initializer():
+            if value is not None and value.is_initializer() and value.dtype != ir.DataType.STRING:
                 node.replace_input_with(position, _first_equal(value, alike))
 
 

@@ -14,7 +14,7 @@ import onnx_ir as ir
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.edge.streaming.blame import refusal
 from onnx_rnn.edge.streaming.clocks import clock_symbols, is_clock_size
-from onnx_rnn.edge.streaming.timed_sizes import stepping, timed
+from onnx_rnn.edge.streaming.timed_sizes import is_running, stepping, timed
 from onnx_rnn.onnx_file.metadata import TIME
 from onnx_rnn.onnx_file.nodes import RECURRENT_OPS
 from onnx_rnn.onnx_graph.builder import constant_of, inner_nodes
@@ -123,6 +123,8 @@ class Causality:
         if timed(node) or stepping(node):
             self._check_marked(node)
             return Kind.STEPS
+        if is_running(node):
+            return Kind.FINAL
         if len(self._clocks(node)) > 1:
             raise refusal(node, "combines sequences whose steps come at different times")
         if self.is_layer(node):
@@ -221,8 +223,11 @@ class Causality:
         if not self._has_own_time_axis(x):
             raise refusal(node, "runs over an axis that time shares with another")
         lengths = optional(node, 4) if node.op_type in RECURRENT_OPS else None
-        is_counted = lengths is None or made_by(lengths, LENGTHS) or self._is_lengths(lengths, may_be_input=False)
-        if not (is_counted or self._is_on_input_clock(x)):
+        if lengths is None or made_by(lengths, LENGTHS):
+            return
+        if self.kind(lengths) is Kind.FINAL and not self._is_lengths(lengths):
+            raise refusal(node, _POSITION)
+        if not (self._is_on_input_clock(x) or self._is_lengths(lengths, may_be_input=False)):
             raise refusal(node, "takes lengths that count steps after a stride or a delay, which no chunk can state")
 
     def _check_steps(self, node: ir.Node) -> None:

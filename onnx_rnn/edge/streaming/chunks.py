@@ -99,7 +99,10 @@ class _Judge:
         calm = {one.name for one in self.criteria.compare(probe, Probe("", {}, whole)) if one.agrees}
         for number, sizes in enumerate(self.chunk_sizes):
             flushes_alone = self.model.has_flush and number % 2 == 0
-            results = self.model.each(probe.inputs, [*_cuts(0, steps, sizes), *[steps] * flushes_alone])
+            cuts = sorted(
+                {*_cuts(0, steps, sizes), *[steps - 1] * (sizes == (1,))}
+            )  # so that the last may give no step
+            results = self.model.each(probe.inputs, [*cuts, *[steps] * flushes_alone])
             pieces = self.model.joined(results)
             yield from (one for one in self.criteria.compare(probe, Probe("", {}, pieces)) if one.name in calm)
             yield from self.against(whole, pieces)

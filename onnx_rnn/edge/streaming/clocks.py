@@ -140,6 +140,13 @@ class Clocks:
         counts = self.counts(self._every_length(joined), is_flushed=False)
         return int((counts[parent] - counts[joined]).max())
 
+    def is_shorter_by(self, steps: int, clock: Clock, other: Clock) -> bool:
+        """Whether a whole sequence on `clock` is that much shorter than on `other`, or else empty."""
+        counts = self.counts(
+            np.arange(clock.warm_up + other.warm_up + 2 * clock.period * other.period), is_flushed=True
+        )
+        return bool((counts[clock] == np.maximum(counts[other] - steps, 0)).all())
+
     def delay(self, clock: Clock) -> int:
         """The most steps that the original gives for some input, and that a stream gives only later."""
         lengths = self._every_length(clock)

@@ -26,6 +26,7 @@ from onnx_rnn.onnx_graph.sizes import Shape, Size
 _MOVING = ("Concat", "Gather", "Pad", "ReduceSum", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
 _TO_THE_END = 10**9
 """Exporters write this number, or a larger one, for a slice with no end."""
+_LONG_RUN = 1 << 21
 _MOST_ELEMENTS = 1 << 24
 
 
@@ -101,7 +102,9 @@ class _Run:
             samples = list(self._samples(fit.rule.stride if isinstance(fit.rule, Window) else 1))
             fit = _with_padding(fit, samples, self.axis)
             if all(self._agrees(fit, sample) for sample in (long, longer, *samples)):
-                return fit
+                # A limit may also be a product of two numbers, such as seconds and a sample rate.
+                longest = self._sample(self._long * max(_LONG_RUN // max(long.x.size, long.y.size), 1))
+                return fit if longest is None or self._agrees(fit, longest) else None
         return None
 
     @cached_property
@@ -226,6 +229,6 @@ def _framed(x: Array, axis: int, window: Window, fill: float) -> Array:
 def _overlapped(frames: Array, spread: Spread) -> Array:
     count, width = frames.shape[-2:]
     total = np.zeros((*frames.shape[:-2], count * spread.stride + spread.overlap))
-    for index in range(count):
-        total[..., index * spread.stride :][..., :width] += frames[..., index, :]
+    for place in range(width):
+        total[..., place :: spread.stride][..., :count] += frames[..., place]
     return total

@@ -44,7 +44,8 @@ def mark_loop(loop: ir.Node, sizes: TimedSizes) -> None:
     sizes = TimedSizes(sizes.graph, sizes.clocks)
     _skip_placing(loop, numbers, clock, sizes)
     keeps_shapes = all(sizes.shape(loop.outputs[i]) == sizes.shape(body.outputs[1 + i]) for i in states)
-    if not keeps_shapes or any(map(is_used, [*numbers, *(loop.outputs[place] for place in counters)])):
+    has_time = all(sizes.timing(stack) == (0, clock) for stack in loop.outputs[carried:] if is_used(stack))
+    if not (keeps_shapes and has_time) or any(map(is_used, [*numbers, *(loop.outputs[place] for place in counters)])):
         del loop.meta["stepping"]
 
 

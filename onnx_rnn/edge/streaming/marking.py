@@ -15,10 +15,20 @@ from onnx_rnn.edge.streaming.blame import refusal
 from onnx_rnn.edge.streaming.clocks import Clock, Clocks, Mirror, Rule, Spread, Window, clock_symbols
 from onnx_rnn.edge.streaming.fitting import fit_run
 from onnx_rnn.edge.streaming.loops import mark_loop
-from onnx_rnn.edge.streaming.timed_sizes import FRAMES, OVERLAP, Timed, TimedSizes
+from onnx_rnn.edge.streaming.timed_sizes import FRAMES, OVERLAP, REDUCTIONS, Timed, TimedSizes
 from onnx_rnn.onnx_graph.builder import Builder, constant_of, remove_unused, replace
 from onnx_rnn.onnx_graph.masks import move
-from onnx_rnn.onnx_graph.passes.rules import ELEMENTWISE, again, axes_of, index_of, is_filled_with, operand, optional
+from onnx_rnn.onnx_graph.passes.rules import (
+    ELEMENTWISE,
+    again,
+    axes_of,
+    index_of,
+    is_filled_with,
+    made_by,
+    operand,
+    optional,
+)
+from onnx_rnn.onnx_graph.passes.slices import cuts_of
 from onnx_rnn.onnx_graph.sizes import Size, convolution_windows, product, windows_of
 
 _REST = Size(-1)
@@ -54,11 +64,12 @@ class _Marker:
             **dict.fromkeys(("Conv", "MaxPool", "AveragePool"), self._window),
             "ConvTranspose": self._transposed_convolution,
             "Pad": self._padding,
-            "ReduceSum": self._sum_of_zeros,
+            **dict.fromkeys(REDUCTIONS, self._reduction),
             "Reshape": self._regrouping,
         }
         timing = self.sizes.timing(node.inputs[0]) if op in rules else None
-        result = rules[op](operand(node), *timing) if timing else self._steady_shape() if op == "Shape" else None
+        others = {"Shape": self._steady_shape, "Concat": self._after_first_steps}
+        result = rules[op](operand(node), *timing) if timing else others[op]() if op in others else None
         if result is not None:
             replace(node.outputs[0], result)
         return result is not None
@@ -213,13 +224,35 @@ class _Marker:
         """Whether it is a Flatten before a Dense layer, which is left to be refused by that name."""
         return is_last_axis and any(reader.op_type in ("MatMul", "Gemm") for reader in self.node.successors())
 
-    def _sum_of_zeros(self, x: ir.Value, axis: int, clock: Clock) -> ir.Value | None:
-        """Keras makes a cell's first state by summing zeros over time."""
+    def _reduction(self, x: ir.Value, axis: int, clock: Clock) -> ir.Value | None:
         shape, dtype = self.sizes.shape(self.node.outputs[0]), self.sizes.facts(x).dtype
-        is_over_time = axis in (axes_of(self.node, self.sizes.rank(x) or 0) or ())
-        if not (is_over_time and shape and dtype and is_filled_with(x, 0) and self.sizes.follow_from_inputs(shape)):
+        is_pooling, rank = self.node.op_type.startswith("Global"), self.sizes.rank(x) or 0
+        is_over_time = axis in (range(2, rank) if is_pooling else axes_of(self.node, rank) or ())
+        if not (is_over_time and shape and dtype and self.sizes.follow_from_inputs(shape)):
             return None
-        return self.builder.op("Expand", np.zeros((), dtype.numpy()), self.sizes.as_vector(self.builder, shape))
+        if is_filled_with(x, 0):  # how Keras makes a cell's first state
+            return self.builder.op("Expand", np.zeros((), dtype.numpy()), self.sizes.as_vector(self.builder, shape))
+        if dtype.is_floating_point():
+            self.node.meta["running"] = True
+        return None
+
+    def _after_first_steps(self) -> ir.Value | None:
+        """`concat([x[:k], rest])`, as in a pre-emphasis filter, takes its first k steps from `x`, and then `rest`."""
+        node, op, (head, *others) = self.node, self.builder.op, self.node.inputs
+        cut, timing = made_by(head, "Slice"), self.sizes.timing(others[0]) if len(others) == 1 else None
+        if not (cut and timing and (source := self.sizes.timing(cut.inputs[0]))):
+            return None
+        (axis, clock), rest, cuts = timing, operand(node, 1), cuts_of(cut, self.sizes) or []
+        is_along_time = axis == source[0] == node.attributes["axis"].as_int() % (self.sizes.rank(rest) or 1)
+        if not is_along_time or len(cuts) != 1 or (count := cuts[0][1]) <= 0 or cuts[0] != (0, count, axis, 1):
+            return None
+        if source[1].rate != clock.rate or not self.clocks.is_shorter_by(count, clock, source[1]):
+            return None
+        padding, zeros = Window(before=count), op("Expand", np.zeros((), np.float32), op("Shape", rest))
+        joined = self.clocks.after(Window(), self.clocks.after(padding, clock), source[1])
+        parts = (self._shifted(zeros, axis, clock, padding, 1), operand(cut), self._shifted(rest, axis, clock, padding))
+        is_first, first, later = (self._timed(op("Identity", part), joined, axis) for part in parts)
+        return op("Where", op("Greater", is_first, np.zeros((), np.float32)), first, later)
 
     def _steady_shape(self) -> ir.Value | None:
         """Keras runs a cell on the first step, only to learn the shape of its result. That run is then not needed."""

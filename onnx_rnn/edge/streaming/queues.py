@@ -105,8 +105,10 @@ class Queues:
         return self.op("Pad", value, self.op("Mul", after, place), fill)
 
     def _with_filler(self, x: ir.Value, axis: int) -> ir.Value:
-        missing = self.op("Max", self.op("Sub", [1], self._length(x, axis)), [0])
-        return self._padded(x, len(x.shape or ()), axis, missing)
+        """Not by Pad, which ONNX Runtime lacks for 16-bit samples."""
+        op, is_time = self.op, np.arange(len(x.shape or ())) == axis
+        shape = op("Where", is_time, op("Max", op("Sub", [1], self._length(x, axis)), [0]), op("Shape", x))
+        return op("Concat", x, op("Expand", self._scalar(0, x), shape), axis=axis)
 
     @cached_property
     def _flush(self) -> ir.Value:

@@ -20,7 +20,7 @@ from onnx_rnn.edge.streaming.clocks import Clock, Clocks
 from onnx_rnn.edge.streaming.marking import mark_clocks
 from onnx_rnn.edge.streaming.ports import Ports
 from onnx_rnn.edge.streaming.queues import Queues
-from onnx_rnn.edge.streaming.timed_sizes import TimedSizes, stepping, timed
+from onnx_rnn.edge.streaming.timed_sizes import REDUCTIONS, TimedSizes, is_running, stepping, timed
 from onnx_rnn.edge.streaming.timing import keep_timing, pace_of
 from onnx_rnn.onnx_file.metadata import TIME, Pace
 from onnx_rnn.onnx_file.nodes import RECURRENT_OPS
@@ -142,6 +142,8 @@ class _Editor:
             return self.expose_layer
         if stepping(node):
             return self.expose_loop
+        if is_running(node):
+            return self.keep_up
         if causality.takes_last_step(node):
             return self.hold_last_step
         is_causal = node.op_type == "Conv" and causality.kind(node.outputs[0]) is Kind.STEPS and not timed(node)
@@ -191,7 +193,7 @@ class _Editor:
             if is_filled_with(start, 0):
                 start = state
             else:
-                flag = self.ports.state(node, "started", [size if size.symbols else ONE for size in facts.shape or ()])
+                flag = self.ports.state(node, "started", _for_each_row(facts.shape or ()))
                 start = op("Where", self._is_set(node, flag), state, start)
             node.replace_input_with(2 + place, start)
             self.ports.carry(state, self._held(final, loop.clock, start))
@@ -204,6 +206,28 @@ class _Editor:
             shape[axis : axis + 1] = [ONE] * (node.op_type == "Slice" or bool(self.sizes.rank(node.inputs[1])))
             state = self.ports.state(node, "last", shape, facts.dtype or ir.DataType.FLOAT)
             self.ports.carry(state, self._held(node.outputs[0], clock, state))
+
+    def keep_up(self, node: ir.Node) -> None:
+        """Make a reduction over time cover the earlier chunks too."""
+        op, clock, facts = (
+            Builder.beside(self.graph, node).op,
+            self._clock(node.inputs[0]),
+            self.sizes.facts(node.outputs[0]),
+        )
+        assert facts.shape and facts.dtype
+        earlier = self.ports.state(node, "so_far", facts.shape, facts.dtype)
+        seen = self.ports.state(node, "steps", _for_each_row(facts.shape), facts.dtype)
+        steps = op("Cast", self.queues.count(clock), to=facts.dtype)
+        self.ports.carry(seen, total := op("Add", seen, steps))
+
+        def with_earlier(own: ir.Value) -> ir.Value:
+            if (how := REDUCTIONS[node.op_type]) == "Sum":
+                return op("Add", earlier, own)
+            if how == "Mean":
+                return op("Add", earlier, op("Mul", op("Sub", own, earlier), op("Div", steps, total)))
+            return op("Where", op("Greater", total, steps), op(how, earlier, own), own)
+
+        self.ports.carry(earlier, self._held(self.queues.reroute(node.outputs[0], with_earlier), clock, earlier))
 
     def _held(self, final: ir.Value, clock: Clock, start: ir.Value) -> ir.Value:
         """Make a chunk with no step on the clock give `start` in place of `final`."""
@@ -268,6 +292,11 @@ class _Editor:
         result = again(builder, node, [joined, *node.inputs[1:]], pads=pads)
         self.sizes.inherit(result, node.outputs[0])
         replace(node.outputs[0], result)
+
+
+def _for_each_row(shape: Sequence[Size]) -> list[Size]:
+    """The shape of one number for each row, which broadcasts to `shape`. Rows can then be reset one by one."""
+    return [size if size.symbols else ONE for size in shape]
 
 
 def _is_empty_test(value: ir.Value, lengths: ir.Value) -> bool:

@@ -17,6 +17,11 @@ FRAMES = "onnx_rnn.Frames"
 """A temporary op that makes [..., time, ...] into [..., frames, width, ...], by its clock's `Window`."""
 OVERLAP = "onnx_rnn.Overlap"
 """A temporary op that adds [..., frames, width] up to [..., time], by its clock's `Spread`."""
+REDUCTIONS = {
+    **{f"Reduce{how}": how for how in ("Sum", "Mean", "Max", "Min")},
+    "GlobalAveragePool": "Mean",
+    "GlobalMaxPool": "Max",
+}
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,11 @@ def timed(node: ir.Node) -> Timed | None:
 
 def stepping(node: ir.Node) -> Stepping | None:
     return node.meta.get("stepping")
+
+
+def is_running(node: ir.Node) -> bool:
+    """Whether it is marked as a sum, a mean or an extreme over time, which can be kept up from chunk to chunk."""
+    return "running" in node.meta
 
 
 class TimedSizes(Sizes):

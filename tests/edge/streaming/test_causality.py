@@ -65,10 +65,20 @@ def test_a_length_that_is_built_in_is_refused_though_no_probe_reaches_it(is_mask
         convert_streaming(model, tmp_path)
 
 
+@pytest.mark.slow
+def test_lengths_that_the_model_counts_are_refused(tmp_path):
+    source, _ = with_lengths(
+        lambda x: tf.cast(tf.reduce_sum(tf.sign(tf.abs(x[..., 0])), 1), tf.int32), tmp_path / "m.pb"
+    )
+    with pytest.raises(onnx_rnn.RefusedError, match="cannot stream"):
+        convert_streaming(source, tmp_path)
+
+
 LOOKING_AHEAD = {
     "backwards": lambda: layers.Bidirectional(layers.GRU(2, return_sequences=True), name="culprit"),
     "pad the start": lambda: layers.Conv1D(2, 3, 2, "same", name="culprit"),
     "whole sequence": lambda: layers.Softmax(axis=1, name="culprit"),
+    "a summary": lambda: lambda y: layers.Subtract(name="culprit")([y, tf.reduce_mean(y, 1, keepdims=True)]),
     "later steps": lambda: lambda y: layers.MultiHeadAttention(1, 2, name="culprit")(y, y),
     "steps built in": lambda: layers.Reshape((9, 2, 2), name="culprit"),
     "length": lambda: layers.Lambda(lambda y: y / tf.cast(tf.unstack(tf.shape(y))[1], y.dtype), name="culprit"),

@@ -16,6 +16,7 @@ def steps(x):
 LOOK_ALIKES = {
     "a limit on the length": lambda x: x[:, 1:50_000],
     "a limit too large to try": lambda x: x[:, 1:500_000_000],
+    "a limit in other units": lambda x: x[:, tf.cast(steps(x) // 100 > 100, tf.int32) + 1 :],
     "the last steps": lambda x: x[:, -5000:],
     "a least length": lambda x: tf.pad(x, [[0, 0], [0, tf.maximum(3 - steps(x), 1)], [0, 0]]),
     "a start that depends on the length": lambda x: x[:, steps(x) % 2 :],

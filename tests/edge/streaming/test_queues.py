@@ -32,12 +32,16 @@ def denoise(x):
     return tf.signal.inverse_stft(spectrum * gain, 12, 5, 16)[:, : tf.shape(x)[1]]
 
 
+def emphasise(x):
+    return tf.concat([x[:, :1], x[:, 1:] - 0.97 * x[:, :-1]], 1)
+
+
 def mirrored(x):
     return tf.pad(x, [[0, 0], [3, 2], [0, 0]], "REFLECT")
 
 
 MODELS = {
-    "frames, and back": lambda: chain(beside(denoise), shape=(None,)),
+    "frames, and back": lambda: chain(emphasise, beside(denoise), shape=(None,)),
     "strides": lambda: chain(layers.Conv1D(4, 4, 2, "same"), layers.Conv1D(3, 2, 3, "causal"), gru()),
     "pooling": lambda: chain(
         layers.ZeroPadding1D((2, 0)), layers.MaxPooling1D(3, 2), gru(), layers.AveragePooling1D(4, 1, "same")
@@ -72,10 +76,12 @@ def test_chunks_add_up_to_the_whole_sequence(name, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("ending", ["state", "last step"])
-def test_a_final_result_stays_while_no_frame_is_completed(ending, tmp_path):
-    last = [layers.LSTM(3)] if ending == "state" else [gru(), layers.Softmax(), lambda y: y[:, -1:]]
-    model, x = chain(layers.Conv1D(4, 4, 3), *last), values(2, 12, 3)
+def test_a_final_result_covers_the_frames_so_far(tmp_path):
+    def summaries(y):
+        pooled = [layers.GlobalAveragePooling1D()(y), layers.GlobalMaxPooling1D()(y - 2), tf.reduce_sum(y, 1)]
+        return tf.concat([layers.LSTM(3)(y), layers.Softmax()(y)[:, -1], *pooled], 1)
+
+    model, x = chain(layers.Conv1D(4, 4, 3), gru(), summaries), values(2, 12, 3)
     results = streamed(convert_streaming(model, tmp_path).path, x, [1])
     assert_close(results[3:], [model(x[:, :steps]) for steps in range(4, 13)])
 
@@ -131,3 +137,12 @@ def test_an_onnx_file_streams_with_a_delay_too(tmp_path):
     (tmp_path / "whole").mkdir()
     converted = convert_streaming(convert(model, tmp_path / "whole").path, tmp_path)
     assert_close(np.concatenate(streamed(converted.path, x, [1, 3]), axis=1), model(x))
+
+
+@pytest.mark.slow
+def test_samples_of_16_bits_can_be_flushed(tmp_path):
+    def frames(x):
+        return tf.signal.frame(tf.cast(x, tf.float32) / 300, 6, 2, pad_end=True)
+
+    model, x = chain(frames, gru(), shape=(None,), dtype="int16"), np.int16(values(2, 11) * 300)
+    assert_close(np.concatenate(streamed(convert_streaming(model, tmp_path).path, x, [3]), axis=1), model(x))

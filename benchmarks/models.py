@@ -39,7 +39,6 @@ MODELS = {
     "gru": Model("2 x GRU 64, 49 x 40", "GRU", (64, 64), 49, 40),
     "text": Model("Embedding, 2 x BiLSTM 64, 200 tokens", "LSTM", (64, 64), 200, is_bidirectional=True),
     "large": Model("3 x LSTM 256, 100 x 80", "LSTM", (256,) * 3, 100, 80),
-    "wide": Model("2 x GRU 640, 100 x 80", "GRU", (640, 640), 100, 80),
     "masked": Model(
         "The text model, masked, batch 8", "LSTM", (64, 64), 200, is_bidirectional=True, is_masked=True, batch=8
     ),
@@ -50,6 +49,12 @@ SCALED = {
     "giant": Model("3 x LSTM 2700", "LSTM", (2700,) * 3, 100, 80),
 }
 """Ten and a hundred times the weights of "large". They are only converted."""
+WIDE_GRUS = [
+    Model("2 x GRU 256, 100 x 80", "GRU", (256, 256), 100, 80),
+    Model("2 x GRU 640, 100 x 80", "GRU", (640, 640), 100, 80),
+    Model("2 x GRU 640, one frame of a stream", "GRU", (640, 640), 1, 80, is_streaming=True),
+]
+"""They are only optimized."""
 
 
 def in_keras(model: Model, fixed_batch: bool = False, explicit_state: bool = False):
@@ -123,3 +128,55 @@ def by_hand(model: Model, weights: list[np.ndarray]) -> onnx.ModelProto:
     (y,) = op("Softmax", *op("Gemm", y, next(remaining), next(remaining)))
     graph = helper.make_graph(nodes, "by_hand", inputs, [typed(y, ["batch", CLASSES]), *finals], stored)
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+
+
+def in_int8_by_hand(model: Model, weights: list[np.ndarray]) -> onnx.ModelProto:
+    """Stacked GRUs at batch 1, in ONNX Runtime's own fused int8 product. One frame needs no Scan."""
+    stored = {"dense": weights[-2], "offset": weights[-1], "axis": np.array([0])}
+    inputs, outputs = [f"float[1, {model.steps}, {model.features}] x"], [f"float[1, {CLASSES}] scores"]
+    lines = ["y0 = Squeeze(x, axis)" if model.is_streaming else "y0 = Transpose<perm = [1, 0, 2]>(x)"]
+    for n, width in enumerate(model.widths):
+        kernel, recurrent, biases = weights[3 * n : 3 * n + 3]
+        for name, matrix, bias in ((f"W{n}", kernel, biases[0]), (f"R{n}", recurrent, biases[1])):
+            scale = np.abs(matrix).max() / np.float32(63)
+            stored |= {name: np.rint(matrix / scale).astype(np.int8), f"{name}s": scale, f"{name}b": bias}
+        stored[f"cut{n}"] = np.array([2 * width, width])
+        lines += [
+            f'all{n} = com.microsoft.DynamicQuantizeMatMul(y{n}, W{n}, W{n}s, "", W{n}b)',
+            f"gates{n}, new{n} = Split<axis = -1>(all{n}, cut{n})",
+        ]
+        zr, c = (f"gates{n}", f"new{n}") if model.is_streaming else ("zr", "c")
+        step = f"""
+            p{n} = com.microsoft.DynamicQuantizeMatMul(h{n}, R{n}, R{n}s, "", R{n}b)
+            pg{n}, pc{n} = Split<axis = 1>(p{n}, cut{n})
+            sum{n} = Add({zr}, pg{n})  both{n} = Sigmoid(sum{n})  z{n}, r{n} = Split<axis = 1>(both{n})
+            kept{n} = Mul(r{n}, pc{n})  total{n} = Add({c}, kept{n})  t{n} = Tanh(total{n})
+            gap{n} = Sub(h{n}, t{n})  part{n} = Mul(z{n}, gap{n})"""
+        row = f"float[1, {width}]"
+        if model.is_streaming:
+            inputs.append(f"{row} h{n}")
+            outputs.append(f"{row} y{n + 1}")
+            lines += [step, f"y{n + 1} = Add(t{n}, part{n})"]
+        else:
+            stored[f"zeros{n}"] = np.zeros((1, width), np.float32)
+            body = f"""step ({row} h{n}, float[1, {2 * width}] zr, {row} c) => ({row} next, {row} out)
+                {{{step} next = Add(t{n}, part{n})  out = Identity(next)}}"""
+            lines.append(f"last{n}, y{n + 1} = Scan<num_scan_inputs = 2, body = {body}>(zeros{n}, gates{n}, new{n})")
+    last = f"y{n + 1}" if model.is_streaming else f"last{n}"
+    lines.append(f"logits = Gemm({last}, dense, offset)  scores = Softmax(logits)")
+    head = '<ir_version: 8, opset_import: ["": 17, "com.microsoft": 1]>'
+    result = onnx.parser.parse_model(f"{head} g ({', '.join(inputs)}) => ({', '.join(outputs)}) {{{' '.join(lines)}}}")
+    bodies = [item.g for node in result.graph.node for item in node.attribute if item.name == "body"]
+    for name, array in stored.items():  # a step runs faster with weights of its own
+        owner = bodies[int(name[1])] if bodies and name.startswith("R") else result.graph
+        owner.initializer.append(numpy_helper.from_array(np.asarray(array), name))
+    return result
+
+
+def doing_nothing(like: onnx.ModelProto) -> onnx.ModelProto:
+    """A model with the same inputs, which only hands each of them back."""
+    inputs = like.graph.input
+    nodes = [helper.make_node("Identity", [value.name], [f"{value.name}/same"]) for value in inputs]
+    outputs = [helper.make_value_info(f"{value.name}/same", value.type) for value in inputs]
+    graph = helper.make_graph(nodes, "nothing", inputs, outputs)
+    return helper.make_model(graph, opset_imports=like.opset_import, ir_version=like.ir_version)

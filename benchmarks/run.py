@@ -1,6 +1,6 @@
 """Measure onnx-rnn's files against hand-built graphs, tf2onnx, LiteRT and TensorFlow, and print the tables.
 
-    python benchmarks/run.py [--only latency,repair,loading,optimize,conversion] [MODEL ...]
+    python benchmarks/run.py [--only latency,repair,loading,optimize,int8,stream,conversion] [MODEL ...]
 
 It needs Linux and `pip install ai-edge-litert`. With the defaults it takes about ten minutes.
 """
@@ -15,7 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import redirect_stdout, suppress
 from dataclasses import replace
 from functools import partial
@@ -27,11 +27,11 @@ import onnx
 import runners
 
 import onnx_rnn
-from models import CLASSES, MODELS, SCALED, Model, by_hand, in_keras
+from models import CLASSES, MODELS, SCALED, WIDE_GRUS, Model, by_hand, doing_nothing, in_int8_by_hand, in_keras
 from onnx_rnn.edge.timing import latency_of_each
 
 os.environ |= {"KERAS_BACKEND": "tensorflow", "TF_CPP_MIN_LOG_LEVEL": "3"}
-PARTS = ("latency", "repair", "loading", "optimize", "conversion")
+PARTS = ("latency", "repair", "loading", "optimize", "int8", "stream", "conversion")
 FILES = {
     "onnx-rnn": "ours.onnx",
     "hand-built": "hand.onnx",
@@ -128,6 +128,39 @@ def optimized(model: Model, folder: Path, seconds: float) -> list[str]:
     return [model.title, *speed, f"{small.bytes_after / small.bytes_before:.2f}", f"{small.report.max_error:.0e}"]
 
 
+def in_int8(model: Model, folder: Path, seconds: float) -> list[str]:
+    """A wide GRU after `optimize`, and written in int8 by hand, against our float file."""
+    folder.mkdir(exist_ok=True)
+    source, data = in_keras(model), replace(model, batch=4, steps=100).feed()
+    ours = onnx_rnn.convert(source, folder / FILES["onnx-rnn"], streaming=model.is_streaming).path
+    fast, hand = onnx_rnn.optimize(ours, folder / "speed.onnx", data=data), folder / FILES["hand-built"]
+    onnx.save(in_int8_by_hand(model, source.get_weights()), hand)
+    if not np.allclose(*(runners.load(path, model.feed())()[0] for path in (hand, ours)), atol=0.01):
+        sys.exit(f"{model.title}: the hand-built graph is outside the budget")
+    before, *after = _timed([ours, fast.path, hand], model.feed(), seconds / 2)
+    return [model.title, f"{before * 1e6:,.0f}", *(f"{before / t:.2f}" for t in after), f"{fast.report.max_error:.0e}"]
+
+
+def frame_profile(model: Model, folder: Path, seconds: float) -> Iterator[list[str]]:
+    """One frame by each way of calling, down to a model that computes nothing."""
+    ours, hand, lite, empty = (folder / FILES.get(n, "empty.onnx") for n in ("onnx-rnn", "hand-built", "LiteRT", ""))
+    onnx.save(doing_nothing(onnx.load(ours)), empty)
+    ways = {
+        "LiteRT": (runners.load, lite),
+        "onnx-rnn, `Stream`": (runners.as_stream, ours),
+        "onnx-rnn, `session.run`": (runners.load, ours),
+        "onnx-rnn, IOBinding": (runners.with_binding, ours),
+        "hand-built, `session.run`": (runners.load, hand),
+        "hand-built, IOBinding": (runners.with_binding, hand),
+        "an empty model, `session.run`": (runners.load, empty),
+        "an empty model, IOBinding": (runners.with_binding, empty),
+        "LiteRT's `invoke` alone": (runners.only_invoking, lite),
+    }
+    times = latency_of_each([partial(*way, model.feed()) for way in ways.values()], seconds, copies=7)
+    for name, taken in zip(ways, times, strict=True):
+        yield [name, f"{taken * 1e6:.1f}", f"{times[0] / taken:.2f}", f"{times[1] / taken:.2f}"]
+
+
 def conversion(model: Model, folder: Path, rounds: int, with_peer: bool) -> list[str]:
     folder.mkdir(exist_ok=True)
     source, built = folder / "source.keras", in_keras(model)
@@ -174,8 +207,9 @@ def table(caption: str, header: Sequence[str], rows: Iterable[Sequence[str]]) ->
 
 def main(arguments: argparse.Namespace, work: Path) -> None:
     names, parts, seconds = arguments.models or [*MODELS, *SCALED], arguments.only.split(","), arguments.seconds
-    chosen = [(MODELS[name], work / name) for name in names if name in MODELS]
-    for model, folder in chosen if set(parts) - {"conversion"} else ():
+    chosen, frame = [(MODELS[name], work / name) for name in names if name in MODELS], MODELS["frame"]
+    needed = dict(chosen if set(parts) - {"int8", "stream", "conversion"} else ())
+    for model, folder in (needed | ({frame: work / "frame"} if "stream" in parts else {})).items():
         with redirect_stdout(sys.stderr):
             make_files(model, folder)
     cpu = Path("/proc/cpuinfo").read_text().partition("model name")[2].splitlines()[:1] or [platform.machine()]
@@ -199,6 +233,13 @@ def main(arguments: argparse.Namespace, work: Path) -> None:
     if "optimize" in parts:
         header = ["Model", "`speed`: times as fast", "drift", "`size`: share of the file", "drift"]
         table("`optimize` at the default budget.", header, (optimized(*item, seconds) for item in plain))
+    if "int8" in parts:
+        header = ["Model", "float, µs", "`optimize`: times as fast", "hand-built: times as fast", "error"]
+        rows = (in_int8(model, work / f"int8_{number}", seconds) for number, model in enumerate(WIDE_GRUS))
+        table("Wide GRUs in int8.", header, rows)
+    if "stream" in parts:
+        header = ["File and call", "µs", "times as fast as LiteRT", "`Stream`'s time over this"]
+        table(f"{frame.title}.", header, frame_profile(frame, work / "frame", seconds))
     if "conversion" in parts:
         header = ["Model", "weights MB", "onnx-rnn s", "tf2onnx s", "ratio", "onnx-rnn MB", "tf2onnx MB", "bound MB"]
         jobs = [(*item, arguments.rounds, True) for item in plain]

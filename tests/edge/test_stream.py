@@ -1,16 +1,20 @@
 """`Stream` and the deployment examples, against Keras on the whole sequence."""
 
+import copy
 import json
 import os
 import shutil
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import numpy as np
+import onnx
 import pytest
 
 import onnx_rnn
 from tests.helpers.arrays import assert_close, values
+from tests.helpers.onnx_files import open_session
 from tests.helpers.paths import ROOT
 from tests.helpers.skipping import skip_outside_ci
 from tests.helpers.streams import centred_denoiser, convert_streaming
@@ -50,6 +54,53 @@ def test_a_flush_gives_what_is_delayed_and_starts_again(delayed):
     stream(x)
     with pytest.raises(ValueError, match="All rows share"):
         stream.reset([0])
+
+
+def frames(stream, x):
+    """Feed `x` a step at a time, and join the first outputs only afterwards."""
+    return np.concatenate([next(iter(stream(step).values())) for step in np.split(x, x.shape[1], axis=1)], axis=1)
+
+
+def test_a_steady_stream_is_bound_and_never_changes_what_the_caller_holds(speech):
+    session, x = Mock(wraps=open_session(speech[1])), values(2, 70, 3)
+    stream, (expected,) = onnx_rnn.Stream(session), onnx_rnn.Stream(speech[1])(x).values()
+    assert_close(frames(stream, x[:, :11].astype(np.float64)), expected[:, :11])
+    assert (session.run.call_count, session.run_with_iobinding.call_count) == (8, 3)
+    saved = stream.state
+    assert_close(frames(stream, x[:, 11:23]), expected[:, 11:23])
+    fork = copy.copy(stream)
+    assert_close(frames(stream, x[:, 23:34]), expected[:, 23:34])
+    with pytest.raises(ValueError, match="another batch size"):
+        stream(x[:1, :1])
+    assert_close(frames(stream, x[:, 34:45]), expected[:, 34:45])
+    assert_close(*stream(x[:, 45:50]).values(), expected[:, 45:50])
+    assert_close(frames(stream, x[:, 50:]), expected[:, 50:])
+    assert_close(frames(fork, x[:, 23:]), expected[:, 23:])
+    stream.state = saved
+    assert_close(frames(stream, x[:, 11:22]), expected[:, 11:22])
+    stream.reset([1])
+    assert_close(frames(stream, np.stack([x[0, 22:32], x[1, :10]])), [expected[0, 22:32], expected[1, :10]])
+    for array in stream.state.values():
+        array[...] = 0
+    assert_close(frames(stream, x[:, :3]), expected[:, :3])
+
+
+def test_a_bound_run_that_fails_keeps_the_state(tmp_path):
+    text = """<ir_version: 8, opset_import: ["": 17]>
+        g (int64[batch, time] x, int64[batch, 1] sum_in) => (int64[batch, time] y, int64[batch, 1] sum_out)
+        <int64[3] table = {10, 20, 30}> {sum_out = Add(sum_in, x) found = Gather(table, x) y = Add(found, sum_out)}"""
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "m.onnx")
+    stream = onnx_rnn.Stream(tmp_path / "m.onnx")
+    assert frames(stream, np.ones((1, 10), np.int64)).tolist() == [list(range(21, 31))]
+    with pytest.raises(RuntimeError, match="out of data bounds"):
+        stream(np.array([[7]]))
+    assert stream(np.array([[2]]))["y"].tolist() == [[42]]
+
+
+def test_outputs_whose_length_varies_are_not_bound(delayed):
+    model, converted = delayed
+    stream, x = onnx_rnn.Stream(converted.path), values(2, 25, 3)
+    assert_close(np.concatenate([frames(stream, x), stream.flush()["upper"]], axis=1), model(x))
 
 
 def test_a_model_that_goes_step_for_step_has_nothing_to_flush(speech):

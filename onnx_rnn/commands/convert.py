@@ -102,6 +102,7 @@ def convert(
         job = _Job(target, reference, gate, resources)
         announce("Reading the source")
         opened = open_source(source, options, resources).as_model()
+        opened.timeout = gate.timeout
         with pointing_to_decoder(opened) if streaming and len(opened.specs) > 1 else nullcontext():
             opened = opened.for_streaming() if streaming else opened
             job.read(opened, partial(_open, source, options, streaming))

@@ -46,7 +46,7 @@ def verify(
     gating = Gating(gate, Inputs(source, options, model, reference, data))
     with IsolatedRuntime(gate.timeout) as cpu:  # it starts while the files are read
         file = OnnxFile(Path(model))
-        expected, maker = _expected(file, reference, source, options, data, seed)
+        expected, maker = _expected(file, reference, source, options, data, seed, gate.timeout)
         report, _ = verify_file(file, [expected], gate, cpu, maker)
     report = gating.conclude(report)
     gating.write(report)
@@ -54,7 +54,13 @@ def verify(
 
 
 def _expected(
-    file: OnnxFile, reference: PathLike | None, source: object, options: SourceOptions, data: Data | None, seed: int
+    file: OnnxFile,
+    reference: PathLike | None,
+    source: object,
+    options: SourceOptions,
+    data: Data | None,
+    seed: int,
+    timeout: float,
 ) -> tuple[Reference, Maker | None]:
     if source is not None:
         if reference is not None:
@@ -62,6 +68,7 @@ def _expected(
         check_keywords(seed=seed)
         with ExitStack() as resources:
             opened = open_source(source, options, resources).as_model()
+            opened.timeout = timeout
             return opened.reference(data, seed), Maker(partial(open_source, source, options), opened.specs, seed)
     if data is not None or seed or options != SourceOptions():
         raise RefusedError(

@@ -63,6 +63,7 @@ class Repair:
         for inner in (graph, *graph.subgraphs()):
             sweep(constants.fold_constants, lists.skip_unbinding)(inner, Sizes(graph))
         self._fold()
+        sweep(slices.trim_slice)(graph, Sizes(graph))  # a length stays known through a Slice of the features
         self._mark_layers()
         for node in [] if file.metadata else [node for node in graph if node.op_type in LOOP_OPS]:
             self._lift(node)

@@ -39,6 +39,8 @@ from onnx_rnn.source.interface import Export, Identity, Source
 if TYPE_CHECKING:
     from onnx_rnn.from_onnx.repairing import Lifted, Repair
 
+_MOST_RESTARTS = 8
+
 
 class OnnxSource(Source):
     shows_masks = False
@@ -48,6 +50,7 @@ class OnnxSource(Source):
         self._options, self._given = options, with_options(OnnxFile(path), options)
         self._file = self._given.with_unique_node_names((*RECURRENT_OPS, *LOOP_OPS))
         self._found: Lifted | None = None
+        self._restarts = 0
         for text in self._file.metadata.preconditions if self._file.metadata else ():
             self.notes.add("precondition", text)
 
@@ -128,7 +131,15 @@ class OnnxSource(Source):
 
     @cached_property
     def _runtime(self) -> IsolatedRuntime:
-        return self.resources.enter_context(IsolatedRuntime())
+        return self.resources.enter_context(IsolatedRuntime(self.timeout))
+
+    def _recovered(self) -> IsolatedRuntime | None:
+        """ONNX Runtime aborts on some inputs, such as one that leaves a GRU no step. The others can still be run."""
+        if not self._runtime.has_crashed or self._restarts == _MOST_RESTARTS:
+            return None
+        self._restarts += 1
+        del self._runtime
+        return self._runtime
 
     @cached_property
     def specs(self) -> list[InputSpec]:
@@ -144,7 +155,7 @@ class OnnxSource(Source):
 
     @cached_property
     def runner(self) -> OnnxRunner:
-        runner = OnnxRunner(self._as_run, self._runtime, head_ops_of(self._file.proto))
+        runner = OnnxRunner(self._as_run, self._runtime, head_ops_of(self._file.proto), self._recovered)
         for spec in (spec for spec in runner.specs if spec.role == "ids" and not (spec.limit or spec.vocabulary)):
             self.notes.add(
                 "warning",

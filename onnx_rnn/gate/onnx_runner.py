@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -28,7 +28,15 @@ from onnx_rnn.onnx_file.runtimes.runtime import Runtime, RuntimeFailure
 class OnnxRunner(Runner):
     """Runs an ONNX file on the CPU, and reads the layers that `file.paired` and `file.carried` name."""
 
-    def __init__(self, file: OnnxFile, runtime: Runtime, head_ops: HeadOps | None = None) -> None:
+    def __init__(
+        self,
+        file: OnnxFile,
+        runtime: Runtime,
+        head_ops: HeadOps | None = None,
+        recover: Callable[[], Runtime | None] = lambda: None,
+    ) -> None:
+        """`recover` is called when a run fails. It gives a new runtime if that run crashed the old one."""
+        self._recover = recover
         self._file, self._runtime, self._head_ops = file, runtime, head_ops
         self._layers = [*file.paired, *file.carried]
         self.specs, self.outputs, self.states = runnable_specs(file), file.output_names, file.states
@@ -46,6 +54,9 @@ class OnnxRunner(Runner):
         try:
             return replace(reader.run(self._file.as_whole_run(feed)), name=name)
         except RuntimeFailure as failure:
+            if fresh := self._recover():
+                self._runtime = fresh
+                del self._reader
             raise Rejected(str(failure)) from failure
 
     def with_noise(self, probes: Sequence[Probe], seed: int) -> list[Probe]:

@@ -24,6 +24,8 @@ def vet_model(model: onnx.ModelProto, path: Path) -> None:
             names = [message.name]
             if isinstance(message, onnx.NodeProto):
                 names += [message.op_type, *message.input, *message.output]
+                if not message.output:
+                    raise RefusedError(f"'{path}' is damaged: a node in it has no output. Convert the source again.")
                 if message.op_type == "EPContext":
                     raise RefusedError(
                         f"'{path}' holds a provider's compiled code, which cannot be vetted. "

@@ -10,8 +10,8 @@ import onnx_ir as ir
 
 from onnx_rnn.onnx_graph.builder import Builder, constant_of, is_used, replace
 from onnx_rnn.onnx_graph.passes.reshapes import VIEWS
-from onnx_rnn.onnx_graph.passes.rules import made_by, operand, optional
-from onnx_rnn.onnx_graph.sizes import Size, Sizes
+from onnx_rnn.onnx_graph.passes.rules import is_filled_with, made_by, operand, optional
+from onnx_rnn.onnx_graph.sizes import ONE, Size, Sizes, product
 
 _NO_LIMIT = 2**31 - 1
 _EXACT_TYPES = (ir.DataType.INT32, ir.DataType.INT64, ir.DataType.FLOAT, ir.DataType.DOUBLE)
@@ -94,8 +94,22 @@ def _read_loop(loop: CountedLoop, builder: Builder, sizes: Sizes) -> None:
     # Without a first condition, the specification ignores the body's, and ONNX Runtime does not. That is followed here.
     limits += _limits(loop, body.outputs[0], sizes)
     loop.limits = _least(limits, builder, sizes)
-    if not _is_true(optional(node, 1), sizes):
+    # With no step, a node gives zeros where the loop gives its initial state.
+    has_start = not all(is_filled_with(state.initial, 0) for state in loop.states)
+    may_be_empty = has_start and any(_is_cut(limit, builder.graph, sizes) for limit in loop.limits)
+    if may_be_empty or not _is_true(optional(node, 1), sizes):
         raise NotCounted("it may run for no step at all, which a recurrent node cannot")
+
+
+def _is_cut(count: ir.Value, graph: ir.Graph, sizes: Sizes) -> bool:
+    """Whether it is the length of a part of a sequence, such as `x[1:]`, which is empty for some valid inputs."""
+    return any(
+        symbol in product(sizes.shape(node.outputs[0]) or ()).symbols
+        and symbol not in product(sizes.shape(node.inputs[0]) or ()).symbols
+        for symbol in (_size(count, sizes) or ONE).symbols
+        for node in graph
+        if node.op_type in ("Slice", "Compress", "NonZero")
+    )
 
 
 def _add_carried(loop: CountedLoop, state: State) -> None:
@@ -200,8 +214,30 @@ def _is_positive(value: ir.Value, sizes: Sizes) -> bool:
             return size.factor > 0
     if node := made_by(earlier, "Min", "Max"):
         return (all if node.op_type == "Min" else any)(_is_positive(part, sizes) for part in node.inputs if part)
+    if line := _as_line(earlier, sizes):
+        return line[0] >= 0 and sum(line) >= 1
     view = made_by(earlier, *VIEWS)
     return view is not None and _is_positive(operand(view), sizes)
+
+
+def _as_line(value: ir.Value, sizes: Sizes) -> tuple[int, int] | None:
+    """a and b, if the value is `a * size + b` for a size of an input. PyTorch counts `range(n - 1, -1, -1)` so."""
+    value = _uncast(value)[-1]
+    if (number := _number(value)) is not None:
+        return (0, int(number)) if number.is_integer() else None
+    if size := _size(value, sizes):
+        return (size.factor, 0) if size.symbols and set(size.symbols) <= sizes.input_symbols else None
+    node = made_by(value, "Ceil", "Add", "Sub", "Div")
+    lines = [line for part in (node.inputs if node else ()) if part and (line := _as_line(part, sizes))]
+    if node is None or len(lines) < len(node.inputs):
+        return None
+    if node.op_type == "Ceil":
+        return lines[0]
+    (a, b), (c, d) = lines
+    if node.op_type == "Div":
+        return (a * d, b * d) if c == 0 and abs(d) == 1 else None
+    sign = 1 if node.op_type == "Add" else -1
+    return None if a and c else (a + sign * c, b + sign * d)
 
 
 def _size(value: ir.Value, sizes: Sizes) -> Size | None:

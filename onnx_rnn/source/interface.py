@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.inputs import InputSpec
 from onnx_rnn.core.notes import Notes
-from onnx_rnn.core.option_table import DEFAULT_OPSET
+from onnx_rnn.core.option_table import DEFAULT_OPSET, DEFAULT_TIMEOUT
 from onnx_rnn.gate.probes.data import Data
 from onnx_rnn.gate.probes.generating import run_meaningfully
 from onnx_rnn.gate.reference import Probe, Reference
@@ -56,6 +56,8 @@ class Source(ABC):
 
     shows_masks = True
     """Whether its layers tell a mask from lengths. An ONNX node takes lengths in both cases."""
+    timeout = DEFAULT_TIMEOUT
+    """The seconds that one run of the original may take, if that runs in a process of its own."""
 
     def __init__(self, resources: ExitStack, notes: Notes) -> None:
         """Whatever must be closed or deleted goes into `resources`. The source is usable until that is closed."""

@@ -45,11 +45,22 @@ def test_a_counted_loop_becomes_a_node_whose_sequence_is_compared(tmp_path):
         loop(count='""', going_on="Less (after, steps)"),
         loop(going_on="Less (t, steps)"),
         loop(index="back"),
+        "top = Sub (steps, one) minus = Neg (one) span = Sub (minus, top) real = Cast <to = 1> (span) "
+        "stride = Constant <value_float = -1.0> () share = Div (real, stride) whole = Ceil (share) "
+        f"count = Cast <to = 7> (whole) {loop(count='count', index='back')}",
         f"given = Expand (start, of_state) {loop(start='given')}",
         f"three = Constant <value_int = 3> () {loop(going_on='Less (after, three)')}",
         f"three = Constant <value_int = 3> () {loop(going_on='Less (t, three)')}",
     ],
-    ids=["by its condition", "by both", "by index", "from a state", "3 steps at most", "4 steps at most"],
+    ids=[
+        "by its condition",
+        "by both",
+        "by index",
+        "as PyTorch counts down",
+        "from a state",
+        "3 steps at most",
+        "4 steps at most",
+    ],
 )
 def test_each_way_to_count_and_to_read_the_steps(nodes, tmp_path):
     assert repaired(by_hand(tmp_path / "old.onnx", nodes, "float[S, B, 4] y")).recurrent_ops == ["RNN"]
@@ -252,3 +263,17 @@ def test_what_other_exporters_write_around_a_loop(nodes, outputs, edit, tmp_path
     assert converted.recurrent_ops[0] == "RNN"
     assert converted.outputs == [value.name for value in onnx.load(source).graph.output]
     np.testing.assert_allclose(converted.run(values(7, 2, 3))[-1], run_onnx(source, values(7, 2, 3))[-1], atol=1e-5)
+
+
+@slow
+@pytest.mark.parametrize(("axis", "ops"), [(0, ["Loop"]), (2, ["RNN"])])
+def test_a_state_is_not_lost_where_a_slice_may_leave_no_step(axis, ops, tmp_path):
+    starts = [int(other == axis) for other in range(3)]
+    nodes = f"""
+        starts = Constant <value_ints = {starts}> () ends = Constant <value_ints = {[10**9] * 3}> ()
+        z = Slice (x, starts, ends) of_z = Shape (z) count = Gather (of_z, zero) given = Expand (start, of_state)
+        {loop(count="count", start="given").replace("Gather (x", "Gather (z")}
+    """
+    width = 3 + starts[2]
+    source = by_hand(tmp_path / "old.onnx", nodes, "float[B, 4] last", f"float[T, B, {width}] x")
+    assert repaired(source, (1, 2, width), (5, 2, width)).recurrent_ops == ops

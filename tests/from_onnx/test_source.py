@@ -152,9 +152,19 @@ def _with_a_custom_op(path):
     edit_model(path, lambda model: setattr(model.graph.node[-1], "op_type", "MyHead"))
 
 
+def _without_a_result(path):
+    edit_model(path, lambda model: model.graph.node[0].output.pop())
+
+
 @pytest.mark.parametrize(
     ("damage", "words"),
-    [(_cut_short, "truncated"), (_oversized, "2 GB"), (_without_a_weight, "damaged"), (_with_a_custom_op, "MyHead")],
+    [
+        (_without_a_result, "has no output"),
+        (_cut_short, "truncated"),
+        (_oversized, "2 GB"),
+        (_without_a_weight, "damaged"),
+        (_with_a_custom_op, "MyHead"),
+    ],
 )
 def test_a_damaged_file_is_refused_and_nothing_is_written(damage, words, old, tmp_path):
     damage(old)
@@ -264,3 +274,32 @@ def test_an_input_with_a_stored_value_is_kept_on_request(tmp_path):
 def test_an_interface_that_no_probe_can_hold_is_refused(nodes, outputs, inputs, words, tmp_path):
     with pytest.raises(onnx_rnn.RefusedError, match=words):
         convert(by_hand(tmp_path / "old.onnx", f"{loop()} {nodes}", outputs, inputs), tmp_path)
+
+
+@slow
+def test_a_probe_that_aborts_the_runtime_costs_only_that_probe(tmp_path):
+    nodes = """
+        first = Constant <value_ints = [1]> () end = Constant <value_ints = [1000000]> () rest = Slice (x, first, end)
+        axis = Constant <value_ints = [0]> () rows_of_w = Transpose (w)
+        all_w = Concat <axis = 0> (rows_of_w, rows_of_w, rows_of_w) all_r = Concat <axis = 0> (r, r, r)
+        W = Unsqueeze (all_w, axis) R = Unsqueeze (all_r, axis) all, last = GRU <hidden_size = 4> (rest, W, R)
+    """
+    converted = convert(by_hand(tmp_path / "old.onnx", nodes, "float[1, B, 4] last"), tmp_path)
+    probes = [result.probe for result in converted.report.results]
+    assert "one step" not in probes
+    assert "outliers" in probes
+
+
+_ENDLESS = """
+    first = ReduceSum <keepdims = 0> (x) both = Add (first, b)
+    last = Loop ("", yes, both) <body = step (int64 t, bool on, float[4] u) => (bool again, float[4] v) {
+        again = Identity (on) v = Sin (u)
+    }>
+"""
+
+
+@slow
+def test_an_original_that_never_ends_is_stopped_at_the_timeout(tmp_path):
+    source = by_hand(tmp_path / "old.onnx", _ENDLESS, "float[4] last")
+    with pytest.raises(onnx_rnn.UnverifiedError, match="no answer in 5 s"):
+        convert(source, tmp_path, timeout=5)

@@ -63,8 +63,10 @@ def output_names(names: list[PurePath], sources: list[Path], folder: Path, expor
 
 
 def claims_of_sources(sources: Iterable[Path], folder: Path) -> set[str]:
-    """Those of the outputs that would replace a source."""
-    real = (Path(os.path.realpath(path)) for path in sources if path.suffix.lower() == ".onnx")
+    """Those of the outputs that would replace a source, or the link to one."""
+    named = [path for path in sources if path.suffix.lower() == ".onnx"]
+    links = (Path(os.path.realpath(path.parent), path.name) for path in named)
+    real = (*links, *(Path(os.path.realpath(path)) for path in named))
     return {claim_of(path.relative_to(folder).as_posix()) for path in real if path.is_relative_to(folder)}
 
 

@@ -186,6 +186,8 @@ class IsolatedRuntime(Runtime):
     def __init__(self, timeout: float = DEFAULT_TIMEOUT, kind: RuntimeKind = ONNX_RUNTIME) -> None:
         super().__init__(kind)
         self._timeout, self._death = timeout, ""
+        self.has_crashed = False
+        """Whether it died of something other than the time limit."""
         if missing := kind.missing():
             raise RuntimeFailure(missing)
         python = kind.launcher.python()
@@ -232,6 +234,7 @@ class IsolatedRuntime(Runtime):
             worked, result = pickle.load(self._process.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):
             self._death = self._cause_of_death(self._process.wait(), expired.is_set())
+            self.has_crashed = not expired.is_set()
             raise RuntimeFailure(self._death) from None
         finally:
             timer.cancel()

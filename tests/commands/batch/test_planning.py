@@ -6,7 +6,7 @@ from pathlib import PurePath
 import h5py
 import numpy as np
 
-from onnx_rnn.commands.batch.planning import free_names
+from onnx_rnn.commands.batch.planning import free_names, output_names
 from tests.helpers.internals import plan
 from tests.helpers.paths import CASES, GRAPHS, KERAS1_GRU, MODELS, copy_checkpoint, write_files
 
@@ -107,3 +107,10 @@ def test_an_export_beside_its_original_leaves_it_the_plain_name(tmp_path):
         "m.tflite": "m.tflite.onnx",
         "n": "n.onnx",
     }
+
+
+def test_no_output_takes_the_name_of_a_link_to_a_source(tmp_path):
+    folder = tmp_path.resolve()
+    (folder / "link.onnx").symlink_to("m.onnx")
+    names = [PurePath("link.onnx"), PurePath("m.onnx")]
+    assert output_names(names, [folder / name for name in names], folder) == ["link.onnx.onnx", "m.onnx.onnx"]

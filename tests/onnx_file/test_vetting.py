@@ -73,7 +73,7 @@ def _short_weights(model):
         lambda model: setattr(model.graph.node[0], "op_type", "Nothing"),
         lambda model: model.graph.input[0].ClearField("type"),
         replacing_in_metadata('"direction": 0', '"direction": "0"'),
-        replacing_in_metadata('"version": 1', '"version": 3'),
+        replacing_in_metadata('"version": 1', '"version": 99'),
     ],
 )
 def test_a_damaged_model_is_refused(tmp_path, damage):

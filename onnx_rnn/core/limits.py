@@ -6,6 +6,7 @@ import zipfile
 from pathlib import Path
 
 from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.core.refusals import DamagedError
 
 CONFIG_BYTES = 64 << 20
 CONFIG_DEPTH = 200
@@ -38,7 +39,7 @@ EXPANSION_FREE_BYTES = 256 << 20
 def check_array(what: str, declared_bytes: int, stored_bytes: int) -> None:
     """Refuse data that claims to be vastly larger than the bytes that hold it."""
     if declared_bytes > max(EXPANSION_FREE_BYTES, stored_bytes * EXPANSION_FACTOR):
-        raise RefusedError(
+        raise DamagedError(
             f"{what} declares {declared_bytes:,} bytes but stores {stored_bytes:,}, which exceeds the limit on "
             "expansion. The file is damaged or hostile; get a fresh copy from its author."
         )

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from onnx_rnn.core.errors import RefusedError, brief
+from onnx_rnn.core.errors import brief
+from onnx_rnn.core.refusals import DamagedError
 
 
 @contextmanager
@@ -14,7 +15,7 @@ def refusing_malformed(what: str) -> Iterator[None]:
     try:
         yield
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError) as error:
-        raise RefusedError(
+        raise DamagedError(
             f"{what} is damaged, or laid out in a way that onnx-rnn does not know ({type(error).__name__}: "
             f"{brief(error)}). Copy it again. If its own framework loads it, please report this."
         ) from error

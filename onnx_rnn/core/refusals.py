@@ -1,4 +1,7 @@
-"""The kinds of refusal that other code reacts to. `inspect` uses them to work out a `convert` line."""
+"""The kinds of refusal that other code reacts to.
+
+`inspect` uses them to work out a `convert` line, and `batch` to say what to do next.
+"""
 
 from __future__ import annotations
 
@@ -10,6 +13,10 @@ from onnx_rnn.core.errors import RefusedError
 
 class NoModelError(RefusedError):
     """A folder or an archive is undamaged, but holds no model."""
+
+
+class DamagedError(RefusedError):
+    """A model's file is cut short, corrupt, or a stand-in for the real one. No option helps: it takes another copy."""
 
 
 class NeedsCodeError(RefusedError):

@@ -17,6 +17,7 @@ from google.protobuf.message import DecodeError
 from onnx_rnn.core import limits
 from onnx_rnn.core.errors import RefusedError, brief
 from onnx_rnn.core.inputs import Feed
+from onnx_rnn.core.refusals import DamagedError
 from onnx_rnn.onnx_file.large_weights import with_stubs
 from onnx_rnn.onnx_file.metadata import FLUSH, KEY, OPTIMIZATION_KEY, TRAITS_KEY, Layer, Metadata, Traits, read_entry
 from onnx_rnn.onnx_file.vetting import vet_model
@@ -42,14 +43,14 @@ class OnnxFile:
         self.path = path
         try:
             if path.stat().st_size > limits.PROTO_BYTES:
-                raise RefusedError(f"'{path}' is larger than the 2 GB that an ONNX file can be. Copy it again.")
+                raise DamagedError(f"'{path}' is larger than the 2 GB that an ONNX file can be. Copy it again.")
             self.proto = onnx.load_model_from_string(path.read_bytes())
         except OSError as error:
             raise RefusedError(f"Cannot read '{path}': {error.strerror}. Check the path.") from error
         except DecodeError as error:
-            raise RefusedError(f"'{path}' is not an ONNX model, or is truncated. Convert the source again.") from error
+            raise DamagedError(f"'{path}' is not an ONNX model, or is truncated. Convert the source again.") from error
         if not self.proto.graph.output:
-            raise RefusedError(f"'{path}' is empty or not an ONNX model. Give the file that `onnx-rnn convert` wrote.")
+            raise DamagedError(f"'{path}' is empty or not an ONNX model. Give the file that `onnx-rnn convert` wrote.")
         vet_model(self.proto, path)
         self.whole = self.proto
         """The model that holds all the weights. It is `proto`, except in a `light_copy`."""
@@ -69,7 +70,7 @@ class OnnxFile:
         try:
             onnx.checker.check_model(self.path, full_check=True)
         except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
-            raise RefusedError(
+            raise DamagedError(
                 f"'{self.path}' is damaged or not valid ONNX: {brief(error)} Convert the source again."
             ) from error
 

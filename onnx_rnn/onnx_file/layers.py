@@ -9,7 +9,8 @@ from pathlib import Path
 import onnx
 
 from onnx_rnn.core.array import Array
-from onnx_rnn.core.errors import RefusedError, brief
+from onnx_rnn.core.errors import brief
+from onnx_rnn.core.refusals import DamagedError
 from onnx_rnn.onnx_file.file import OnnxFile
 from onnx_rnn.onnx_file.metadata import Layer, Rewrite
 from onnx_rnn.onnx_file.nodes import (
@@ -103,7 +104,7 @@ def _read_node(
     try:
         cells = node_cells(node, {k: onnx.numpy_helper.to_array(stored[v], str(folder)) for k, v in wanted.items()})
     except (ValueError, KeyError, IndexError, TypeError, OSError, onnx.checker.ValidationError) as error:
-        raise RefusedError(
+        raise DamagedError(
             f"The weights of the node '{name}' are damaged or missing ({brief(error)}). Export the model again."
         ) from error
     found = enumerate(node_recurrences(node, name, cells))

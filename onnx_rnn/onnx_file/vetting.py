@@ -10,6 +10,7 @@ import onnx
 
 from onnx_rnn.core import files
 from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.core.refusals import DamagedError
 
 
 def vet_model(model: onnx.ModelProto, path: Path) -> None:
@@ -32,7 +33,7 @@ def vet_model(model: onnx.ModelProto, path: Path) -> None:
                         "Verify the model that it was compiled from."
                     )
             if not all(isinstance(name, str) for name in names):  # protobuf gives bytes for what is not UTF-8
-                raise RefusedError(f"'{path}' is damaged: a name in it is not text. Convert the source again.")
+                raise DamagedError(f"'{path}' is damaged: a name in it is not text. Convert the source again.")
 
 
 def external_files(model: onnx.ModelProto, path: Path) -> set[Path]:

@@ -15,6 +15,7 @@ from typing import IO
 
 from onnx_rnn.core import limits
 from onnx_rnn.core.errors import RefusedError, brief
+from onnx_rnn.core.refusals import DamagedError
 from onnx_rnn.from_tensorflow.files import compression
 
 _DAMAGE = (*compression.DAMAGE, zipfile.BadZipFile, tarfile.TarError, RuntimeError, ValueError, OverflowError)
@@ -45,7 +46,7 @@ def refusing_damage(archive: Path) -> Iterator[None]:
     except _DAMAGE as error:
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
             raise RefusedError(f"There is no room to unpack '{archive}'. Point TMPDIR at a larger disk.") from error
-        raise RefusedError(
+        raise DamagedError(
             f"Cannot unpack '{archive}' ({brief(error)}). If it is truncated or damaged, copy or download it again."
         ) from error
 

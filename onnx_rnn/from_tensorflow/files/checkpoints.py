@@ -15,6 +15,7 @@ from tensorflow.core.framework.function_pb2 import FunctionDefLibrary
 from onnx_rnn.core import files, limits
 from onnx_rnn.core.array import Array
 from onnx_rnn.core.errors import RefusedError, brief
+from onnx_rnn.core.refusals import DamagedError
 from onnx_rnn.from_tensorflow.files.aliases import make_alias
 from onnx_rnn.from_tensorflow.files.checkpoint_names import checkpoint_files, named_prefix, step_of
 from onnx_rnn.from_tensorflow.files.detect import refuse_stand_in
@@ -68,7 +69,7 @@ class Checkpoint:
             raise self._damaged(error) from error
 
     def _damaged(self, error: Exception) -> RefusedError:
-        return RefusedError(f"The checkpoint '{self.prefix}' is damaged or incomplete ({brief(error)}). Copy it again.")
+        return DamagedError(f"The checkpoint '{self.prefix}' is damaged or incomplete ({brief(error)}). Copy it again.")
 
     def read(self, key: str) -> Array:
         stored = sum(path.stat().st_size for path in self.files)

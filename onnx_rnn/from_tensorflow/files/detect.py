@@ -11,6 +11,7 @@ from typing import Literal
 
 from onnx_rnn.core import files, limits
 from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.core.refusals import DamagedError
 from onnx_rnn.from_tensorflow.files import compression, pickles
 from onnx_rnn.from_tensorflow.files.checkpoint_names import checkpoint_prefix
 
@@ -29,21 +30,24 @@ _STAND_INS = (
         "an HTML page, as a failed download leaves. Download the raw file again",
     ),
 )
+_DAMAGED = (
+    *_STAND_INS,
+    (rb"\x89HDF", "an HDF5 file that was cut short, or copied as text. Copy it again, in binary mode"),
+    (rb"\0{256}", "filled with zeros at its start, as an unfinished download is. Download it again"),
+)
 _UNOPENED = (
     _STAND_INS[0],
     (rb"7z\xbc\xaf|Rar!|\x28\xb5\x2f\xfd", "a 7z, RAR or Zstandard archive. Unpack it, and give the model inside"),
     (rb'\x04"M\x18', "compressed with LZ4. Decompress it with `lz4 -d`, and give the result"),
 )
 _NOT_MODELS = (
-    *_STAND_INS,
+    *_DAMAGED,
     *_UNOPENED,
     (rb"(?s)....TFL3", "a TFLite model, which holds its own weights. Give it as the source, by itself and unpacked"),
     (
         rb"(?s)\x08[\x03-\x0f]\x12",
         "an ONNX model, which holds its own weights. Give it as the source, by itself and unpacked",
     ),
-    (rb"\x89HDF", "an HDF5 file that was cut short, or copied as text. Copy it again, in binary mode"),
-    (rb"\0{256}", "filled with zeros at its start, as an unfinished download is. Download it again"),
     (rb"(backend: \w+\s+)?class_name: ", "an architecture in YAML. Give the same as JSON, from `model.to_json()`"),
     (rb"\x93NUMPY", "a NumPy array, not a model. Data goes with --data"),
 )
@@ -75,7 +79,7 @@ def is_checkpoint_table(path: Path) -> bool:
 def _refuse_known(path: Path, head: bytes, known: Iterable[tuple[bytes, str]]) -> None:
     for pattern, what in known:
         if re.match(pattern, head.removeprefix(b"\xef\xbb\xbf")):
-            raise RefusedError(f"'{path}' is {what}.")
+            raise (DamagedError if (pattern, what) in _DAMAGED else RefusedError)(f"'{path}' is {what}.")
 
 
 def hdf5_is_cut_short(head: bytes, size: int) -> bool:
@@ -119,7 +123,7 @@ def _is_tfjs(path: Path) -> bool:
 
 def _by_content(path: Path, head: bytes) -> Format:
     if not head:
-        raise RefusedError(f"'{path}' is empty. Copy or download it again.")
+        raise DamagedError(f"'{path}' is empty. Copy or download it again.")
     if any(head[offset:].startswith(_HDF5_MAGIC) for offset in (0, 512, 1024, 2048)):
         return "hdf5"
     if is_checkpoint_table(path) or head.removeprefix(b"\xef\xbb\xbf").startswith(b"model_checkpoint_path:"):

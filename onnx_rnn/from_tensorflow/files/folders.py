@@ -8,7 +8,7 @@ from pathlib import Path
 
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.notes import Notes
-from onnx_rnn.core.refusals import NoModelError
+from onnx_rnn.core.refusals import DamagedError, NoModelError
 from onnx_rnn.from_tensorflow.files.checkpoints import latest_prefix
 from onnx_rnn.from_tensorflow.files.detect import detect
 from onnx_rnn.from_tensorflow.files.finding import (
@@ -104,7 +104,7 @@ def _latest_version(models: list[Found], folder: Path, notes: Notes) -> list[Fou
     latest = max(versions, key=lambda found: int(found.source.name))
     numbers = (int(path.name) for path in latest.source.parent.iterdir() if path.name.isdecimal() and path.is_dir())
     if (highest := max(numbers)) > int(latest.source.name):
-        raise RefusedError(
+        raise DamagedError(
             f"The latest version in '{folder}', {highest}, lacks its saved_model.pb. "
             f"Copy it again, or give the folder of version {latest.source.name}."
         )

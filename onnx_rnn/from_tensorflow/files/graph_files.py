@@ -19,7 +19,7 @@ from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.malformed import refusing_malformed
 from onnx_rnn.core.notes import Notes
 from onnx_rnn.core.options import SourceOptions
-from onnx_rnn.core.refusals import SeveralSignaturesError, unknown_name
+from onnx_rnn.core.refusals import DamagedError, SeveralSignaturesError, unknown_name
 from onnx_rnn.from_tensorflow.files.checkpoint_names import checkpoint_prefix
 from onnx_rnn.from_tensorflow.files.checkpoints import Checkpoint, Variables, latest_prefix
 from onnx_rnn.from_tensorflow.files.cudnn_checkpoints import restore_with_cudnn
@@ -61,7 +61,7 @@ def read_proto(path: Path) -> Any:
             node.name and node.op.replace("_", "a").replace(">", "a").isalnum() for node in nodes
         ):
             return proto
-    raise RefusedError(
+    raise DamagedError(
         f"Cannot parse '{path}' as a TensorFlow graph: it is truncated, damaged or something else. "
         "Copy or download it again."
     )

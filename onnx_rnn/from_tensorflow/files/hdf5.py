@@ -10,6 +10,7 @@ import h5py
 
 from onnx_rnn.core import limits
 from onnx_rnn.core.errors import RefusedError, brief
+from onnx_rnn.core.refusals import DamagedError
 from onnx_rnn.from_tensorflow.files import keras_config as configs
 from onnx_rnn.from_tensorflow.files.keras_config import Config
 
@@ -27,7 +28,7 @@ def open_hdf5(path: Path) -> Iterator[h5py.File]:
             _vet(file)
             yield file
     except (OSError, RuntimeError, KeyError, UnicodeError) as error:
-        raise RefusedError(
+        raise DamagedError(
             f"'{path.name}' is a truncated or damaged HDF5 file ({brief(error)}). Copy or download it again."
         ) from error
 

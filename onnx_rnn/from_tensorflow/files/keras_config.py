@@ -8,6 +8,7 @@ from typing import Any
 
 from onnx_rnn.core import limits
 from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.core.refusals import DamagedError
 
 Config = dict[str, Any]
 
@@ -29,7 +30,7 @@ def parse_json(document: str | bytes) -> Any:
     except RecursionError:
         raise _too_deep() from None
     except ValueError as error:
-        raise RefusedError(
+        raise DamagedError(
             f"The architecture is damaged or cut short: it is not valid JSON ({error}). Copy it again."
         ) from None
     _check_depth(config)

@@ -27,7 +27,7 @@ from onnx_rnn.core.array import Array
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.malformed import refusing_malformed
 from onnx_rnn.core.notes import Notes
-from onnx_rnn.core.refusals import NoModelError
+from onnx_rnn.core.refusals import DamagedError, NoModelError
 from onnx_rnn.from_tensorflow.files import keras_config
 from onnx_rnn.from_tensorflow.files.archives import copy_plain, refusing_damage, unpack
 from onnx_rnn.from_tensorflow.files.pickles import Call, as_bytes, read_pickles
@@ -73,7 +73,7 @@ def _read(path: Path, plain: Path) -> list[Any]:
         except ValueError as error:
             if content.tell() < len(content):
                 raise
-            raise RefusedError(
+            raise DamagedError(
                 f"The pickle '{path}' is cut short, so nothing can load it. Either it was not copied whole, or `dump` "
                 "failed halfway, as it does for most tf.keras models before 2.6. Look for a copy from `model.save()`."
             ) from error
@@ -141,7 +141,7 @@ def _write_file(content: bytes, folder: Path, path: Path) -> None:
     try:
         unpack(archive, folder, is_zip=content.startswith(b"PK"))
     except RefusedError as error:
-        raise RefusedError(str(error).replace(str(archive), str(path))) from error
+        raise type(error)(str(error).replace(str(archive), str(path))) from error
     if (folder / "variables.h5").is_file():  # the name in Keras 2.11
         (folder / "variables.h5").replace(folder / "model.weights.h5")
     if (folder / "saved_model.pb").is_file() and not any(folder.glob("variables/*")):

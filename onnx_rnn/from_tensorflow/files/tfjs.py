@@ -18,6 +18,7 @@ from onnx_rnn.core import files, limits
 from onnx_rnn.core.array import Array
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.malformed import refusing_malformed
+from onnx_rnn.core.refusals import DamagedError
 from onnx_rnn.from_tensorflow.files import keras_config
 from onnx_rnn.from_tensorflow.files.detect import SHARD_NAME, refuse_stand_in
 from onnx_rnn.from_tensorflow.files.keras_config import Config
@@ -125,7 +126,7 @@ class TfjsModel:
 
     def _wrong_size(self, shards: list[Path], stored: int, listed: int) -> RefusedError:
         names = ", ".join(shard.name for shard in shards[:3]) + ", ..." * (len(shards) > 3)
-        return RefusedError(
+        return DamagedError(
             f"'{self.path}' lists {listed:,} bytes of weights, but its shards ({names}) hold {stored:,}. They are cut "
             "short, damaged or from another export. Copy all of the model's files again, in binary mode."
         )

@@ -17,6 +17,7 @@ from tensorflow.python.framework import op_def_registry
 from onnx_rnn.core import limits
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.malformed import refusing_malformed
+from onnx_rnn.core.refusals import DamagedError
 from onnx_rnn.from_tensorflow.graph.graph import Graph, Node, index_of, node_of
 from onnx_rnn.from_tensorflow.graph.protos import read_node, recorded_shape
 from onnx_rnn.from_tensorflow.graph.soundness import check_soundness
@@ -34,7 +35,7 @@ def read_graph(graph_def: GraphDef) -> Graph:
     graph = Graph()
     graph.nodes = {proto.name: read_node(proto) for proto in graph_def.node}
     if len(graph.nodes) != len(graph_def.node):
-        raise RefusedError("The graph is damaged: two of its nodes have one name. Copy or export the model again.")
+        raise DamagedError("The graph is damaged: two of its nodes have one name. Copy or export the model again.")
     shapes = [node.attrs["shape"] for node in graph.with_op("Placeholder")]
     # Freezing resets the version. A partly known shape proves that the graph is newer, whatever its version says.
     if graph_def.versions.producer <= _LEGACY_PLACEHOLDERS and all(shape.is_fully_defined() for shape in shapes):

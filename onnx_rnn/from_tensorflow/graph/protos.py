@@ -16,7 +16,8 @@ from tensorflow.python.framework import op_def_registry
 
 from onnx_rnn.core import limits
 from onnx_rnn.core.array import Array
-from onnx_rnn.core.errors import RefusedError, brief
+from onnx_rnn.core.errors import brief
+from onnx_rnn.core.refusals import DamagedError
 from onnx_rnn.from_tensorflow.graph.graph import (
     CHOICE,
     GATHER_TREE,
@@ -43,7 +44,7 @@ def read_node(proto: NodeDef, tensor_name: Callable[[str], str] = as_tensor) -> 
         node.attrs["dtype"] = tf.as_dtype(proto.attr["dtype"].type)
         node.value = _read_array(proto.name, proto.attr["value"].tensor)
         if proto.attr["value"].tensor.dtype != proto.attr["dtype"].type:
-            raise RefusedError(f"The constant '{proto.name}' is damaged: it states two types. Copy the file again.")
+            raise DamagedError(f"The constant '{proto.name}' is damaged: it states two types. Copy the file again.")
         return node
     # The first version of this op had three inputs, and filled its beams in another way.
     if proto.op in ("GatherTree", "Addons>GatherTree") and len(node.inputs) == 4:
@@ -76,7 +77,7 @@ def _read_array(name: str, tensor: TensorProto) -> Array:
                 return np.broadcast_to(tf.make_ndarray(single), shape)
         array: Array = tf.make_ndarray(tensor)
     except (TypeError, ValueError) as error:
-        raise RefusedError(f"The constant '{name}' is damaged ({brief(error)}). Copy the file again.") from error
+        raise DamagedError(f"The constant '{name}' is damaged ({brief(error)}). Copy the file again.") from error
     return array
 
 

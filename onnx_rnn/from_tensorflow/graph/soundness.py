@@ -10,6 +10,7 @@ from tensorflow.python.framework import op_def_registry
 
 from onnx_rnn.core import limits
 from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.core.refusals import DamagedError
 from onnx_rnn.from_tensorflow.graph.allowed import ALLOWED_OPS
 from onnx_rnn.from_tensorflow.graph.graph import Graph, Node, index_of, node_of
 
@@ -19,7 +20,7 @@ def check_soundness(graph: Graph) -> None:
     for node in graph:
         for name in (*map(node_of, filter(None, node.inputs)), *node.controls):
             if name not in graph.nodes:
-                raise RefusedError(
+                raise DamagedError(
                     f"The graph is incomplete: '{node.name}' reads '{name}', which is not in it. "
                     "The file is damaged or cut short; copy it again."
                 )
@@ -33,7 +34,7 @@ def check_soundness(graph: Graph) -> None:
 
 
 def _damaged(name: str, problem: str) -> RefusedError:
-    return RefusedError(f"The graph is damaged: '{name}' {problem}. Copy or export the model again.")
+    return DamagedError(f"The graph is damaged: '{name}' {problem}. Copy or export the model again.")
 
 
 def _check_for_cycles(graph: Graph) -> None:

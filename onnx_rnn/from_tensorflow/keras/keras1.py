@@ -11,6 +11,7 @@ import re
 from collections.abc import Iterator
 
 from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.core.refusals import DamagedError
 from onnx_rnn.from_tensorflow.keras.keras1_layers import Json, Producer, has_keras1_keys, layer_entry, translate
 
 Tensor = tuple[str, int, int]  # layer name, call of that layer, output of that call
@@ -40,7 +41,7 @@ def upgrade(config: Json, *, theano: bool = False) -> Json:
         )
         (model,) = _convert(config, producer, model_name="sequential")
     except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
-        raise RefusedError(
+        raise DamagedError(
             f"The Keras 1 configuration is incomplete or damaged ({type(error).__name__}: {error}). "
             "Save the model again from the Keras version that trained it."
         ) from error

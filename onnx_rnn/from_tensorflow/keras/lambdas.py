@@ -21,9 +21,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from onnx_rnn.core.errors import RefusedError, brief
+from onnx_rnn.core.errors import brief
 from onnx_rnn.core.notes import Notes
-from onnx_rnn.core.refusals import NeedsCodeError
+from onnx_rnn.core.refusals import DamagedError, NeedsCodeError
 from onnx_rnn.from_tensorflow.bytecode.errors import BytecodeError, NotAllowedError
 from onnx_rnn.from_tensorflow.bytecode.reading import Function
 from onnx_rnn.from_tensorflow.files.keras_config import Config, objects
@@ -324,6 +324,6 @@ def _real_function(setting: _Setting, stored: StoredFunction, scope: dict[str, A
         cells = tuple(types.CellType(item) for item in stored.closure) or None
         return types.FunctionType(marshal.loads(stored.dump), scope, None, stored.defaults or None, cells)
     except (EOFError, ValueError, TypeError) as error:
-        raise RefusedError(
+        raise DamagedError(
             f"The Lambda function of '{setting.layer}' is damaged ({brief(error)}). Save the model again."
         ) from error

@@ -13,7 +13,7 @@ import numpy as np
 from onnx_rnn.core.array import Array
 from onnx_rnn.core.errors import RefusedError, brief
 from onnx_rnn.core.notes import Notes
-from onnx_rnn.core.refusals import MisfitError
+from onnx_rnn.core.refusals import DamagedError, MisfitError
 from onnx_rnn.from_tensorflow.files.aliases import make_alias
 from onnx_rnn.from_tensorflow.files.hdf5 import name_list, text_attribute
 from onnx_rnn.from_tensorflow.files.hdf5_layout import in_todays_layout
@@ -86,7 +86,7 @@ def _read_array(dataset: h5py.Dataset) -> Array:
         or dataset.dtype.kind not in "fiub"
         or (dataset.size and not dataset.id.get_storage_size())
     ):
-        raise RefusedError(f"The weight '{dataset.name}' holds no numbers. The file is damaged; copy it again.")
+        raise DamagedError(f"The weight '{dataset.name}' holds no numbers. The file is damaged; copy it again.")
     return np.asarray(dataset[()])
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.core.refusals import DamagedError
 from onnx_rnn.from_tensorflow.files.keras_config import Config, members
 from onnx_rnn.from_tensorflow.keras.internals import (
     Layer,
@@ -27,7 +27,7 @@ class _BoundedLayers(list[Config]):
 
     def __iter__(self) -> Iterator[Config]:
         if not self._passes_left:
-            raise RefusedError(
+            raise DamagedError(
                 "The architecture is damaged: its layers form a cycle, or read an output that no layer gives. "
                 "Save the model again."
             )

@@ -39,41 +39,38 @@ class WeightsSource(Source):
                 return model.inspect()
             obstacle, command = self._obstacle()
         except RefusedError as several:
-            obstacle, command = (
-                str(several),
-                convert_line("ARCHITECTURE.json", replace(self.options, weights=self.path)),
-            )
+            obstacle, command = several, convert_line("ARCHITECTURE.json", replace(self.options, weights=self.path))
         return Inspection(
             self.found.content,
             f"Keras {self.found.keras_version}" if self.found.keras_version else None,
             layers=[replace(LayerSummary.of(layer), becomes=None) for layer in self.layers()],
-            obstacles=[f"{obstacle.removesuffix('.')}. To get only the arrays, use `onnx-rnn weights`."],
+            obstacles=[f"{str(obstacle).removesuffix('.')}. To get only the arrays, use `onnx-rnn weights`."],
             command=command,
             notes=list(self.notes),
         )
 
-    def _obstacle(self) -> tuple[str, str]:
+    def _obstacle(self) -> tuple[RefusedError, str]:
         """Why these weights do not convert, and the command that comes closest."""
         path, with_weights = self.found.path, replace(self.options, weights=self.path)
         with naming_archives(self.found.archives):
             weights = open_weights(self.found)
         if not weights:
-            return (
+            return RefusedError(
                 f"The checkpoint '{path}' has weights but no architecture: '{path.name}.meta' is missing. "
                 "Give the graph (.meta, .pb or .pbtxt) as the source, and this checkpoint with --weights."
             ), convert_line("GRAPH.meta", with_weights)
         lack = f"'{path}' holds weights but no architecture."
         if script := script_for_weights(self.path, weights, self._layers_if_readable()):
             command = convert_line(self.path, replace(self.options, script=script))
-            return (
-                f"{lack} '{script}' looks like the script that built the model. If you trust it, run `{command}`",
-                command,
-            )
+            advice = f"{lack} '{script}' looks like the script that built the model. If you trust it, run `{command}`"
+            return RefusedError(advice, remedy={"script": script}), command
         advice = f"{lack} Give the .py or .ipynb file that built the model with --script."
+        remedy = {"script": "SCRIPT.py"}
         if not self.is_keras:
-            return advice, convert_line(self.path, replace(self.options, script="SCRIPT.py"))
+            command = convert_line(self.path, replace(self.options, script=remedy["script"]))
+            return RefusedError(advice, remedy=remedy), command
         advice += " Or give the architecture, from `model.to_json()`, as the source and this file with --weights."
-        return advice, convert_line("ARCHITECTURE.json", with_weights)
+        return RefusedError(advice, remedy=remedy), convert_line("ARCHITECTURE.json", with_weights)
 
     def _layers_if_readable(self) -> list[FoundLayer]:
         try:
@@ -94,7 +91,7 @@ class WeightsSource(Source):
 
     def _refuse(self) -> NoReturn:
         with naming_archives(self.found.archives):
-            raise RefusedError(self._obstacle()[0])
+            raise self._obstacle()[0]
 
     @property
     def identity(self) -> NoReturn:

@@ -12,6 +12,7 @@ from ai_edge_litert import schema_py_generated as schema
 from onnx_rnn.core import files, limits
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.malformed import refusing_malformed
+from onnx_rnn.core.refusals import DamagedError
 from onnx_rnn.from_tflite.file.subgraphs import ABSENT, NUMERIC_TYPES, Model, Subgraph, callees, integers
 
 ORIGINAL = "the Keras model or SavedModel that the file was made from"
@@ -19,7 +20,7 @@ ORIGINAL = "the Keras model or SavedModel that the file was made from"
 
 
 def damaged(problem: str) -> RefusedError:
-    return RefusedError(f"The TFLite file is damaged or cut short: {problem.rstrip('.')}. Copy or download it again.")
+    return DamagedError(f"The TFLite file is damaged or cut short: {problem.rstrip('.')}. Copy or download it again.")
 
 
 def read_content(path: Path) -> bytes:

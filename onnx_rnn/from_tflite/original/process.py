@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from onnx_rnn.core.array import Array
-from onnx_rnn.core.errors import RefusedError
+from onnx_rnn.core.refusals import DamagedError
 from onnx_rnn.gate.runner import Rejected
 from onnx_rnn.onnx_file.runtimes.launching import PipPackage
 from onnx_rnn.onnx_file.runtimes.runtime import IsolatedRuntime, RuntimeFailure
@@ -42,7 +42,7 @@ class LiteRT:
             try:
                 self._runtime.describe()
             except RuntimeFailure:
-                raise RefusedError(
+                raise DamagedError(
                     f"LiteRT crashes on the TFLite file, or gives no answer in {SECONDS:g} s. The file is probably "
                     "damaged. Copy or download it again, or give the model that it was made from."
                 ) from failure

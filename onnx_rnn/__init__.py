@@ -5,7 +5,7 @@ These names, `onnx_rnn.layouts` and `onnx_rnn.testing` are the public interface.
 
 from onnx_rnn import layouts, testing
 from onnx_rnn.commands.batch.command import batch
-from onnx_rnn.commands.batch.outcomes import Batch, Outcome
+from onnx_rnn.commands.batch.outcomes import Batch, OtherFiles, Outcome
 from onnx_rnn.commands.bench import Benchmark, Timing, bench
 from onnx_rnn.commands.compare.command import compare
 from onnx_rnn.commands.compare.mistakes import Mistake
@@ -55,6 +55,7 @@ __all__ = [
     "Note",
     "OnnxRnnError",
     "Optimization",
+    "OtherFiles",
     "Outcome",
     "Placement",
     "Power",

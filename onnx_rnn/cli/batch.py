@@ -15,6 +15,7 @@ from rich.text import Text
 import onnx_rnn
 from onnx_rnn.cli.command import command
 from onnx_rnn.cli.terminal import Cell, Terminal, plain
+from onnx_rnn.commands.batch.next_steps import STEPS, by_next_step
 from onnx_rnn.commands.batch.outcomes import Batch, Outcome
 from onnx_rnn.commands.batch.reports import REPORT_NAME
 
@@ -87,5 +88,12 @@ def _row(outcome: Outcome) -> list[Cell]:
 def _show(terminal: Terminal, result: Batch) -> None:
     failures_last = sorted(result.models, key=lambda outcome: outcome.failed)  # there, they stay in view
     terminal.table(("Model", "Status", "Error", "Result"), map(_row, failures_last))
+    for step, models in by_next_step(result):
+        if models[0].failed:
+            terminal.line(plain(f"{STEPS[step].title}.", "bold"), plain(STEPS[step].advice))
+            for outcome in models:
+                terminal.line(plain(f"  {outcome.command}"))
+    if others := sum(kind.count for kind in result.other_files):
+        terminal.line(plain("Other files:", "bold"), plain(f"{others:,}, in no format of a model. See the page."))
     terminal.line(plain("Models: ", "bold"), plain(f"{result.headline}, in {result.seconds:.0f} s"))
     terminal.line(plain("Reports:", "bold"), plain(f"{result.folder / REPORT_NAME}.html, .json and .xml"))

@@ -10,10 +10,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from onnx_rnn.commands.batch.executors import run_here, run_on_dask
+from onnx_rnn.commands.batch.inventory import other_files, with_sizes
 from onnx_rnn.commands.batch.jobs import Job, Settings
 from onnx_rnn.commands.batch.locking import sole_use_of
 from onnx_rnn.commands.batch.manifest import plan_manifest
+from onnx_rnn.commands.batch.next_steps import with_next_step
 from onnx_rnn.commands.batch.outcomes import Batch, Outcome
+from onnx_rnn.commands.batch.paths import shortener
 from onnx_rnn.commands.batch.planning import plan_folder
 from onnx_rnn.commands.batch.reports import write_reports
 from onnx_rnn.core.errors import RefusedError
@@ -70,18 +73,19 @@ def batch(
     )
     make_gate(atol, rtol, {"providers": providers})  # bad settings are refused once, and not for each model
     jobs, outcomes = _plan(Path(source), folder, settings)
+    others = other_files(Path(source).resolve(), folder, jobs, outcomes) if os.path.isdir(source) else []
     if not scheduler:
         require_tensorflow()
     with sole_use_of(folder, jobs):
         announce(None, len(jobs))
         running = run_on_dask(jobs, scheduler) if scheduler else run_here(jobs, workers or _default_workers(), verbose)
         with closing(running):
-            for outcome in running:
-                outcomes.append(outcome)
-                announce(outcome, len(jobs))
+            for job, outcome in running:
+                outcomes.append(with_next_step(job, with_sizes(job, outcome)))
+                announce(outcomes[-1], len(jobs))
         outcomes.sort(key=lambda outcome: (outcome.name, outcome.output or ""))
-        result = Batch(Path(output), outcomes, round(time.monotonic() - started, 3))
-        write_reports(result)
+        result = Batch(Path(output), outcomes, round(time.monotonic() - started, 3), other_files=others)
+        write_reports(result, shortener([Path(source), folder], jobs))
     return result
 
 

@@ -1,4 +1,4 @@
-"""Run jobs on this machine's cores, or on a Dask cluster. Each outcome is yielded as it arrives."""
+"""Run jobs on this machine's cores, or on a Dask cluster. Each is yielded with its outcome as that arrives."""
 
 from __future__ import annotations
 
@@ -20,15 +20,15 @@ from onnx_rnn.gate.settings import make_gate
 _of_this_thread = threading.local()
 
 
-def run_here(jobs: list[Job], count: int, verbose: bool) -> Generator[Outcome, None, None]:
+def run_here(jobs: list[Job], count: int, verbose: bool) -> Generator[tuple[Job, Outcome], None, None]:
     workers, idle = [Worker(verbose) for _ in range(count)], LifoQueue[Worker]()
     for worker in workers:
         idle.put(worker)
 
-    def run(job: Job) -> Outcome:
+    def run(job: Job) -> tuple[Job, Outcome]:
         worker = idle.get()
         try:
-            return settle(job, worker)
+            return job, settle(job, worker)
         finally:
             idle.put(worker)
 
@@ -42,7 +42,7 @@ def run_here(jobs: list[Job], count: int, verbose: bool) -> Generator[Outcome, N
                 worker.close()
 
 
-def run_on_dask(jobs: list[Job], address: str) -> Generator[Outcome, None, None]:
+def run_on_dask(jobs: list[Job], address: str) -> Generator[tuple[Job, Outcome], None, None]:
     if find_spec("distributed") is None:
         raise RefusedError("--scheduler needs Dask. Run: pip install distributed")
     import distributed
@@ -57,10 +57,11 @@ def run_on_dask(jobs: list[Job], address: str) -> Generator[Outcome, None, None]
         )
         for future in distributed.as_completed(job_of, loop=client.loop):
             try:
-                yield future.result()
+                outcome = future.result()
             except Exception as error:
                 message = f"Dask could not run it ({type(error).__name__}: {brief(error)}). Check the workers' logs."
-                yield Outcome(job_of[future].name, "crash", message)
+                outcome = Outcome(job_of[future].name, "crash", message)
+            yield job_of[future], outcome
 
 
 def _environment() -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import hashlib
 import json
 import os
@@ -18,7 +19,9 @@ from onnx_rnn.core.options import SourceOptions, as_path
 from onnx_rnn.core.version import __version__
 from onnx_rnn.from_tensorflow.files.finding import files_of, partners_of
 from onnx_rnn.gate.judgement.providers import installed_providers
+from onnx_rnn.gate.reference import reference_path
 from onnx_rnn.gate.settings import Gate, make_gate
+from onnx_rnn.onnx_file.file import vocabulary_path
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +59,21 @@ class Job:
     found_in: Path | None = None
     """The folder that was searched, if the user did not name the source."""
     notes: tuple[Note, ...] = ()
+
+
+def page_path(model: Path) -> Path:
+    """M.report.html, beside M.onnx."""
+    return model.with_name(f"{model.name.removesuffix('.onnx')}.report.html")
+
+
+def onnx_files(model: Path) -> list[Path]:
+    """An ONNX file that a job wrote, and the files that hold its weights if it is too large for them."""
+    return [model, *model.parent.glob(f"{glob.escape(model.name)}.*.data")]
+
+
+def written_files(model: Path) -> list[Path]:
+    """Every file that a job may have written for this ONNX file."""
+    return [*onnx_files(model), reference_path(model), vocabulary_path(model), page_path(model)]
 
 
 def fingerprint(job: Job) -> str:

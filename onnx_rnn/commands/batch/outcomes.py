@@ -6,13 +6,16 @@ import json
 import traceback
 from collections import Counter
 from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
-from onnx_rnn.core.errors import brief
+from onnx_rnn.core.errors import RefusedError, brief
+from onnx_rnn.core.jsonable import jsonable
 from onnx_rnn.core.notes import Note
+from onnx_rnn.core.refusals import DamagedError
 from onnx_rnn.onnx_file.metadata import Layer
 
 Status = Literal["verified", "ignored", "drift", "refused", "timeout", "memory", "unverified", "crash"]
@@ -26,6 +29,19 @@ EXIT_STATUSES: dict[Status, int] = {
     "unverified": 3,
     "crash": 4,
 }
+NextStep = Literal[
+    "study_drift",
+    "add_option",
+    "supply_code",
+    "replace_file",
+    "raise_limit",
+    "inspect",
+    "make_it_run",
+    "report_fault",
+    "read_warnings",
+    "use",
+]
+_CODE_OPTIONS = {"custom_objects", "script", "allow_code"}
 
 
 @dataclass(frozen=True)
@@ -50,6 +66,16 @@ class Outcome:
     """An earlier run verified it, and nothing has changed since."""
     not_run: list[str] = field(default_factory=list)
     """The targets that it was written for, but that this machine lacks. It is not verified there."""
+    next_step: NextStep | None = None
+    """What to do about it. None if it was ignored."""
+    remedy: dict[str, Any] = field(default_factory=dict)
+    """The fields of `SourceOptions` that would get past its refusal."""
+    command: str | None = None
+    """The command for that step, to be run in the folder where the batch was started."""
+    page: str | None = None
+    """The path of its verification report, with the drift plots, in the output folder."""
+    source_bytes: int | None = None
+    output_bytes: int | None = None
 
     @property
     def failed(self) -> bool:
@@ -61,6 +87,14 @@ class Outcome:
         nodes = Counter({layer.node: layer.op_type for layer in self.layers}.values())
         written = ", ".join(f"{count} {op_type}" for op_type, count in nodes.items()) or "plain ops"
         return self.message or written + (f"; not run on {', '.join(self.not_run)}" if self.not_run else "")
+
+    @classmethod
+    def of_refusal(cls, name: str, error: RefusedError) -> Outcome:
+        remedy = jsonable(error.remedy)
+        step: NextStep = "replace_file" if isinstance(error, DamagedError) else "inspect"
+        if remedy:
+            step = "supply_code" if remedy.keys() & _CODE_OPTIONS else "add_option"
+        return cls(name, "refused", str(error), next_step=step, remedy=remedy)
 
     @classmethod
     def of_fault(cls, name: str, error: Exception) -> Outcome:
@@ -80,12 +114,27 @@ class Outcome:
 
 
 @dataclass(frozen=True)
+class OtherFiles:
+    """The files with one ending that are no part of any model."""
+
+    ending: str | None
+    """Such as ".csv", or "" for files without one. None stands for all the endings that are not listed."""
+    count: int
+    total_bytes: int
+    examples: list[str]
+    """The first few of their paths in the folder."""
+
+
+@dataclass(frozen=True)
 class Batch:
     """The result of `batch`: the outcome of every model, and the folder that holds the files and reports."""
 
     folder: Path
     models: list[Outcome]
     seconds: float
+    finished: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
+    """The date and time, in ISO 8601."""
+    other_files: list[OtherFiles] = field(default_factory=list)
 
     JSON_PROPERTIES = ("counts",)
 

@@ -6,7 +6,6 @@ killed at any moment and resumed.
 
 from __future__ import annotations
 
-import glob
 import hashlib
 import json
 import os
@@ -15,14 +14,12 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from onnx_rnn.commands.batch.jobs import Job, fingerprint
+from onnx_rnn.commands.batch.jobs import Job, fingerprint, written_files
 from onnx_rnn.commands.batch.outcomes import Outcome
 from onnx_rnn.commands.batch.workers import Worker
 from onnx_rnn.core import files, limits
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.notes import OUTSIDE_VOCABULARY, Note
-from onnx_rnn.gate.reference import reference_path
-from onnx_rnn.onnx_file.file import vocabulary_path
 
 STATE_FOLDER = ".batch"
 FORMAT_VERSION = 1
@@ -49,7 +46,7 @@ def settle(job: Job, worker: Worker) -> Outcome:
             if is_covered and not outcome.failed and fingerprint(job) == current:  # it may have been replaced meanwhile
                 _remember(job, current, outcome)
     except RefusedError as error:
-        outcome = Outcome(job.name, "refused", str(error))
+        outcome = Outcome.of_refusal(job.name, error)
     except OSError as error:
         outcome = Outcome(job.name, "refused", f"Cannot read '{error.filename}': {error.strerror}. Check the file.")
     except Exception as error:  # even a bug in onnx-rnn must not stop the other models
@@ -65,13 +62,7 @@ def _path(job: Job) -> Path:
 
 
 def _written(job: Job) -> dict[str, str]:
-    model = job.folder / job.output
-    paths = (
-        model,
-        reference_path(model),
-        vocabulary_path(model),
-        *model.parent.glob(f"{glob.escape(model.name)}.*.data"),
-    )
+    paths = written_files(job.folder / job.output)
     return {path.name: files.digest([path]) for path in paths if path.is_file()}
 
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from dataclasses import asdict
-from importlib import resources
-from urllib.parse import quote
 from xml.etree import ElementTree
 
 from onnx_rnn.commands.batch.outcomes import Batch
+from onnx_rnn.commands.batch.page import to_html
 from onnx_rnn.core import files
 from onnx_rnn.core.text import printable
 from onnx_rnn.core.version import __version__
@@ -17,10 +17,11 @@ REPORT_NAME = "batch-report"
 FORMAT_VERSION = 1
 
 
-def write_reports(batch: Batch) -> None:
-    for ending, render in (("json", _json), ("xml", _junit), ("html", _html)):
+def write_reports(batch: Batch, shorten: Callable[[str], str]) -> None:
+    """`shorten` makes the paths in the page's messages relative."""
+    for ending, text in (("json", _json(batch)), ("xml", _junit(batch)), ("html", to_html(batch, shorten))):
         with files.atomic_file(batch.folder / f"{REPORT_NAME}.{ending}") as path:
-            path.write_text(render(batch), encoding="utf-8")
+            path.write_text(text, encoding="utf-8")
 
 
 def _json(batch: Batch) -> str:
@@ -29,8 +30,10 @@ def _json(batch: Batch) -> str:
         "converter_version": __version__,
         "exit_status": batch.exit_status,
         "seconds": batch.seconds,
+        "finished": batch.finished,
         "counts": batch.counts,
         "models": [asdict(outcome) for outcome in batch.models],
+        "other_files": [asdict(kind) for kind in batch.other_files],
     }
     return json.dumps(document, indent=2)
 
@@ -51,13 +54,3 @@ def _junit(batch: Batch) -> str:
         suite.set(count, str(len(list(suite.iter(tag)))))
     ElementTree.indent(root)
     return '<?xml version="1.0" encoding="utf-8"?>\n' + ElementTree.tostring(root, encoding="unicode")
-
-
-def _html(batch: Batch) -> str:
-    import jinja2
-
-    environment = jinja2.Environment(autoescape=True, finalize=printable, trim_blocks=True, lstrip_blocks=True)
-    environment.filters["link"] = lambda path: quote(path, errors="surrogateescape")
-    template = resources.files(__package__).joinpath("report.html.jinja").read_text(encoding="utf-8")
-    failures_first = sorted(batch.models, key=lambda outcome: (not outcome.failed, outcome.status == "ignored"))
-    return environment.from_string(template).render(batch=batch, models=failures_first, version=__version__)

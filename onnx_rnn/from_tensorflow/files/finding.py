@@ -68,6 +68,15 @@ def is_keras_folder(folder: Path) -> bool:
     return os.path.isfile(folder / "config.json") and os.path.isfile(folder / "model.weights.h5")
 
 
+def model_parts(folder: Path) -> set[str]:
+    """The names of the members that make a folder one model. The set is empty if it is not one."""
+    return _SAVED_MODEL_PARTS if saved_model_file(folder) else _KERAS_FOLDER_PARTS if is_keras_folder(folder) else set()
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith((".", "__MACOSX"))
+
+
 def is_named_as_model(path: Path) -> bool:
     return bool(_MODEL_NAME.fullmatch(path.name))
 
@@ -89,13 +98,12 @@ def find_models(
     while pending:
         folder = pending.pop()
         try:
-            members = sorted(p for p in folder.iterdir() if not p.name.startswith((".", "__MACOSX")))
+            members = sorted(p for p in folder.iterdir() if not is_hidden(p.name))
         except OSError:
             yield Found(folder, folder)  # opening it gives the cause
             continue
-        if saved_model_file(folder) or is_keras_folder(folder):
+        if parts := model_parts(folder):
             yield Found(folder, folder)
-            parts = _SAVED_MODEL_PARTS if saved_model_file(folder) else _KERAS_FOLDER_PARTS
             members = [path for path in members if path.name not in parts]
         folders = [path for path in members if os.path.isdir(path) and path not in left_out]
         yield from (PassedOver(path, "A link to a folder is not followed.") for path in folders if path.is_symlink())

@@ -30,6 +30,7 @@ def test_a_mixed_folder_is_converted_reported_and_not_converted_again(tmp_path):
     for name in ("team/good.h5", ODD_NAME):
         shutil.copy(KERAS1_GRU, source / name)
     (source / "cut.h5").write_bytes(KERAS1_GRU.read_bytes()[:9000])
+    (source / "team" / "net.pt").write_text("abc")
     with zipfile.ZipFile(source / "photos.zip", "w") as archive:
         archive.writestr("readme.txt", "nothing")
 
@@ -49,6 +50,13 @@ def test_a_mixed_folder_is_converted_reported_and_not_converted_again(tmp_path):
     page = (out / "batch-report.html").read_text()
     assert "<b>[red]" not in page
     assert 'href="%3Cb%3E%5Bred%5D%1B%26%23%3F.onnx"' in page
+    assert 'href="%3Cb%3E%5Bred%5D%1B%26%23%3F.report.html"' in page
+    assert "<polyline" in (out / models["team/good.h5"]["page"]).read_text()
+    sizes = [models["team/good.h5"][key] for key in ("source_bytes", "output_bytes")]
+    assert sizes == [KERAS1_GRU.stat().st_size, (out / "team" / "good.onnx").stat().st_size]
+    assert models["cut.h5"]["next_step"] == "replace_file"
+    assert models["cut.h5"]["command"] in done.stdout
+    assert report["other_files"] == [{"ending": ".pt", "count": 1, "total_bytes": 3, "examples": ["team/net.pt"]}]
 
     good = (out / "team" / "good.onnx").read_bytes()
     (out / "team" / "good.onnx").write_bytes(good[:-1])
@@ -61,6 +69,7 @@ def test_a_mixed_folder_is_converted_reported_and_not_converted_again(tmp_path):
         "team/good.h5": "verified",
     }
     assert again.passed
+    assert all((out / model.page).is_file() for model in again.models if model.status == "verified")
     assert (out / "team" / "good.onnx").read_bytes() == (out / "cut.onnx").read_bytes() == good
 
     (source / "cut.h5").write_bytes(b"")

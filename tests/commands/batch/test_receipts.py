@@ -34,6 +34,17 @@ def test_an_outcome_is_remembered_whole_even_with_a_name_that_is_not_utf8(job):
     assert worker.calls == 1
 
 
+def test_a_receipt_with_only_the_first_release_s_keys_still_counts(job):
+    worker = CountingWorker()
+    settle(job, worker)
+    (path,) = (job.folder / ".batch").glob("*.json")
+    receipt = json.loads(path.read_text())
+    keys = "name status message output source_format producer evidence max_error layers notes seconds peak_memory_bytes"
+    receipt["outcome"] = {key: receipt["outcome"][key] for key in [*keys.split(), "unchanged"]}
+    path.write_text(json.dumps(receipt | {"version": 1}))
+    assert (settle(job, worker), worker.calls) == (replace(OUTCOME, unchanged=True), 1)
+
+
 @pytest.mark.parametrize(
     "damage",
     [{"status": "fine"}, {"seconds": "long"}, {"layers": [{"name": 1}]}, {"notes": [{"kind": "rumour", "text": ""}]}],

@@ -14,12 +14,12 @@ import numpy as np
 from onnx_rnn.core.array import Array
 from onnx_rnn.core.inputs import Feed
 from onnx_rnn.core.notes import Notes
-from onnx_rnn.from_tensorflow.graph.graph import Graph, Node
+from onnx_rnn.from_tensorflow.graph.graph import Node
 from onnx_rnn.from_tflite.file.fused import fused_layers
 from onnx_rnn.from_tflite.file.subgraphs import Model, Subgraph
 from onnx_rnn.from_tflite.original.runner import LiteRunner
 from onnx_rnn.gate.reference import Probe
-from onnx_rnn.onnx_graph.sites import RECURRENCE
+from onnx_rnn.recurrence.value import DEFAULT_ACTIVATIONS
 
 _UNCHANGED = 1e-6
 """A tenth of the default tolerance, which leaves the rest to rounding."""
@@ -27,18 +27,19 @@ _STEPS_OF_EACH_INPUT = 64
 
 
 def drop_idle_clips(
-    lifted: Graph, runner: LiteRunner, probes: Callable[[], Sequence[Probe]], streaming: bool, notes: Notes
+    fused: Sequence[Node], runner: LiteRunner, probes: Callable[[], Sequence[Probe]], streaming: bool, notes: Notes
 ) -> None:
-    """`probes` gives the runner's own, and is called only if a clip is within reach."""
+    """`fused` are the stand-ins for fused ops. `probes` gives the runner's own, and is called only if it is needed."""
     dropped: list[str] = []
 
     @cache
     def with_clips() -> list[list[Probe]]:
         return [runner.series(feeds) for feeds in _series(probes(), streaming)]
 
-    for node in lifted.with_op(RECURRENCE):
-        name, clip = node.value.name, node.value.cell.cell_clip
-        if clip is None:
+    for node in fused:
+        name, clip, plain = node.value.name, node.value.cell.cell_clip, replace(node.value.cell, cell_clip=None)
+        # With another activation, one step can take the state anywhere. With an obstacle, no node would be gained.
+        if clip is None or plain.activations != DEFAULT_ACTIVATIONS["LSTM"] or plain.obstacle:
             continue
         if streaming or not _is_out_of_reach(node, clip):
             unclipped = runner.edited(partial(_remove_clips, names=[*dropped, name]))
@@ -51,7 +52,7 @@ def drop_idle_clips(
                 "That changed no result on any probe, but inputs that drive the state further can give other results. "
                 "If --data holds such inputs, the clip is kept.",
             )
-        node.value = replace(node.value, cell=replace(node.value.cell, cell_clip=None))
+        node.value = replace(node.value, cell=plain)
 
 
 def _is_out_of_reach(node: Node, clip: float) -> bool:

@@ -172,9 +172,10 @@ class TfliteSource(GraphSource):
     def lifted(self) -> Graph:
         graph = super().lifted.copy()
         layers = {layer.name: layer for layer in fused_layers(self._chosen.main)}
-        for node in (node for node in graph.with_op(RECURRENCE) if node.value.name in layers):
+        fused = [node for node in graph.with_op(RECURRENCE) if node.value.name in layers]
+        for node in fused:
             node.value = replace(node.value, origin=layers[node.value.name].kind)
-        drop_idle_clips(graph, self.runner, self._probes_for_clips, self._how.streaming, self.notes)
+        drop_idle_clips(fused, self.runner, self._probes_for_clips, self._how.streaming, self.notes)
         return graph
 
     def _probes_for_clips(self) -> list[Probe]:

@@ -26,6 +26,16 @@ def assert_is_all_compared(converted):
     assert sorted(load_reference(converted.reference_path).layers) == sorted(layer.name for layer in converted.layers)
 
 
+def test_a_clip_inside_a_loop_is_kept(tmp_path):
+    class Clipped(layers.LSTMCell):
+        def _compute_carry_and_output_fused(self, z, c_tm1):
+            c, o = super()._compute_carry_and_output_fused(z, c_tm1)
+            return tf_keras.backend.clip(c, -0.5, 0.5), o
+
+    converted = assert_converts_tflite(to_tflite(chain(layers.RNN(Clipped(4))), tmp_path), 5 * X)
+    assert converted.reasons == ["ONNX's LSTM cannot clip the cell state"]
+
+
 def test_loops_in_both_directions_with_float16_weights(tmp_path):
     model = chain(
         layers.Bidirectional(layers.LSTM(6, return_sequences=True)),

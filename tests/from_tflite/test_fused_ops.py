@@ -125,6 +125,14 @@ def test_a_clip_that_no_probe_feels_is_dropped_unless_the_data_does(tmp_path):
     assert assert_converts_tflite(path, x, data={"x": x}).layers[0].op_type == "Scan"
 
 
+@slow
+def test_a_clip_is_kept_if_one_step_can_pass_it(tmp_path):
+    path = fused_lstm(tmp_path, cellClip=1e4, fusedActivationFunction=RELU)
+    converted = assert_converts_tflite(path, X)
+    assert converted.layers[0].op_type == "Scan"
+    assert converted.run(X * 1e6)[0].max() == calls_to(path)(X * 1e6)[0].max() == 1e4
+
+
 def assert_streams_like_litert(converted, path, chunks):
     call = calls_to(path)
     states = [np.zeros(spec.shape, np.float32) for spec in converted.inputs[1:]]

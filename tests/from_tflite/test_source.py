@@ -77,3 +77,23 @@ def test_one_of_several_signatures(tmp_path):
     assert assert_converts_tflite(path, X, signature="encode").outputs == ["encoded"]
     decoder = convert(path, tmp_path, signature="decode")
     assert (decoder.inputs[0].name, decoder.outputs, decoder.run(X)[0].shape) == ("audio", ["decoded"], (2, 7, 3))
+
+
+def test_one_tensor_keeps_each_name_that_the_signature_gives_it(tmp_path):
+    builder = Builder(*X.shape)
+    y = builder.lstm(0, 4)
+    names = [schema.TensorMapT(name, y) for name in ("scores", "features")]
+    builder.model.signatureDefs = [schema.SignatureDefT([schema.TensorMapT("audio", 0)], names, "serving_default")]
+    assert assert_converts_tflite(builder.save(tmp_path, y, y), X).outputs == ["scores", "features"]
+
+
+def test_a_variable_that_another_signature_changes_is_a_precondition(tmp_path):
+    module = tf.Module()
+    module.offset = tf.Variable(normal(5), name="offset")
+    calls = {"shift": lambda x: x + module.offset, "adapt": lambda x: module.offset.assign(x[0, 0])}
+    signatures = {key: tf.function(call).get_concrete_function(tf.TensorSpec(X.shape)) for key, call in calls.items()}
+    tf.saved_model.save(module, tmp_path / "saved", signatures)
+    (path := tmp_path / "m.tflite").write_bytes(tf.lite.TFLiteConverter.from_saved_model(f"{tmp_path}/saved").convert())
+    converted = convert(path, tmp_path, signature="shift")
+    converted.assert_gives([X + normal(5)], X)
+    assert [note.kind for note in converted.notes if "'adapt' changes" in note.text] == ["precondition"]

@@ -15,7 +15,7 @@ from onnx_rnn.core.options import SourceOptions
 from onnx_rnn.core.refusals import SeveralSignaturesError, unknown_name
 from onnx_rnn.from_tflite.file.reading import damaged
 from onnx_rnn.from_tflite.file.subgraphs import ABSENT, Model, Subgraph, numbered, text
-from onnx_rnn.from_tflite.file.variables import expose_variables
+from onnx_rnn.from_tflite.file.variables import assigning_signatures, expose_variables
 
 
 @dataclass(frozen=True)
@@ -34,12 +34,12 @@ class Chosen:
 
 def choose(model: Model, options: SourceOptions, notes: Notes) -> Chosen:
     """This edits the model."""
-    signature = _signature(model, options.signature)
+    signature, assigners = _signature(model, options.signature), assigning_signatures(model)
     model.subgraphs[0], model.signatureDefs = model.subgraphs[signature.subgraphIndex if signature else 0], None
     main = Subgraph(model)
     inputs = _named(main, main.inputs, signature and signature.inputs, ())
     outputs = _named(main, main.outputs, signature and signature.outputs, list(inputs))
-    states = expose_variables(main, outputs, notes)
+    states = expose_variables(main, outputs, assigners, notes)
     outputs = _looked_up(main, "--outputs", options.outputs, outputs) or outputs
     stated = _looked_up(main, "--inputs", options.inputs, inputs)
     fed, wanted = list((stated or inputs).values()), list(outputs.values())
@@ -86,9 +86,13 @@ def tensor_names(graph: Subgraph) -> dict[str, int]:
 
 def _named(graph: Subgraph, tensors: Sequence[int], keys: Sequence[Any] | None, taken: Sequence[str]) -> dict[str, int]:
     """By the signature's names where there are any. Those are the names in the model that the file was made from."""
-    by_tensor, named = {key.tensorIndex: text(key.name) for key in keys or ()}, dict[str, int]()
+    named: dict[str, int] = {}
     for tensor in tensors:
-        named[numbered(by_tensor.get(tensor) or public_name(graph, tensor), {*taken, *named})] = tensor
+        stated = [text(key.name) for key in keys or () if key.tensorIndex == tensor and key.name]
+        if stated and tensor in named.values():  # one tensor may have several names, and then has got them all
+            continue
+        for name in stated or [public_name(graph, tensor)]:
+            named[numbered(name, {*taken, *named})] = tensor
     return named
 
 

@@ -8,12 +8,25 @@ from onnx_rnn.core.array import Array
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.notes import Notes
 from onnx_rnn.from_tflite.file.reading import ORIGINAL
-from onnx_rnn.from_tflite.file.subgraphs import Subgraph, callees, numbered, text
+from onnx_rnn.from_tflite.file.subgraphs import Model, Subgraph, callees, numbered, text
 
 _ACCESSES = ("READ_VARIABLE", "ASSIGN_VARIABLE")
 
 
-def expose_variables(main: Subgraph, outputs: dict[str, int], notes: Notes) -> dict[str, tuple[int, int]]:
+def assigning_signatures(model: Model) -> dict[str, str]:
+    """For each variable that a signature assigns, the name of one that does."""
+    return {
+        name: text(signature.signatureKey)
+        for signature in model.signatureDefs or ()
+        for graph in Subgraph(model, signature.subgraphIndex).reachable()
+        for op in graph.with_kind("ASSIGN_VARIABLE")
+        if (name := _handles(graph).get(op.inputs[0])) is not None
+    }
+
+
+def expose_variables(
+    main: Subgraph, outputs: dict[str, int], assigners: dict[str, str], notes: Notes
+) -> dict[str, tuple[int, int]]:
     """For each state, the tensors that hold it before and after a call.
 
     Ops and `outputs` are made to read the variable's current value.
@@ -33,10 +46,11 @@ def expose_variables(main: Subgraph, outputs: dict[str, int], notes: Notes) -> d
             else:
                 first[name] = current[name] = op.outputs[0]
     outputs |= {name: same.get(tensor, tensor) for name, tensor in outputs.items()}
-    states: dict[str, tuple[int, int]] = {}
+    states, frozen = dict[str, tuple[int, int]](), list[str]()
     for name, tensor in first.items():
         if current[name] == tensor and name in initial:
             main.store(tensor, initial[name].astype(main.dtype(tensor)))
+            frozen.append(name)
             continue
         public = numbered(re.sub(r"\W+", "_", name) or "state", states)
         states[public] = tensor, current[name]
@@ -46,6 +60,12 @@ def expose_variables(main: Subgraph, outputs: dict[str, int], notes: Notes) -> d
                 f"The source stores a value other than zeros for its state '{public}'. The ONNX file stores none: "
                 f"to go on from that value, feed it as {public}_in.",
             )
+    if changed := next((name for name in frozen if name in assigners), None):
+        notes.add(
+            "precondition",
+            f"The signature '{assigners[changed]}' changes variables that this one only reads, such as '{changed}'. "
+            "The ONNX file holds their first values, so it gives what LiteRT does before that signature is called.",
+        )
     return states
 
 

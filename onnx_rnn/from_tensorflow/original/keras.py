@@ -57,8 +57,9 @@ def trace_original(
     version = source.version
     if version.generation == 1:
         notes.add("assumption", "Keras 1 no longer runs, so its layers are computed by their Keras 2 equivalents.")
-    if tracer.saw_mask and version.is_tfjs:
-        notes.add("assumption", f"Masks follow the rules of TensorFlow.js 4.22, as re-created on Keras {version.text}.")
+    if version.is_tfjs:
+        what = "Layers and masks" if tracer.saw_mask else "Layers"
+        notes.add("assumption", f"{what} follow the rules of TensorFlow.js 4.22, re-created on Keras {version.text}.")
         return prepared, True
     if tracer.saw_mask and version.text != source.keras.__version__:
         notes.add(

@@ -47,6 +47,8 @@ def tfjs_patches(source: KerasModel, notes: Notes) -> Iterator[Patch]:
             yield wrapped_call(layer, partial(_cosine, layer))
         elif type(layer) is source.keras.layers.BatchNormalization and layer.axis != [layer.input_spec.ndim - 1]:
             raise _unusable(layer, "its statistics along the wrong axis, on a CPU")
+        elif type(layer) is source.keras.layers.Concatenate and layer.axis < -1:
+            raise _unusable(layer, f"the last axis in place of axis {layer.axis}")
 
 
 class _Run:

@@ -40,6 +40,7 @@ def test_a_model_gives_what_tensorflow_js_gave(case, nodes, tmp_path):
     converted = convert(TFJS / case, tmp_path)
     assert sorted(converted.recurrent_ops) == sorted(nodes.split())
     assert_gives_recorded(converted.path, case)
+    assert converted.report.evidence == "cpu-rewritten"  # TensorFlow.js itself did not run
     has_left_over_mask = case.startswith(("mask_", "masks_", "nested"))
     assert ("that of an earlier layer" in said(converted, "warning")) == has_left_over_mask
 
@@ -125,3 +126,19 @@ def test_what_has_no_known_result_in_tensorflow_js_is_refused(case, change, word
 
 def test_other_weights_cannot_be_given(tmp_path):
     assert_refused(copy_of("stateful", tmp_path), "--weights does not apply", "--weights", KERAS1_GRU)
+
+
+@slow
+def test_a_negative_axis_that_tensorflow_js_takes_for_the_last_is_refused(tmp_path):
+    def join_twice(document):
+        model = document["modelTopology"]["config"]
+        last, name = model["output_layers"][0], {"name": "joined"}
+        calls = {"inbound_nodes": [[[*last, {}]] * 2]}
+        model["layers"].append(name | calls | {"class_name": "Concatenate", "config": name | {"axis": -2}})
+        model["output_layers"] = [["joined", 0, 0]]
+
+    path = copy_of("initial_states", tmp_path, join_twice)
+    with pytest.raises(RefusedError, match=r"the last axis in place of axis -2.*--keras-version"):
+        convert(path, tmp_path)
+    (joined,) = convert(path, tmp_path, keras_version="2.15.0").run(*[np.ones((1, 5, n), "f") for n in (3, 2)])
+    assert joined.shape == (1, 10, 4)

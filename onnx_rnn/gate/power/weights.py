@@ -21,7 +21,10 @@ _SMALL_CHANGE = 0.01
 _LEAST_RECURRENT_SIZE = 0.1
 _LEAST_BIAS_SIZE = 1.0
 _DECAYED = 1e-5
-"""Weight decay can leave one direction this much smaller than both. They read one input, so it is sized as both are."""
+"""Weight decay can leave one direction this much smaller than both. They read one input, so it is sized as both are.
+
+Both count as no larger than an ordinary weight, or a huge value in one direction would make any other seem decayed.
+"""
 _FIRST_IR_WITH_REPLACEABLE_WEIGHTS = 4
 _BLOCK = 1 << 20
 _FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE, onnx.TensorProto.FLOAT16)
@@ -41,7 +44,7 @@ class Weight:
         """Its values, with each one of a direction moved up or down: by 1% of their typical size, or drastically."""
         values = np.require(onnx.numpy_helper.to_array(copy.copy(stored), str(folder)), requirements=["W", "C"])
         flat = values.reshape(self.directions, -1)[direction]
-        own, of_both = _mean_size(flat), _mean_size(values.reshape(-1))
+        own, of_both = _mean_size(flat), min(_mean_size(values.reshape(-1)), _LEAST_RECURRENT_SIZE)
         size = max(of_both if own < of_both * _DECAYED else own, self.least_size) or 1.0
         step = self._drastic_step(size, flat.dtype) if is_drastic else size * _SMALL_CHANGE
         random = np.random.default_rng(0)

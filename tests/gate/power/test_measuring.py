@@ -4,11 +4,13 @@ import json
 from dataclasses import replace
 
 import numpy as np
+import onnx
 import pytest
 from keras import layers
 from onnx import helper, numpy_helper
 
 from onnx_rnn import UnverifiedError, verify
+from onnx_rnn.gate.power.weights import Weight
 from onnx_rnn.gate.reference import load_reference, save_reference
 from tests.helpers.arrays import values, weights
 from tests.helpers.commands import cli, said
@@ -53,6 +55,13 @@ def test_a_direction_that_weight_decay_has_emptied_is_tested_at_the_size_of_the_
     kernel.assign(kernel * 1e-9)
     power = convert(model, tmp_path).report.power
     assert len(power.exercised) == 6 and not power.untested
+
+
+def test_a_huge_value_in_one_direction_does_not_enlarge_the_change_to_the_other(tmp_path):
+    values = np.full((2, 8, 3), 0.5, np.float32)
+    values[1, 0, 0] = 1e9
+    changed = Weight("W", True, 2).changed(onnx.numpy_helper.from_array(values), tmp_path, 0, is_drastic=False)
+    assert 0.004 < np.abs(changed - values).max() < 0.008
 
 
 def test_other_probes_are_found_for_a_layer_that_the_usual_ones_saturate(tmp_path):

@@ -130,7 +130,11 @@ def save_keras_files(folder):
 
 
 def copy_deployed_files(folder):
+    from tests.helpers.tflite import fused_lstm
+
     shutil.copy(CASES / "onnx" / "tf2onnx_gru_loops" / "model.onnx", folder / "my_loops.onnx")
+    shutil.copytree(CASES / "tfjs" / "keras2_masked", folder / "my_web_model")
+    fused_lstm(folder, shape=(1, 8, 5), cellClip=10).rename(folder / "my_model.tflite")
 
 
 def save_audio_files(folder):

@@ -36,6 +36,8 @@ def _program(
 ) -> None:
     """Convert recurrent TensorFlow and Keras models, cuDNN ones included, to verified, canonical ONNX.
 
+    A source may also be a TFLite, TensorFlow.js or ONNX file.
+
     Exit statuses: 0 verified, 1 drift, 2 refused, 3 could not verify, 4 a fault of onnx-rnn.
     """
 

@@ -21,7 +21,7 @@ from onnx_rnn.gate.report import EVIDENCE
 def record(
     terminal: Terminal,
     output: Annotated[str, flags.output("The reference to write, such as M.reference.npz.")],
-    source: Annotated[Path | None, typer.Argument(help="A Keras file, SavedModel, checkpoint or frozen graph.")] = None,
+    source: Annotated[Path | None, typer.Argument(help="Any source that convert takes.")] = None,
     require_gpu: Annotated[
         bool, typer.Option("--require-gpu", help="Exit 3 and write nothing unless a GPU ran the recurrent ops.")
     ] = False,

@@ -102,7 +102,7 @@ OPTIONS: Mapping[str, Option] = {
     "outputs": Option("--outputs", "C,D", _NAMES, "End the model at these tensors or layers."),
     "set": Option("--set", "NAME=VALUE", _CONSTANTS, "Replace an input by a constant."),
     "shape": Option("--shape", "NAME=1,time,40", _SHAPES, "An input's sizes. A word stands for a free size."),
-    "signature": Option("--signature", "KEY", TEXT, "Which signature of a SavedModel to read."),
+    "signature": Option("--signature", "KEY", TEXT, "Which signature of a SavedModel or a TFLite file to read."),
     "weights": Option("--weights", "FILE", TEXT, "The weights for an architecture or a graph."),
     "custom_objects": Option("--custom-objects", "FILE.py", TEXT, "A file that defines the custom layers. It is run."),
     "script": Option("--script", "FILE.py|.ipynb", TEXT, "The code that built the model. Its definitions are run."),

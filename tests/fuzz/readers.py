@@ -30,7 +30,7 @@ import mutations as damage
 import numpy as np
 import onnx
 import tensorflow as tf
-import tf_keras  # noqa: F401  (once, and not in each fork)
+import tf_keras
 from google.protobuf import text_format
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
@@ -73,6 +73,8 @@ def make_samples(root):
     put("frozen/model", CASES / "graphs/while_loop_lstm_sliced/frozen.pb")
     put("saved/model", CASES / "graphs/tf2_autograph_gru/saved_model")
     put("checkpoint/model", MODELS / "cudnn_checkpoint")
+    put("tfjs_layers/model", CASES / "tfjs/keras2_quantized")
+    put("tfjs_graph/model", CASES / "tfjs/graph_fused")
     for name, kind in (("tar", "tar"), ("tgz", "gztar"), ("zip", "zip")):
         (root / name).mkdir()
         Path(shutil.make_archive(root / name / "model", kind, root / "saved")).rename(root / name / "model")
@@ -86,9 +88,19 @@ def make_samples(root):
     if not (pid := os.fork()):  # this process must never run TensorFlow, or it could not fork
         try:
             onnx_rnn.convert(MODELS / "keras1_gru.h5", root / "gate/model.onnx")
+            save_tflite(root / "tflite/model")
         finally:
             os._exit(0)
     os.waitpid(pid, 0)
+
+
+def save_tflite(path):
+    """A fused op and a loop."""
+    layers = [tf_keras.layers.LSTM(3, return_sequences=True), tf_keras.layers.GRU(2)]
+    model = tf_keras.Sequential([tf_keras.Input((4, 2), batch_size=1), *layers])
+    function = tf.function(model, autograph=False).get_concrete_function(tf.TensorSpec(model.input_shape))
+    path.parent.mkdir()
+    path.write_bytes(tf.lite.TFLiteConverter.from_concrete_functions([function]).convert())
 
 
 def targets(converts):
@@ -132,7 +144,9 @@ def targets(converts):
         "checkpoint structure": Target("checkpoint", f"{prefix}.meta", proto(tf.compat.v1.MetaGraphDef), checkpoint),
         "checkpoint shard": Target("checkpoint", f"{prefix}.data-00000-of-00001", raw, checkpoint),
         "checkpoint state": Target("checkpoint", "model/checkpoint", damage.text, checkpoint),
-        **{f"{name} bytes": Target(name, "model", raw, model) for name in ("pickle", "joblib")},
+        "tfjs layers structure": Target("tfjs_layers", "model/model.json", damage.json_structure, model),
+        "tfjs graph structure": Target("tfjs_graph", "model/model.json", damage.json_structure, model),
+        **{f"{name} bytes": Target(name, "model", raw, model) for name in ("pickle", "joblib", "tflite")},
         **{f"archive {name}": Target(name, "model", raw, model) for name in ("tar", "tgz", "zip")},
         "data csv": Target("other", "table", damage.text, data("table")),
         "data npy": Target("other", "array.npy", raw, data("array.npy")),

@@ -21,6 +21,8 @@ Format = Literal["hdf5", "json", "tfjs", "zip", "tar", "pickle", "folder", "chec
 SHARD_NAME = re.compile(r"group\d+-shard\d+of\d+(\.bin)?")
 """What the TensorFlow.js converter calls a file of weights."""
 
+KNOWN_MODELS = "a Keras file, a SavedModel, a checkpoint, a frozen graph, or a TFLite, TensorFlow.js or ONNX model"
+
 _HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 _TABLE_MAGIC = bytes.fromhex("57fb808b247547db")  # ends a checkpoint's index, and a V1 checkpoint
 _STAND_INS = (
@@ -40,14 +42,11 @@ _UNOPENED = (
     (rb"7z\xbc\xaf|Rar!|\x28\xb5\x2f\xfd", "a 7z, RAR or Zstandard archive. Unpack it, and give the model inside"),
     (rb'\x04"M\x18', "compressed with LZ4. Decompress it with `lz4 -d`, and give the result"),
 )
+_DEPLOYED = ((rb"(?s)....TFL3", "a TFLite model"), (rb"\x08[\x03-\x0f]\x12", "an ONNX model"))
 _NOT_MODELS = (
     *_DAMAGED,
     *_UNOPENED,
-    (rb"(?s)....TFL3", "a TFLite model, which holds its own weights. Give it as the source, by itself and unpacked"),
-    (
-        rb"(?s)\x08[\x03-\x0f]\x12",
-        "an ONNX model, which holds its own weights. Give it as the source, by itself and unpacked",
-    ),
+    *((start, f"{what}, which holds its own weights. Give it as the source, by itself") for start, what in _DEPLOYED),
     (rb"(backend: \w+\s+)?class_name: ", "an architecture in YAML. Give the same as JSON, from `model.to_json()`"),
     (rb"\x93NUMPY", "a NumPy array, not a model. Data goes with --data"),
 )
@@ -68,6 +67,15 @@ def refuse_unopened(path: Path) -> None:
     """Refuse a file that may be a model but cannot be opened: a Git LFS pointer, or an unsupported archive."""
     with files.reading(path), path.open("rb") as file:
         _refuse_known(path, file.read(256), _UNOPENED)
+
+
+def is_tflite_or_onnx(path: Path) -> bool:
+    if not os.path.isfile(path):
+        return False
+    with suppress(OSError), path.open("rb") as file:
+        head = file.read(8)
+        return path.suffix.lower() in (".tflite", ".onnx") or any(re.match(start, head) for start, _ in _DEPLOYED)
+    return False
 
 
 def is_checkpoint_table(path: Path) -> bool:
@@ -143,6 +151,4 @@ def _by_content(path: Path, head: bytes) -> Format:
         return "text protobuf"
     if head[0] in (0x08, 0x0A, 0x12):  # the first field of a SavedModel, a GraphDef or a MetaGraphDef
         return "protobuf"
-    raise RefusedError(
-        f"'{path}' is not a model that onnx-rnn knows. Give a Keras file, a SavedModel, a checkpoint or a frozen graph."
-    )
+    raise RefusedError(f"'{path}' is not a model that onnx-rnn knows. Give {KNOWN_MODELS}.")

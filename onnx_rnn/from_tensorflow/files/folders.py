@@ -10,7 +10,7 @@ from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.notes import Notes
 from onnx_rnn.core.refusals import DamagedError, NoModelError
 from onnx_rnn.from_tensorflow.files.checkpoints import latest_prefix
-from onnx_rnn.from_tensorflow.files.detect import detect
+from onnx_rnn.from_tensorflow.files.detect import KNOWN_MODELS, detect, is_tflite_or_onnx
 from onnx_rnn.from_tensorflow.files.finding import (
     Found,
     PassedOver,
@@ -35,7 +35,8 @@ def sole_model(folder: Path, shown_as: Path, notes: Notes) -> Found:
     models = [entry for entry in entries if isinstance(entry, Found)]
     passed_over = [entry for entry in entries if isinstance(entry, PassedOver)]
     if not models:
-        advice = "Give a Keras file, a SavedModel, a checkpoint or a frozen graph."
+        _refuse_deployed(folder, shown_as)
+        advice = f"Give {KNOWN_MODELS}."
         raise NoModelError(f"There is no model in '{shown_as}'. {passed_over[0].reason if passed_over else advice}")
     models = _before_tfjs(models, folder, notes)
     if unpacked := [found for found in models if not _is_plain_archive(found.source)]:
@@ -54,6 +55,15 @@ def sole_model(folder: Path, shown_as: Path, notes: Notes) -> Found:
         latest_prefix(found.source.parent)  # it refuses if the `checkpoint` file names one that is missing
     _note_choice_of_checkpoint(found.source, notes)
     return Found(saved_model_file(found.source) or found.source, found.named_after, found.weights)
+
+
+def _refuse_deployed(folder: Path, shown_as: Path) -> None:
+    """A folder never stands for such a file, which is most often a copy of the model that is meant."""
+    if deployed := [entry for entry in find_models(folder, (), is_tflite_or_onnx) if isinstance(entry, Found)]:
+        advice = "Unpack it, and give" if shown_as.is_file() else "Give"
+        raise NoModelError(
+            f"'{shown_as}' holds only TFLite or ONNX files: {_names(deployed, folder)}. {advice} such a file itself."
+        )
 
 
 def _before_tfjs(models: list[Found], folder: Path, notes: Notes) -> list[Found]:

@@ -47,6 +47,8 @@ REFUSED = {
     "archive in an archive": (zipped({"inner.zip": zipped({"m.h5": "x"})}), "holds another archive"),
     "bad checksum": (with_wrong_checksum(gzip.compress(tarred("m.h5", member=CLASSIFIER.read_bytes()))), "CRC"),
     "pointer in an archive": (zipped({"m.h5": "version https://git-lfs"}), "download/m.h5' is a Git LFS pointer"),
+    "only TFLite": (zipped({"assets/m": b"\x1c\0\0\0TFL3"}), "TFLite or ONNX files: assets/m. Unpack it"),
+    "only ONNX": (zipped({"m.onnx": b"\x08\x08\x3a"}), "TFLite or ONNX files: m.onnx. Unpack it"),
     "no model": (zipped({"notes.txt": "x"}), "no model in"),
     "tar that breaks off at a header": (tarred("notes", member=b"x")[:1024] + tarred("m.h5")[:99], "breaks off"),
     "a model beside a checkpoint": (

@@ -22,6 +22,8 @@ from onnx_rnn.onnx_graph.passes.slices import position_of
 from onnx_rnn.onnx_graph.sizes import Size, Sizes, product
 
 _END = np.iinfo(np.int64).max
+_OldShapes = dict[ir.Value, list[int | None]]
+"""The fixed sizes that each value had before time was freed."""
 
 
 def free_time(graph: ir.Graph, specs: Sequence[InputSpec]) -> None:
@@ -31,7 +33,8 @@ def free_time(graph: ir.Graph, specs: Sequence[InputSpec]) -> None:
     depends on it stays as it is, and the check for causality refuses it.
     """
     sizes = Sizes(graph)
-    old = {value: sizes.shape(value) for node in graph for value in node.outputs}
+    values = (*graph.inputs, *(value for node in graph for value in node.outputs))
+    old = {value: [size.fixed for size in sizes.shape(value) or ()] for value in values}
     shapes = _streamed_shapes(graph, specs, sizes)
     pairs = (
         pair
@@ -41,19 +44,21 @@ def free_time(graph: ir.Graph, specs: Sequence[InputSpec]) -> None:
     lengths = {before for before, after in pairs if after == TIME}
     for value, shape in zip(graph.inputs, shapes, strict=True):
         value.shape = ir.Shape(shape)
-    steps = lengths.pop() if len(lengths) == 1 else None
-    if isinstance(steps, int) and steps > 1:
-        widths = {value: [size.fixed for size in shape or ()] for value, shape in old.items()}
-        sweep(partial(_reshape_freely, steps, widths), partial(_count_from_the_end, steps))(graph, Sizes(graph))
-    if isinstance(steps, int):
-        _free_lengths(graph, steps)
+    _free_lengths(graph, old)
+    if len(lengths) == 1 and isinstance(steps := lengths.pop(), int) and steps > 1:
+        # Before the sweep replaces them, each node's input still has its entry in `old`.
+        read = {node: old.get(operand(node), []) for node in graph if node.op_type in ("Gather", "Slice")}
+        sweep(partial(_reshape_freely, steps, old), partial(_count_from_the_end, read))(graph, Sizes(graph))
     if not any(TIME in spec.shape for spec in specs):
         _refuse_streaming_the_rows(graph)
 
 
-def _free_lengths(graph: ir.Graph, steps: int) -> None:
+def _free_lengths(graph: ir.Graph, old: _OldShapes) -> None:
     """Drop lengths that are all the fixed one, and cut those that it limits to the chunk's steps instead."""
     for layer in [node for node in graph if node.op_type in RECURRENT_OPS]:
+        steps = next(iter(old.get(operand(layer), ())), None)
+        if steps is None or _time_axis(layer.inputs[0], Sizes(graph)) == 1:
+            continue
         if (lengths := optional(layer, LENGTHS)) and is_filled_with(lengths, steps):
             layer.replace_input_with(LENGTHS, None)
         elif (least := made_by(lengths, "Min")) and is_filled_with(operand(least, -1), steps):
@@ -118,9 +123,7 @@ def _time_axis(value: ir.Value | None, sizes: Sizes) -> int | None:
     return next((axis for axis, size in enumerate(sizes.shape(value) or ()) if TIME in size.symbols), None)
 
 
-def _reshape_freely(
-    steps: int, old: dict[ir.Value, list[int | None]], node: ir.Node, builder: Builder, sizes: Sizes
-) -> ir.Value | None:
+def _reshape_freely(steps: int, old: _OldShapes, node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value | None:
     """Put -1 in a Reshape's target, at the axis that holds the steps."""
     axis = _time_axis(node.inputs[0], sizes) if node.op_type == "Reshape" else None
     target = old.get(node.outputs[0], [None])
@@ -134,10 +137,15 @@ def _reshape_freely(
     return again(builder, node, [node.inputs[0], builder.constant(np.asarray(freed, np.int64))])
 
 
-def _count_from_the_end(steps: int, node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Value | None:
-    """Take the last step as step -1, where the graph takes it by its number."""
-    if node.op_type not in ("Gather", "Slice") or (axis := _time_axis(node.inputs[0], sizes)) is None:
+def _count_from_the_end(
+    read: dict[ir.Node, list[int | None]], node: ir.Node, builder: Builder, sizes: Sizes
+) -> ir.Value | None:
+    """Take the last step as step -1, where the graph takes it by its number. `read` has each node's old input shape."""
+    pairs = zip(read[node], sizes.shape(node.inputs[0]) or (), strict=False) if node in read else ()
+    freed = [(axis, steps) for axis, (steps, size) in enumerate(pairs) if steps and size.symbols]
+    if len(freed) != 1:
         return None
+    ((axis, steps),) = freed
     if index_of(node, sizes) == (axis, steps - 1):
         return again(builder, node, [node.inputs[0], builder.constant(np.asarray(-1, np.int64))])
     is_last = position_of(node, sizes) == (axis, steps - 1)

@@ -303,3 +303,16 @@ def test_an_original_that_never_ends_is_stopped_at_the_timeout(tmp_path):
     source = by_hand(tmp_path / "old.onnx", _ENDLESS, "float[4] last")
     with pytest.raises(onnx_rnn.UnverifiedError, match="no answer in 5 s"):
         convert(source, tmp_path, timeout=5)
+
+
+@slow
+def test_the_last_step_is_counted_among_those_that_a_stride_leaves(tmp_path):
+    before = (
+        "wide = Transpose <perm = [1, 2, 0]> (x) pooled = MaxPool <kernel_shape = [2], strides = [2]> (wide) "
+        "z = Transpose <perm = [2, 0, 1]> (pooled)"
+    )
+    node = _NODE.format(before=f"{_WEIGHTS} {before}", x="z", lengths='""')
+    nodes = f"{node} soft = Softsign (all) fourth = Constant <value_int = 3> () y = Gather (soft, fourth)"
+    source, x = by_hand(tmp_path / "old.onnx", nodes, "float[1, B, 4] y", "float[8, B, 3] x"), values(8, 2, 3)
+    stream = onnx_rnn.Stream(convert_streaming(source, tmp_path).path)
+    assert_close([stream(part)["y"] for part in np.split(x, [2])][-1], run_onnx(source, x)[0])

@@ -38,8 +38,8 @@ def drop_idle_clips(
 
     for node in fused:
         name, clip, plain = node.value.name, node.value.cell.cell_clip, replace(node.value.cell, cell_clip=None)
-        # With another activation, one step can take the state anywhere. With an obstacle, no node would be gained.
-        if clip is None or plain.activations != DEFAULT_ACTIVATIONS["LSTM"] or plain.obstacle:
+        # Another activation or a given cell state can take the state anywhere. With an obstacle, no node is gained.
+        if clip is None or plain.activations != DEFAULT_ACTIVATIONS["LSTM"] or node.inputs[3] or plain.obstacle:
             continue
         if streaming or not _is_out_of_reach(node, clip):
             unclipped = runner.edited(partial(_remove_clips, names=[*dropped, name]))
@@ -58,7 +58,7 @@ def drop_idle_clips(
 def _is_out_of_reach(node: Node, clip: float) -> bool:
     """From zeros, the state grows by at most 1 in each step."""
     steps = node.output_types and (node.output_types[0].shape or (None,))[0]
-    return isinstance(steps, int) and steps <= clip and not node.inputs[3]
+    return isinstance(steps, int) and steps <= clip
 
 
 def _remove_clips(model: Model, names: Sequence[str]) -> None:

@@ -133,6 +133,16 @@ def test_a_clip_is_kept_if_one_step_can_pass_it(tmp_path):
     assert converted.run(X * 1e6)[0].max() == calls_to(path)(X * 1e6)[0].max() == 1e4
 
 
+@slow
+def test_a_clip_is_kept_if_the_cell_state_is_an_input(tmp_path):
+    builder = Builder(*X.shape)
+    state = builder.tensor((2, 4), "c0", isVariable=True)
+    y = builder.lstm(0, 4, cellClip=10.0)
+    builder.graph.inputs.append(state)
+    builder.graph.operators[-1].inputs[19] = state
+    assert convert(builder.save(tmp_path, y), tmp_path).layers[0].op_type == "Scan"
+
+
 def assert_streams_like_litert(converted, path, chunks):
     call = calls_to(path)
     states = [np.zeros(spec.shape, np.float32) for spec in converted.inputs[1:]]

@@ -202,7 +202,8 @@ def _keep_scores(graph: ir.Graph, names: Sequence[str], tokens: ir.Value, limit:
         as_one_step(graph, tokens, [""] * len(graph.inputs), floats)  # the reason may be a layer that mixes the steps
         raise RefusedError(
             "No output scores the next token at each step of the decoder's input, as [batch, time, classes]. "
-            "Choose one that does with --outputs."
+            "Choose one that does with --outputs. A model that scores only the token after its last needs "
+            "return_sequences=True in its decoder."
         )
     (name,), (scores,) = fitting, graph.outputs
     scores.type = ir.TensorType(facts[name].dtype or ir.DataType.FLOAT)

@@ -80,6 +80,12 @@ class Causality:
         is_picker = node.op_type in ("Gather", "Slice") and self.kind(node.inputs[0]) is Kind.STEPS
         return is_picker and self.kind(node.outputs[0]) is Kind.FINAL
 
+    def adds_up_steps(self, node: ir.Node) -> bool:
+        """Whether the node is a cumulative sum, forwards along time."""
+        if node.op_type != "CumSum" or node.attributes.get_int("reverse") or not self._has_own_time_axis(operand(node)):
+            return False
+        return _stated_axes(node, self.sizes.rank(node.inputs[0]) or 1) == [self.time_axis(node.inputs[0])]
+
     def kind(self, value: ir.Value | None) -> Kind:
         return self.kinds.get(value, Kind.FIXED) if value else Kind.FIXED
 
@@ -254,7 +260,7 @@ class Causality:
         has_time_as_batch = node.op_type in RECURRENT_OPS and self.time_axis(node.inputs[0]) == 1
         right = self.sizes.shape(sequences[0]) if node.op_type == "MatMul" and sequences == [node.inputs[1]] else None
         has_time_as_columns = right is not None and len(right) > 1 and is_clock_size(right[-1])
-        if is_lookup or has_time_as_batch or has_time_as_columns:
+        if is_lookup or has_time_as_batch or has_time_as_columns or self.adds_up_steps(node):
             return True
         return sequences == [node.inputs[0]] and self.time_axis(sequences[0]) not in self._touched_axes(node)
 

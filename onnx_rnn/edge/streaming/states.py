@@ -144,6 +144,8 @@ class _Editor:
             return self.expose_loop
         if is_running(node):
             return self.keep_up
+        if causality.adds_up_steps(node):
+            return self.carry_total
         if causality.takes_last_step(node):
             return self.hold_last_step
         is_causal = node.op_type == "Conv" and causality.kind(node.outputs[0]) is Kind.STEPS and not timed(node)
@@ -228,6 +230,18 @@ class _Editor:
             return op("Where", op("Greater", total, steps), op(how, earlier, own), own)
 
         self.ports.carry(earlier, self._held(self.queues.reroute(node.outputs[0], with_earlier), clock, earlier))
+
+    def carry_total(self, node: ir.Node) -> None:
+        """Make a cumulative sum go on from the total of the earlier chunks."""
+        op, x = Builder.beside(self.graph, node).op, operand(node)
+        facts, timing = self.sizes.facts(node.outputs[0]), self.sizes.timing(node.outputs[0])
+        assert facts.shape and facts.dtype and timing
+        axis, clock = timing
+        earlier = self.ports.state(node, "total", [*facts.shape[:axis], ONE, *facts.shape[axis + 1 :]], facts.dtype)
+        self.queues.reroute(node.outputs[0], lambda own: op("Add", earlier, own))
+        self.ports.carry(
+            earlier, self.queues.unless_empty(clock, op("Add", earlier, op("ReduceSum", x, [axis])), earlier)
+        )
 
     def _held(self, final: ir.Value, clock: Clock, start: ir.Value) -> ir.Value:
         """Make a chunk with no step on the clock give `start` in place of `final`."""

@@ -71,6 +71,7 @@ KINDS = {
     "tiled context": lambda: around(
         lambda y, _, h: scored(gru(tf.concat([y, tf.tile(h[:, None], [1, tf.shape(y)[1], 1])], -1)))
     ),
+    "masked Scan": lambda: around(lambda y, _, h: scored(gru(y, h, activation="softplus")), masked=True),
     "causal convolution": lambda: around(lambda y, _, h: scored(gru(layers.Conv1D(4, 3, padding="causal")(y), h))),
 }
 

@@ -4,13 +4,14 @@ import keras
 import numpy as np
 import onnx
 import pytest
+import tensorflow as tf
 import tf_keras
 from tf_keras import layers
 
 import onnx_rnn
 from tests.helpers.arrays import assert_close, every_mask, values
 from tests.helpers.keras_models import chain, randomized
-from tests.helpers.streams import CUTS, convert_streaming, in_chunks
+from tests.helpers.streams import CUTS, convert_streaming, in_chunks, streamed
 
 
 def test_every_state_is_exposed_and_chunks_give_the_whole(speech):
@@ -61,3 +62,27 @@ def test_norms_and_pooling_within_a_step_stream_and_histories_have_their_layers_
     conversion = convert_streaming(model, tmp_path)
     assert [spec.name for spec in conversion.inputs[1:]] == [f"{n}_history_in" for n in ("image", "apart", "grouped")]
     assert_close(np.concatenate(in_chunks(conversion.path, x), axis=1), model(x))
+
+
+@pytest.mark.slow
+def test_a_masked_scan_gives_zeros_until_the_first_real_step_of_the_stream(tmp_path):
+    inputs = [tf_keras.Input((None,), name="x", dtype="int32"), tf_keras.Input((4,), name="start")]
+    embedded = layers.Embedding(9, 3, mask_zero=True)(inputs[0])
+    states = layers.SimpleRNN(4, "softplus", return_sequences=True)(embedded, initial_state=inputs[1])
+    model, x = randomized(tf_keras.Model(inputs, states)), every_mask(7, 9)
+    converted, start = convert_streaming(model, tmp_path), values(len(x), 4)
+    stream = onnx_rnn.Stream(converted.path)
+    outputs = [next(iter(stream({"x": chunk, "start": start}).values())) for chunk in np.split(x, CUTS, axis=1)]
+    assert converted.recurrent_ops == ["Scan"]
+    assert_close(np.concatenate(outputs, axis=1), model([x, start]))
+
+
+@pytest.mark.slow
+def test_a_cumulative_sum_goes_on_from_chunk_to_chunk_unless_it_runs_backwards(tmp_path):
+    def less_the_mean_so_far(y):
+        return y - tf.cumsum(y, 1, exclusive=True) / tf.cumsum(tf.ones_like(y), 1)
+
+    model, x = chain(layers.Conv1D(4, 3, 2), less_the_mean_so_far), values(2, 19, 3)
+    assert_close(np.concatenate(streamed(convert_streaming(model, tmp_path).path, x, [1, 1, 5]), axis=1), model(x))
+    with pytest.raises(onnx_rnn.RefusedError, match="reads later steps"):
+        convert_streaming(chain(lambda y: tf.cumsum(y, 1, reverse=True)), tmp_path)

@@ -50,6 +50,7 @@ def lower_ops(graph: Graph) -> None:
     lower_complex_numbers(graph)
     probabilities.sharpen_sigmoids(graph)
     segments.fix_bin_counts(graph)
+    slices.gather_computed_positions(graph)
     apply_rules(graph, slices.EARLY_RULES | windows.EARLY_RULES)
     apply_rules(graph, _RULES)
     widen_integers(graph)

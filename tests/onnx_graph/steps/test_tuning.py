@@ -8,10 +8,11 @@ import pytest
 import tensorflow as tf
 import tf_keras
 
-from tests.helpers.arrays import padded_sequences, weights
+from tests.helpers.arrays import assert_close, padded_sequences, values, weights
 from tests.helpers.cells import CELL_INPUT, FEATURES, WIDTH, scanned
 from tests.helpers.conversion import assert_converts
 from tests.helpers.keras_models import both_generations, chain
+from tests.helpers.streams import convert_streaming, in_chunks
 
 slow = pytest.mark.slow
 KERNEL, BIAS = weights(FEATURES + WIDTH, 4 * WIDTH), weights(4 * WIDTH)
@@ -131,3 +132,26 @@ def test_a_step_may_use_its_own_number(tmp_path):
         )
 
     assert assert_converts(run, tmp_path, np.float32(CELL_INPUT)).recurrent_ops == ["Scan"]
+
+
+@slow
+def test_a_loop_that_indexes_its_input_is_a_scan_and_streams(tmp_path):
+    @tf.function(input_signature=[tf.TensorSpec([None, None, FEATURES])])
+    def run(x):
+        h = tf.zeros([tf.shape(x)[0], WIDTH])
+        for t in tf.range(tf.shape(x)[1]):
+            h = tf.sin(tf.concat([x[:, t, :], h], 1) @ KERNEL[:, :WIDTH] / 2)
+        return h
+
+    x = values(2, 9, FEATURES)
+    assert step_of(assert_converts(run, tmp_path, x)).keys() <= {"Gemm", "Div", "Mul", "Sin"}
+    assert_close(in_chunks(convert_streaming(run, tmp_path).path, x)[-1], run(x))
+
+
+@slow
+def test_a_computed_position_may_count_from_the_end(tmp_path):
+    def run(x):
+        back = -tf.shape(x)[0]
+        return x[back], x[:, :, -1 + back % 2], x[:, tf.shape(x)[1] - 1, 1:], x[..., back % 3]
+
+    assert_converts(run, tmp_path, np.float32(CELL_INPUT))

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from onnx_rnn.from_tensorflow.graph.graph import Graph, Node
@@ -97,6 +98,21 @@ def _without_empty_ellipsis(
         return tf.gather(bound, kept) if known is None else tf.constant(known[kept])
 
     return again(x, *map(shortened, bounds), ellipsis_mask=0, **closed_up)
+
+
+def gather_computed_positions(graph: Graph) -> None:
+    """Write `x[:, t]`, for a computed t, as a gather. A loop that reads its steps so can then be a Scan, and stream."""
+    for node in graph.with_op("StridedSlice"):
+        masks, begin, steps = node.attrs, graph.maker(node.inputs[1]), setting(graph, node.inputs[3])
+        picked, ellipsis = masks["shrink_axis_mask"], masks["ellipsis_mask"]
+        if begin.op != "Pack" or picked.bit_count() != 1 or masks["new_axis_mask"] or 0 < ellipsis <= picked:
+            continue
+        axis, whole = picked.bit_length() - 1, masks["begin_mask"] & masks["end_mask"] | ellipsis | picked
+        takes_all_else = whole == (1 << len(begin.inputs)) - 1 and steps is not None and (steps == 1).all()
+        if takes_all_else and setting(graph, begin.inputs[axis]) is None:
+            node.op = "GatherV2"
+            node.inputs[1:] = [begin.inputs[axis], graph.add_constant(f"{node.name}/axis", np.int32(axis))]
+            node.attrs = {"Tparams": masks["T"], "Tindices": masks["Index"], "Taxis": tf.int32, "batch_dims": 0}
 
 
 EARLY_RULES = {"StridedSlice": Rule(_without_empty_ellipsis, lambda graph, node: node.attrs["ellipsis_mask"])}

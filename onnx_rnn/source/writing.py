@@ -66,8 +66,7 @@ def write_model(model: ir.Model, path: Path, final_name: str, how: Export, notes
     """Adapt a model that has its metadata to the targets, and save it."""
     for target in how.targets:
         _check_timing(model, TARGETS[target])
-    if not any(TARGETS[target].limits for target in how.targets):  # the forms for those are made from plain loops
-        tune_loops(model)
+    tune_loops(model, how.targets)
     adapt(model, how.targets, notes)
     for target in how.targets:
         _check_loops(model.graph, TARGETS[target])

@@ -21,6 +21,7 @@ from onnx_rnn.gate.reference import Reference
 from onnx_rnn.onnx_file.file import OnnxFile
 from onnx_rnn.onnx_graph.forms.adapting import adapt
 from onnx_rnn.onnx_graph.saving import save_model
+from onnx_rnn.onnx_graph.steps.tuning import tune_graph
 
 _SLACK = 1e-2
 """How far from 1 probabilities may add up. Those in half precision need this much."""
@@ -37,6 +38,7 @@ def write_parts(
             graph.clone(), ir_version=whole.proto.ir_version, producer_name="onnx-rnn", producer_version=__version__
         )
         model.metadata_props[KEY] = entry.model_dump_json()
+        tune_graph(model.graph, targets)
         adapt(model, targets, Notes(), failed)  # the whole model's notes say what changes, and why
         save_model(model, path, named.name)
 

@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from onnx_rnn.onnx_file.metadata import KEY, REWRITTEN_VERSION, Metadata, Rewrite, as_text, parse_entry
 from onnx_rnn.onnx_file.nodes import SEARCH_STEP
+from onnx_rnn.onnx_file.targets import TARGETS
 from onnx_rnn.onnx_graph.builder import Builder, remove_unused
 from onnx_rnn.onnx_graph.cleanup import finish
 from onnx_rnn.onnx_graph.description import describe_layers
@@ -30,26 +31,33 @@ _BEFORE_HOISTING: Sequence[Pass] = (
 )
 
 
-def tune_loops(model: ir.Model) -> None:
+def tune_loops(model: ir.Model, targets: Sequence[str]) -> None:
     """It leaves alone a model that has no Scan of a cell, and no Loop that can be one."""
     metadata = parse_entry(model.metadata_props[KEY], Metadata)
-    if metadata.timing:  # a chunk may give a loop no steps, on which a Scan fails
+    # With a timing, a chunk may give a loop no steps, on which a Scan fails.
+    if metadata.timing or not (tuned := tune_graph(model.graph, targets)):
         return
-    graph, sizes = model.graph, Sizes(model.graph)
-    inputs, outputs = [value.name or "" for value in graph.inputs], DeclaredOutputs(graph)
-    tuned = [scan for node in list(graph) if (scan := _tuned(node, Builder(graph, node.name or ""), sizes))]
-    remove_unused(graph)
-    if not tuned:
-        return
-    finish(graph)
-    outputs.restore()
-    for scan in tuned:
-        _declare_results(scan, sizes)
-    order_nodes(graph)
-    rename(graph, inputs, outputs.names)
     loops = {scan.name or "": Rewrite(is_loop=True) for scan in tuned if "loop" in scan.meta}
     changes = {"version": max(metadata.version, REWRITTEN_VERSION), "rewritten": loops} if loops else {}
-    model.metadata_props[KEY] = as_text(metadata.model_copy(update={"layers": describe_layers(graph), **changes}))
+    layers = describe_layers(model.graph)
+    model.metadata_props[KEY] = as_text(metadata.model_copy(update={"layers": layers, **changes}))
+
+
+def tune_graph(graph: ir.Graph, targets: Sequence[str]) -> list[ir.Node]:
+    """Returns the tuned Scans."""
+    if any(TARGETS[target].limits for target in targets):  # the forms for those are made from plain loops
+        return []
+    sizes, inputs, outputs = Sizes(graph), [value.name or "" for value in graph.inputs], DeclaredOutputs(graph)
+    tuned = [scan for node in list(graph) if (scan := _tuned(node, Builder(graph, node.name or ""), sizes))]
+    remove_unused(graph)
+    if tuned:
+        finish(graph)
+        outputs.restore()
+        for scan in tuned:
+            _declare_results(scan, sizes)
+        order_nodes(graph)
+        rename(graph, inputs, outputs.names)
+    return tuned
 
 
 def _tuned(node: ir.Node, builder: Builder, sizes: Sizes) -> ir.Node | None:

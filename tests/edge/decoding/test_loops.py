@@ -7,6 +7,7 @@ from tf_keras import layers
 
 import onnx_rnn
 from tests.helpers.conversion import convert
+from tests.helpers.onnx_files import recurrent_ops
 from tests.helpers.translators import TOKENS, around, assert_decodes, dot, translator
 
 pytestmark = pytest.mark.slow
@@ -39,7 +40,7 @@ def attending(y, memory, h):
 def test_attention_inside_a_cell_has_its_keys_in_the_encoder(tmp_path):
     converted = assert_decodes(around(lambda *given: layers.Dense(TOKENS, "softmax")(attending(*given))), tmp_path)
     encoder, step = (str(onnx.load(path).graph) for path in converted.decoder_paths)
-    assert 'op_type: "Loop"' in step and "keys" in encoder and "keys" not in step
+    assert 'op_type: "Scan"' in step and "keys" in encoder and "keys" not in step
 
 
 def test_loops_of_a_fixed_length_are_refused_with_the_shapes_that_work(tmp_path):
@@ -49,7 +50,8 @@ def test_loops_of_a_fixed_length_are_refused_with_the_shapes_that_work(tmp_path)
     converted = assert_decodes(
         model, tmp_path, shape={name: ["batch", f"{name}_time"] for name in ("source", "target")}
     )
-    assert converted.recurrent_ops == ["Loop", "Loop"]
+    assert converted.recurrent_ops == ["Scan", "Scan"]
+    assert [recurrent_ops(path) for path in converted.decoder_paths] == [["Scan"], ["Scan"]]
 
 
 def test_a_loop_does_not_let_a_look_ahead_through(tmp_path):

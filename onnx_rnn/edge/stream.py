@@ -139,7 +139,12 @@ class Stream:
         for name, shape in zip(self._fed, chunk_shapes, strict=True):
             if len(shape) != len(self._shapes[name]):
                 raise ValueError(f"'{name}' has the shape {list(shape)}. The model takes {self._shapes[name]}.")
-            sizes |= dict(zip(self._shapes[name], shape, strict=True))
+            own = dict(zip(self._shapes[name], shape, strict=True))
+            if "time" in own and own["time"] != sizes.get("time", own["time"]):  # the extra steps would be lost
+                raise ValueError(
+                    f"Give each input the same number of steps: '{name}' has {own['time']}, not {sizes['time']}."
+                )
+            sizes |= own
         batch = next((shape[0] for shape in chunk_shapes if shape), 1)
         return {
             name: tuple(size if isinstance(size, int) else sizes.get(size, batch) for size in self._shapes[name])

@@ -123,3 +123,14 @@ def test_the_cpp_example_streams_a_recording(tmp_path):
     for size in ("7", "50"):  # the second leaves the flush no samples
         printed = subprocess.check_output([tmp_path / "a.out", path, size], input=samples.tobytes())
         assert_close(np.array(printed.split(), np.float32), model(samples[None] / 32768)[0])
+
+
+def test_inputs_that_stream_must_have_as_many_steps_as_each_other(tmp_path):
+    text = """<ir_version: 8, opset_import: ["": 17]>
+        g (float[batch, time] a, float[batch, time] b, float[1] s_in) => (float[batch, time] y, float[1] s_out)
+        {s_out = Neg(s_in) y = Add(a, b)}"""
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "m.onnx")
+    stream = onnx_rnn.Stream(tmp_path / "m.onnx")
+    assert stream({"a": [[1, 2]], "b": [[3, 4]]})["y"].tolist() == [[4, 6]]
+    with pytest.raises(ValueError, match="'b' has 1, not 2"):
+        stream({"a": [[1, 2]], "b": [[3]]})

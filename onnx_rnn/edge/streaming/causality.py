@@ -21,7 +21,7 @@ from onnx_rnn.onnx_graph.builder import constant_of, inner_nodes
 from onnx_rnn.onnx_graph.masks import LENGTHS, MOVES
 from onnx_rnn.onnx_graph.passes.reshapes import VIEWS
 from onnx_rnn.onnx_graph.passes.rules import axes_of, index_of, made_by, mixed_axes, operand, optional
-from onnx_rnn.onnx_graph.passes.slices import position_of
+from onnx_rnn.onnx_graph.passes.slices import cuts_of, position_of
 from onnx_rnn.onnx_graph.scan import state_count
 from onnx_rnn.onnx_graph.sizes import ONE, Size, Sizes, convolution_windows, product
 
@@ -251,9 +251,13 @@ class Causality:
                 raise refusal(node, _WHOLE)
             self._check_broadcast(node, [value for value in node.inputs[: 1 if mixed else None] if value])
         elif not self._keeps_steps_apart(node, sequences):
-            raise refusal(
-                node, "pads time in a way that depends on the whole sequence" if node.op_type == "Pad" else _WHOLE
-            )
+            raise refusal(node, self._why_not_apart(node))
+
+    def _why_not_apart(self, node: ir.Node) -> str:
+        for start, end, axis, step in (cuts_of(node, self.sizes) or ()) if node.op_type == "Slice" else ():
+            if (start, axis, step) == (0, self.time_axis(node.inputs[0]), 1) and end > 1:
+                return f"has a limit of {end} steps built in, as in a graph that was traced for one length and not None"
+        return "pads time in a way that depends on the whole sequence" if node.op_type == "Pad" else _WHOLE
 
     def _keeps_steps_apart(self, node: ir.Node, sequences: list[ir.Value]) -> bool:
         is_lookup = node.op_type == "Gather" and sequences == [node.inputs[1]]

@@ -61,14 +61,20 @@ class Spread:
 
 @dataclass(frozen=True)
 class Mirror:
-    """Padding that reflects the first and the last steps."""
+    """Padding with copies of the first and the last steps. `mode` is NumPy's: "reflect", "symmetric" or "edge"."""
 
     before: int
     after: int
+    mode: str
     rate = Fraction(1)
 
+    def needs(self, is_flushed: bool) -> int:
+        """The number of steps from which the start can be padded, or if flushed, both ends."""
+        farthest = max(self.before, self.after * is_flushed)
+        return {"reflect": farthest + 1, "symmetric": max(farthest, 1), "edge": 1}[self.mode]
+
     def count(self, steps: Array, is_flushed: bool) -> Array:
-        return np.where(steps > self.before, steps + self.before + self.after * is_flushed, 0)
+        return np.where(steps >= self.needs(is_flushed), steps + self.before + self.after * is_flushed, 0)
 
     @property
     def reach(self) -> int:

@@ -11,13 +11,14 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Any, cast
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 
 from onnx_rnn.core.array import Array
-from onnx_rnn.edge.streaming.clocks import Clock, Spread, Window, clock_symbols
+from onnx_rnn.edge.streaming.clocks import Clock, Mirror, Rule, Spread, Window, clock_symbols
 from onnx_rnn.edge.streaming.timed_sizes import TimedSizes
 from onnx_rnn.onnx_graph.builder import constant_of, standalone_proto, subgraphs
 from onnx_rnn.onnx_graph.passes.constants import cpu_session
@@ -35,7 +36,7 @@ class Fit:
     """`result` holds what `rule` makes of the sequence, in `shape`. That has -1 for the axis that grows with time."""
 
     result: ir.Value
-    rule: Window | Spread
+    rule: Rule
     shape: Shape
     fill: float = 0
     limit: Clock | None = None
@@ -170,6 +171,10 @@ class _Run:
         middle = len(starts) // 2
         if 1 <= (stride := starts[middle + 1] - starts[middle]) < long.x.shape[self.axis]:
             yield Fit(self.result, Window(width, int(stride), int(middle * stride - starts[middle])), shape)
+        before, added = int(middle - starts[middle]), len(starts) - long.x.shape[self.axis]
+        if width == stride == 1 and added and 0 <= before <= added:
+            for mode in ("edge", "symmetric", "reflect"):
+                yield Fit(self.result, Mirror(before, added - before, mode), shape)
         alike = (clock for clock in self.clocks if clock is not self.clock and clock.rate == self.clock.rate)
         yield from (Fit(self.result, Window(), shape, limit=clock) for clock in alike)
 
@@ -182,6 +187,10 @@ class _Run:
     def _agrees(self, fit: Fit, sample: _Sample) -> bool:
         if isinstance(fit.rule, Spread):  # sums may round in another order
             expected, is_same = _overlapped(sample.x, fit.rule), partial(np.allclose, rtol=1e-6, atol=0)
+        elif isinstance(fit.rule, Mirror):
+            if sample.x.shape[self.axis] < fit.rule.needs(is_flushed=True):  # the summary rules such a length out
+                return True
+            expected, is_same = _mirrored(sample.x, self.axis, fit.rule), partial(np.array_equal)
         else:
             x = sample.x[(slice(None),) * self.axis + (slice(fit.limit and sample.sizes[fit.limit.symbol]),)]
             expected, is_same = _framed(x, self.axis, fit.rule, fit.fill), partial(np.array_equal)
@@ -224,6 +233,11 @@ def _framed(x: Array, axis: int, window: Window, fill: float) -> Array:
     steps = np.arange(count)[:, None] * window.stride + np.arange(window.width) - window.before
     is_real = ((steps >= 0) & (steps < x.shape[axis])).reshape(*steps.shape, *[1] * (x.ndim - axis - 1))
     return np.where(is_real, x.take(steps, axis, mode="clip"), np.asarray(fill, x.dtype))
+
+
+def _mirrored(x: Array, axis: int, mirror: Mirror) -> Array:
+    steps = np.pad(np.arange(x.shape[axis]), (mirror.before, mirror.after), cast(Any, mirror.mode))
+    return x.take(steps, axis)
 
 
 def _overlapped(frames: Array, spread: Spread) -> Array:

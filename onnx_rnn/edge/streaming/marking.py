@@ -120,7 +120,7 @@ class _Marker:
         after = self.clocks.after(rule, clock, *filter(None, [fit.limit]))
         if isinstance(rule, Spread):
             x = self._timed(move(self.builder, OVERLAP, x), after, axis)
-        elif (rule.width, rule.stride) != (1, 1):
+        elif isinstance(rule, Window) and (rule.width, rule.stride) != (1, 1):
             x = self._timed(move(self.builder, FRAMES, x, width=rule.width), after, axis, fit.fill)
         elif after is not clock:
             x = self._timed(self.builder.op("Identity", x), after, axis, fit.fill)
@@ -191,12 +191,12 @@ class _Marker:
             return None
         amounts = given.reshape(2, -1).copy()
         before, after = amounts[:, axis].tolist()
-        if mode != "constant" and (mode != "reflect" or min(before, after) < 0):
+        if mode != "constant" and (mode not in ("reflect", "edge") or min(before, after) < 0):
             return None
         amounts[:, axis] = 0
         if amounts.any():
             x = again(self.builder, node, [x, self.builder.constant(amounts.ravel()), *node.inputs[2:]])
-        rule = Mirror(before, after) if mode == "reflect" else Window(before=before, after=after)
+        rule = Window(before=before, after=after) if mode == "constant" else Mirror(before, after, mode)
         return self._shifted(x, axis, clock, rule, fill.item())
 
     def _regrouping(self, x: ir.Value, axis: int, clock: Clock) -> ir.Value | None:

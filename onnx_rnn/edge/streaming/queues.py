@@ -206,16 +206,24 @@ class Queues:
         """Nothing comes out until the steps to reflect are there. The counter counts up to that many."""
         op, (parent,), capacity = self.op, clock.parents, max(mirror.before, mirror.after) + 1
         seen, carry = self._counter(node)
-        carry(seen_now := op("Min", op("Add", seen, self.count(parent)), [mirror.before + 1]))
-        was_open, is_open = (op("Div", number, [mirror.before + 1]) for number in (seen, seen_now))
+        needed = [mirror.needs(is_flushed=False)]
+        carry(seen_now := op("Min", op("Add", seen, self.count(parent)), needed))
+        was_open, is_open = (op("Div", number, needed) for number in (seen, seen_now))
         first, last = op("Sub", [capacity], seen), op("Add", self.count(parent), [capacity - 1])
         start = op("Sub", [capacity], op("Mul", op("Sub", [1], was_open), op("Add", seen, [mirror.before])))
         stop = op("Add", last, op("Add", self._at_flush(mirror.after), [1]) if mirror.after else [1])
         count = self._counts[clock] = op("Mul", op("Sub", stop, start), is_open)
         places = op("Add", self._range(op("Max", count, [1]), 1), start)
-        places = op("Add", first, op("Abs", op("Sub", places, first)))
-        places = op("Max", op("Sub", last, op("Abs", op("Sub", last, places))), [0])
+        places = op("Max", places, self._images(places, first, -1, mirror))
+        places = op("Max", op("Min", places, self._images(places, last, 1, mirror)), [0])
         self._readings[clock, parent] = _Reading(capacity, lambda steps, axis: op("Gather", steps, places, axis=axis))
+
+    def _images(self, places: ir.Value, end: ir.Value, outwards: int, mirror: Mirror) -> ir.Value:
+        """The step that each place beyond `end` is a copy of."""
+        if mirror.mode == "edge":
+            return end
+        twice = self.op("Add", end, self.op("Add", end, [outwards]) if mirror.mode == "symmetric" else end)
+        return self.op("Sub", twice, places)
 
     def _range(self, stop: ir.Value, step: int) -> ir.Value:
         return self.op("Range", np.asarray(0, np.int64), self.op("Squeeze", stop), np.asarray(step, np.int64))

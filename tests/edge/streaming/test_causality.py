@@ -81,6 +81,7 @@ LOOKING_AHEAD = {
     "a summary": lambda: lambda y: layers.Subtract(name="culprit")([y, tf.reduce_mean(y, 1, keepdims=True)]),
     "later steps": lambda: lambda y: layers.MultiHeadAttention(1, 2, name="culprit")(y, y),
     "steps built in": lambda: layers.Reshape((9, 2, 2), name="culprit"),
+    "limit of 50 steps": lambda: layers.Lambda(lambda y: y[:, :50], name="culprit"),
     "length": lambda: layers.Lambda(lambda y: y / tf.cast(tf.unstack(tf.shape(y))[1], y.dtype), name="culprit"),
     "no axis of its own": lambda: layers.Lambda(lambda y: tf.reshape(y, [-1, 4]), name="culprit"),
     "flattens": lambda: lambda y: layers.Dense(2)(layers.Flatten(name="culprit")(y)),

@@ -1,6 +1,7 @@
 """Strides, frames, look-ahead and overlap-and-add stream in chunks of any size, and give what Keras gives."""
 
 import json
+from itertools import product
 
 import numpy as np
 import onnx
@@ -146,3 +147,32 @@ def test_samples_of_16_bits_can_be_flushed(tmp_path):
 
     model, x = chain(frames, gru(), shape=(None,), dtype="int16"), np.int16(values(2, 11) * 300)
     assert_close(np.concatenate(streamed(convert_streaming(model, tmp_path).path, x, [3]), axis=1), model(x))
+
+
+def with_edges(x):
+    return tf.gather(x, tf.clip_by_value(tf.range(-3, tf.shape(x)[1] + 2), 0, tf.shape(x)[1] - 1), axis=1)
+
+
+def edge_padding_file(folder):
+    text = """<ir_version: 8, opset_import: ["": 17]> g (float[batch, time, 3] x) => (float[batch, more, 3] y)
+        <int64[6] pads = {0, 3, 0, 0, 2, 0}> {y = Pad<mode = "edge">(x, pads)}"""
+    onnx.save(onnx.parser.parse_model(text), folder / "source.onnx")
+    return folder / "source.onnx"
+
+
+PADDINGS = {
+    "symmetric": ("symmetric", 3, lambda _: chain(lambda x: tf.pad(x, [[0, 0], [3, 2], [0, 0]], "SYMMETRIC"))),
+    "reflected": ("reflect", 4, lambda _: chain(mirrored)),
+    "gathered edges": ("edge", 1, lambda _: chain(layers.Lambda(with_edges))),
+    "edges in ONNX": ("edge", 1, edge_padding_file),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", PADDINGS)
+def test_copies_of_the_ends_pad_even_the_shortest_stream(name, tmp_path):
+    mode, shortest, make = PADDINGS[name]
+    path = convert_streaming(make(tmp_path), tmp_path).path
+    for steps, sizes in product(range(shortest, 9), ([1], [2, 5], [9])):
+        x = values(2, steps, 3)
+        assert_close(np.concatenate(streamed(path, x, sizes), axis=1), np.pad(x, [(0, 0), (3, 2), (0, 0)], mode))

@@ -32,6 +32,17 @@ def _is_unusual_gather(graph: Graph, node: Node) -> bool:
     return bool(node.attrs["batch_dims"] or node.attrs["Tindices"] not in (tf.int32, tf.int64))
 
 
+def _pad_symmetrically(x: tf.Tensor, amounts: tf.Tensor) -> tf.Tensor | None:
+    """ONNX has no such mode. tf2onnx's form hides the result's sizes, and so cannot stream."""
+    if (given := tf.get_static_value(amounts)) is None:
+        return None
+    for axis, (before, after) in enumerate(given.tolist()):
+        if before or after:
+            places = tf.range(-before, (size := size_of(x, axis)) + after)
+            x = tf.gather(x, tf.minimum(tf.maximum(places, -1 - places), 2 * size - 1 - places), axis=axis)
+    return x
+
+
 def _roll(x: tf.Tensor, shifts: tf.Tensor, axes: tf.Tensor) -> tf.Tensor:
     shifts = tf.cast(tf.reshape(shifts, [-1]), tf.int64)
     for position, axis in enumerate(constant(axes, "axis")):
@@ -72,6 +83,7 @@ def _second_input(test: Callable[[Array], object], *, if_computed: bool = False)
 RULES = {
     "GatherV2": Rule(_gather, _is_unusual_gather),
     "InvertPermutation": Rule(lambda x: tf.tensor_scatter_nd_update(x, x[:, None], tf.range(tf.size(x, x.dtype)))),
+    "MirrorPad": Rule(_pad_symmetrically, lambda _, node: node.attrs["mode"] == "SYMMETRIC"),
     "OneHot": Rule(_one_hot),
     "Rank": Rule(lambda x: tf.size(tf.shape(x))),
     # To ONNX, a size of 0 means the input's size.

@@ -1,10 +1,10 @@
 name: onnx-rnn verify
-description: Fail the job if an ONNX model has drifted from its recorded reference. Needs no TensorFlow and no GPU.
+description: Fail the job if an ONNX model has drifted, or is worse than the last one. Needs no TensorFlow and no GPU.
 
 inputs:
   model:
-    description: The ONNX file.
-    required: true
+    description: >-
+      An ONNX file or a folder, or several, one on each line. By default, the models that pyproject.toml lists.
   reference:
     description: A reference, or a folder of samples. By default, the one beside the model.
   target:
@@ -16,6 +16,10 @@ inputs:
     default: "false"
   baseline:
     description: A JSON report. Fail if an error has grown markedly since.
+  labelled:
+    description: Inputs and their labels, to score the model on.
+  previous:
+    description: The model that this one replaces, or a folder of those. Fail if the new one is worse.
   onnxruntime-version:
     description: The version that you deploy. By default, the newest, or for cuda and tensorrt the pinned one.
   arguments:
@@ -26,7 +30,7 @@ inputs:
 
 outputs:
   exit-status:
-    description: 0 verified, 1 drift, 2 refused, 3 could not verify.
+    description: 0 verified, 1 drift or worse than before, 2 refused, 3 could not verify.
     value: ${{ steps.verify.outputs.exit-status }}
 
 runs:
@@ -77,6 +81,8 @@ runs:
         ONNX_RNN_HOME: ${{ runner.temp }}/onnx-rnn/runtimes
         REQUIRE_GPU: ${{ inputs.require-gpu-reference }}
         BASELINE: ${{ inputs.baseline }}
+        LABELLED: ${{ inputs.labelled }}
+        PREVIOUS: ${{ inputs.previous }}
         ARGUMENTS: ${{ inputs.arguments }}
         REPORTS: ${{ inputs.reports }}
       run: |
@@ -84,6 +90,8 @@ runs:
         if [[ -n $REFERENCE ]]; then words+=("--reference=$REFERENCE"); fi
         if [[ -n $TARGET ]]; then words+=("--target=${TARGET//[[:space:]]/}"); fi
         if [[ -n $BASELINE ]]; then words+=("--baseline=$BASELINE"); fi
+        if [[ -n $LABELLED ]]; then words+=("--labelled=$LABELLED"); fi
+        if [[ -n $PREVIOUS ]]; then words+=("--previous=$PREVIOUS"); fi
         case $REQUIRE_GPU in
           true) words+=(--require-gpu-reference) ;;
           false) ;;
@@ -93,10 +101,14 @@ runs:
           if [[ -n $word ]]; then words+=("$word"); fi
         done <<< "$ARGUMENTS"
         for ending in json xml md html; do words+=("--report=$REPORTS/report.$ending"); done
+        words+=(--)
+        while read -r model; do
+          if [[ -n $model ]]; then words+=("$model"); fi
+        done <<< "$MODEL"
         # A refusal or a crash writes no report, and the one that is there would be another run's.
         rm -f -- "$REPORTS/report.md"
         status=0
-        "$RUNNER_TEMP/onnx-rnn/bin/onnx-rnn" verify "${words[@]}" -- "$MODEL" || status=$?
+        "$RUNNER_TEMP/onnx-rnn/bin/onnx-rnn" verify "${words[@]}" || status=$?
         echo "exit-status=$status" >> "$GITHUB_OUTPUT"
         if [[ -f $REPORTS/report.md ]]; then cat -- "$REPORTS/report.md" >> "$GITHUB_STEP_SUMMARY"; fi
         exit "$status"

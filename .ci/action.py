@@ -6,6 +6,7 @@ They install the gate alone, so this also shows that it works where TensorFlow i
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -65,6 +66,11 @@ with tempfile.TemporaryDirectory() as scratch:
     gru = next(node.name for node in onnx.load(model).graph.node if node.op_type == "GRU")
     plant(gate_scaled, model, gru, faulty)
     check(1, "the layer 'summary'", on_cpu | {"model": faulty.name, "reference": "models/classifier.reference.npz"})
+    shutil.copy(model.with_suffix(".reference.npz"), faulty.with_suffix(".reference.npz"))
+    check(1, "1 of 2 models passed", on_cpu | {"model": f"{EXAMPLE['model']}\n{faulty.name}"})
+    (folder / "pyproject.toml").write_text(f"[[tool.onnx-rnn.models]]\nmodel = '{EXAMPLE['model']}'\nmax_growth = 1")
+    shutil.copytree(folder / "models", folder / "shipped")
+    check(0, "| Size |", on_cpu | {"model": "", "previous": "shipped"})
 
     # One target comes from an extra, and the other from `onnx-rnn setup`.
     on_targets = on_cpu | {"target": "tract, web"}

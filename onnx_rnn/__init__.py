@@ -16,7 +16,7 @@ from onnx_rnn.commands.optimize.command import Optimization, optimize
 from onnx_rnn.commands.record import Recording, record
 from onnx_rnn.commands.rewrite.command import Rewrite, rewrite
 from onnx_rnn.commands.setup.command import Installation, setup
-from onnx_rnn.commands.verify import verify
+from onnx_rnn.commands.verify.command import verify
 from onnx_rnn.commands.weights.command import weights
 from onnx_rnn.commands.weights.export import ExportedLayer, Weights
 from onnx_rnn.core.errors import DriftError, OnnxRnnError, RefusedError, UnverifiedError, VerificationError
@@ -28,7 +28,9 @@ from onnx_rnn.edge.decoder import Decoder
 from onnx_rnn.edge.smaller.choosing import Choice
 from onnx_rnn.edge.stream import Stream
 from onnx_rnn.edge.tokenizer import Tokenizer
+from onnx_rnn.gate.measures import Ratio, Replacement, Score
 from onnx_rnn.gate.report import Comparison, Exact, Placement, Power, ProbeResult, ProviderRun, Report
+from onnx_rnn.gate.verdict import ModelResult, Verdict
 from onnx_rnn.onnx_file.metadata import Layer
 from onnx_rnn.source.description import Dropout, Inspection, LayerSummary, TensorSummary
 
@@ -52,6 +54,7 @@ __all__ = [
     "LayerPair",
     "LayerSummary",
     "Mistake",
+    "ModelResult",
     "Note",
     "OnnxRnnError",
     "Optimization",
@@ -61,11 +64,14 @@ __all__ = [
     "Power",
     "ProbeResult",
     "ProviderRun",
+    "Ratio",
     "Recording",
     "RefusedError",
+    "Replacement",
     "Report",
     "Rewrite",
     "Scaling",
+    "Score",
     "SourceOptions",
     "Stream",
     "TensorSummary",
@@ -73,6 +79,7 @@ __all__ = [
     "Tokenizer",
     "Tolerance",
     "UnverifiedError",
+    "Verdict",
     "VerificationError",
     "Vocabulary",
     "Weights",

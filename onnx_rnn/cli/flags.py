@@ -125,8 +125,9 @@ _PARSERS: Mapping[str, Callable[[list[str]], object]] = {
 """The flags that may be repeated. Each parser gets all the texts that were given."""
 
 _TYPES: Mapping[str, type] = {
-    **dict.fromkeys(("weights", "custom_objects", "script", "data", "baseline"), Path),
+    **dict.fromkeys(("weights", "custom_objects", "script", "data", "baseline", "labelled", "previous"), Path),
     **dict.fromkeys(("opset", "seed"), int),
     **dict.fromkeys(("atol", "rtol", "timeout", "time_limit", "memory_limit"), float),
+    **dict.fromkeys(("max_metric_drop", "max_slowdown", "max_growth"), float),
 }
 """The flags that typer parses itself, other than text and switches."""

@@ -8,7 +8,8 @@ from onnx_rnn.cli.terminal import Cell, Terminal, plain
 from onnx_rnn.commands.convert import Conversion
 from onnx_rnn.core.notes import Note
 from onnx_rnn.gate.reference import KernelCounts, describe_kernels
-from onnx_rnn.gate.report import EVIDENCE, VERDICTS, Report
+from onnx_rnn.gate.report import EVIDENCE, Report
+from onnx_rnn.gate.reports.changes import Table
 from onnx_rnn.gate.reports.tables import COLUMNS, worst_rows
 from onnx_rnn.onnx_file.metadata import Layer
 
@@ -50,11 +51,15 @@ def show_comparisons(terminal: Terminal, report: Report) -> None:
     terminal.table([title.replace("Probe", "Worst probe") for title in COLUMNS], rows)
 
 
+def show_table(terminal: Terminal, table: Table) -> None:
+    terminal.table(table.columns, ([plain(cell.text, "red" * cell.is_bad) for cell in row] for row in table.rows))
+
+
 def show_verdict(terminal: Terminal, report: Report) -> None:
     if [run.name for run in report.providers] != ["cpu"]:
         for run in report.providers:
             terminal.line(plain("Provider:", "bold"), plain(f"{run.name} {run.summary}"))
-    terminal.line(plain(f"{VERDICTS[report.status]}:".ljust(9), _STYLES[report.status]), plain(report.headline))
+    terminal.line(plain(f"{report.verdict}:".ljust(9), _STYLES[report.status]), plain(report.headline))
     if report.power:
         terminal.line(plain("Weights: ", "bold"), plain(report.power.summary))
     device = f", {report.reference_device}" if report.evidence == "gpu-original" and report.reference_device else ""

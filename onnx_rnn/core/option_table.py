@@ -71,6 +71,8 @@ _SWITCH = Values(bool, "true or false")
 _NAMES = Values(list[_Text], 'a list such as ["a", "b"]')
 _LIMIT = Values(_Limit | None, "a number that is finite and not negative")
 _POSITIVE = Values(_Positive, "a finite number, which must be positive")
+_RATIO = Values(_Positive | None, "a positive ratio, such as 1.5")
+_SHARE = Values(Annotated[float, Field(ge=0, lt=1)] | None, "a share from 0 to below 1, such as 0.01 for 1%")
 _SEED = Values(Annotated[int, Field(ge=0)], "a whole number that is not negative")
 _OPSET = Values(Annotated[int, Field(ge=FIRST_OPSET, le=28)], "an opset from 14 to 28")
 _SECONDS = Values(Annotated[float, Field(gt=0)], "a positive number of seconds")
@@ -127,6 +129,12 @@ OPTIONS: Mapping[str, Option] = {
     "require_gpu_reference": Option("--require-gpu-reference", None, _SWITCH, "Exit 3 unless a GPU ran the original."),
     "baseline": Option("--baseline", "REPORT.json", TEXT, "Exit 1 if an error has grown markedly since this report."),
     "reports": Option("--report", "FILE", _PATHS, "Write a report: .json, .xml (JUnit), .md or .html."),
+    # Whether a model may replace another.
+    "labelled": Option("--labelled", "FILE", TEXT, "Inputs and their labels, as .npz or CSV, to score the model on."),
+    "previous": Option("--previous", "OLD.onnx", TEXT, "The model that this one replaces, or a folder of those."),
+    "max_metric_drop": Option("--max-metric-drop", "X", _SHARE, "Accuracy may fall, or an error grow, by this (0.01)."),
+    "max_slowdown": Option("--max-slowdown", "RATIO", _RATIO, "How many times as long as --previous it may take."),
+    "max_growth": Option("--max-growth", "RATIO", _RATIO, "How many times as large as --previous it may be."),
     # The limits of a batch.
     "time_limit": Option("--time-limit", "SECONDS", _POSITIVE, f"Time for each model ({DEFAULT_TIME_LIMIT:g})."),
     "memory_limit": Option("--memory-limit", "GIB", _POSITIVE, f"Memory for each model ({DEFAULT_MEMORY_LIMIT:g})."),

@@ -7,11 +7,21 @@ import unicodedata
 
 def decode(content: bytes) -> str:
     """The text of a file in UTF-8, in UTF-16 as Excel and PowerShell write it, or in the Windows code page."""
+    return _decoded(content)[0]
+
+
+def encoding_of(start: bytes) -> str:
+    """The encoding that `decode` finds in the start of a file."""
+    return _decoded(start)[1]
+
+
+def _decoded(content: bytes) -> tuple[str, str]:
     from bs4.dammit import UnicodeDammit  # here, so that commands which read no text start sooner
 
     if not content:  # it would log a warning
-        return ""
-    return UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+        return "", "utf-8"
+    found = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
+    return found.unicode_markup or "", found.original_encoding or "utf-8"
 
 
 def printable(text: object) -> str:

@@ -67,6 +67,13 @@ def in_mid_stream(file: OnnxFile, feed: Feed, runtime: Runtime) -> Feed:
     return feed
 
 
+def timed_feed(file: OnnxFile, real: Feed | None, runtime: Runtime) -> Feed:
+    """One frame of a stream, as `bench` times it. For any other model, the first row of `real`, if there is one."""
+    if real is None or (file.metadata and file.metadata.streaming):
+        return in_mid_stream(file, plain_feed(file, {}), runtime)
+    return first_row(file, real)
+
+
 def steps_in(file: OnnxFile, feed: Feed) -> int | None:
     """The length of the axis named "time" or, failing that, of the first sequence. None if no input is a sequence."""
     specs = sorted(input_specs(file), key=lambda spec: TIME not in spec.shape)

@@ -11,6 +11,7 @@ from pydantic import AliasChoices, AliasPath, BaseModel, Field
 from onnx_rnn.core import files
 from onnx_rnn.core.notes import Notes
 from onnx_rnn.core.stored import read_document
+from onnx_rnn.gate.project import is_same_path
 from onnx_rnn.gate.report import FORMAT_VERSION, ProbeResult, Report
 
 GROWTH = 4
@@ -35,21 +36,36 @@ class _Result(BaseModel):
     windowed: list[_Comparison]
 
 
+class _Report(BaseModel):
+    model: str = ""
+    results: list[_Result]
+
+
+class _Model(BaseModel):
+    report: _Report | None
+
+
 class _Baseline(BaseModel):
     """What is needed from a JSON report, or from the output of `verify --json` or `convert --json`."""
 
-    results: list[_Result] = Field(
-        validation_alias=AliasChoices(AliasPath("conversion", "report", "results"), AliasPath("report", "results"))
+    held: _Report | list[_Model] = Field(
+        validation_alias=AliasChoices(AliasPath("conversion", "report"), "report", AliasPath("verdict", "models"))
     )
 
 
-def load_baseline(path: Path) -> Errors:
+def load_baseline(path: Path, model: Path | None = None, is_alone: bool = True) -> Errors:
+    """The errors stored for `model`. A report of one model serves under any name, unless several are being checked."""
     with files.reading(path):
         text = path.read_bytes()
-    stored = read_document(
+    held = read_document(
         _Baseline, text, FORMAT_VERSION, f"The baseline '{path}'", "Write one with --report FILE.json."
-    )
-    return _errors(result for result in stored.results if result.status == "pass")  # a failure sets no standard
+    ).held
+    if isinstance(held, _Report):
+        reports = [held] if is_alone or (model and held.model == model.name) else []
+    else:
+        reports = [one.report for one in held if one.report and model and is_same_path(Path(one.report.model), model)]
+    results = (result for report in reports for result in report.results)
+    return _errors(result for result in results if result.status == "pass")  # a failure sets no standard
 
 
 def _errors(results: Iterable[_Result | ProbeResult]) -> Errors:

@@ -9,6 +9,7 @@ from typing import Literal
 from onnx_rnn.core.errors import DriftError, UnverifiedError, VerificationError
 from onnx_rnn.core.notes import Note
 from onnx_rnn.core.options import Tolerance
+from onnx_rnn.gate.measures import Replacement, Score
 from onnx_rnn.gate.reference import Evidence, KernelCounts, Kind
 
 FORMAT_VERSION = 1
@@ -16,6 +17,8 @@ FORMAT_VERSION = 1
 Status = Literal["pass", "drift", "unverified"]
 EXIT_STATUSES: dict[Status, int] = {"pass": 0, "drift": 1, "unverified": 3}
 VERDICTS: dict[Status, str] = {"pass": "Verified", "drift": "Drift", "unverified": "Not verified"}
+WORSE = "Worse"
+"""The verdict on a model that matches its reference, but may not replace the previous one."""
 EVIDENCE: dict[Evidence, str] = {
     "gpu-original": "the unchanged model, run by TensorFlow on a GPU",
     "cpu-original": "the unchanged model, run by its own framework on a CPU",
@@ -162,15 +165,29 @@ class Report:
     power: Power | None = None
     """None unless the probes agree. It is not measured for a file that `optimize` has changed."""
     reference_kernels: KernelCounts = field(default_factory=dict)
+    scores: list[Score] = field(default_factory=list)
+    replacement: Replacement | None = None
 
     JSON_PROPERTIES = ("status", "max_error", "failure", "layer")
 
     @property
+    def has_drifted(self) -> bool:
+        return bool(self.regressions) or any(result.status == "drift" for result in self.results)
+
+    @property
+    def setbacks(self) -> list[str]:
+        """Why the model may not replace the previous one."""
+        return self.replacement.failures if self.replacement else []
+
+    @property
     def status(self) -> Status:
-        statuses = {result.status for result in self.results}
-        if "drift" in statuses or self.regressions:
+        if self.has_drifted or self.setbacks:
             return "drift"
-        return "pass" if statuses == {"pass"} and not self.unmet else "unverified"
+        return "pass" if {result.status for result in self.results} == {"pass"} and not self.unmet else "unverified"
+
+    @property
+    def verdict(self) -> str:
+        return WORSE if self.setbacks and not self.has_drifted else VERDICTS[self.status]
 
     @property
     def passed(self) -> bool:
@@ -203,7 +220,7 @@ class Report:
         if result := self.decisive:
             provider = "" if result.provider == "cpu" else f" with {result.provider}"
             return f"On the probe '{result.probe}'{provider}, {result.explanation}"
-        return next(iter([*self.regressions, *self.unmet]), None)
+        return next(iter([*self.regressions, *self.setbacks, *self.unmet]), None)
 
     def as_error(self, message: str, conversion: object = None) -> VerificationError:
         """The error to raise for a report that did not pass."""
@@ -211,6 +228,10 @@ class Report:
 
     @property
     def headline(self) -> str:
+        return f"it may not replace the previous model; {self._agreement}" if self.setbacks else self._agreement
+
+    @property
+    def _agreement(self) -> str:
         passed = sum(result.status == "pass" for result in self.results)
         if not any(result.comparisons for result in self.results):
             return "nothing was compared"

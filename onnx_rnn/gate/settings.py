@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, TypedDict
 
-from onnx_rnn.core.errors import RefusedError, brief
+from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.notes import Notes
-from onnx_rnn.core.option_table import DEFAULT_TIMEOUT, check_keywords, check_table, plain_value
+from onnx_rnn.core.option_table import DEFAULT_TIMEOUT, check_keywords, plain_value
 from onnx_rnn.core.options import PathLike, Tolerance
+from onnx_rnn.gate.project import read_project
 from onnx_rnn.gate.reference import Reference
-
-_PROJECT_KEYS = ("atol", "rtol", "tolerances")
 
 Limits = Mapping[str, Mapping[str, float]]
 """By name of an output or layer, an `atol`, an `rtol` or both."""
@@ -116,7 +113,7 @@ def make_gate(atol: float | None, rtol: float | None, keywords: GateKeywords, tr
     if isinstance(given.get("providers"), dict):  # its keys name them, as when it is also the `provider_options`
         given["providers"] = list(given["providers"])
     check_keywords(**{name: value for name, value in given.items() if name != "baseline"})
-    project = _project_settings(Path.cwd())
+    project = read_project().tolerances
     given |= {name: project.get(name) for name in ("atol", "rtol") if given[name] is None}
     return Gate(
         project_tolerances=project.get("tolerances", {}),
@@ -124,19 +121,3 @@ def make_gate(atol: float | None, rtol: float | None, keywords: GateKeywords, tr
         tries_installed=tries_installed,
         **given,
     )
-
-
-def _project_settings(start: Path) -> dict[str, Any]:
-    """The table [tool.onnx-rnn] of the nearest pyproject.toml, from `start` upwards."""
-    path = next((p for folder in (start, *start.parents) if (p := folder / "pyproject.toml").is_file()), None)
-    if path is None:
-        return {}
-    try:
-        tools = tomllib.loads(path.read_text(encoding="utf-8-sig")).get("tool", {})
-        settings: dict[str, Any] = {**tools.get("onnx-rnn", {})}
-    except (OSError, ValueError, AttributeError, TypeError, RecursionError) as error:
-        raise RefusedError(f"Cannot read '{path}' for its [tool.onnx-rnn]: {brief(error)}. Correct it.") from error
-    if "onnx_rnn" in tools:
-        raise RefusedError(f"'{path}' has a table [tool.onnx_rnn]. Name it [tool.onnx-rnn].")
-    check_table(f"[tool.onnx-rnn] of '{path}'", settings, _PROJECT_KEYS)
-    return settings

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,15 +14,22 @@ from onnx_rnn.gate.reports.writing import check_report_path, is_report, write_re
 from onnx_rnn.gate.settings import Gate
 
 
+def check_reports(reports: Sequence[Path], *protected: Inputs) -> None:
+    for path in reports:
+        check_report_path(path)
+    for inputs in protected:
+        inputs.refuse_overwriting(*reports, flag="--report", is_own=is_report)
+
+
 class Gating:
-    def __init__(self, gate: Gate, inputs: Inputs) -> None:
-        """Refuses bad usage before any work is done. No report may replace one of `inputs`, or the baseline."""
+    def __init__(self, gate: Gate, inputs: Inputs, model: Path | None = None, is_alone: bool = True) -> None:
+        """Refuses bad usage before any work is done. No report may replace one of `inputs`, or the baseline.
+
+        `model` picks its own results from a baseline of several models. `is_alone` is false if others are checked too.
+        """
         self._gate, self._reports = gate, [Path(path) for path in gate.reports]
-        self._baseline = None if gate.baseline is None else load_baseline(Path(gate.baseline))
-        for path in self._reports:
-            check_report_path(path)
-        for protected in (inputs, Inputs(None, None, gate.baseline)):
-            protected.refuse_overwriting(*self._reports, flag="--report", is_own=is_report)
+        self._baseline = None if gate.baseline is None else load_baseline(Path(gate.baseline), model, is_alone)
+        check_reports(self._reports, inputs, Inputs(None, None, gate.baseline))
 
     def conclude(self, report: Report) -> Report:
         """The report, with what --require-gpu-reference and --baseline find."""

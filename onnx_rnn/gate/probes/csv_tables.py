@@ -27,13 +27,13 @@ _NUMBERS = {
 }
 _DOTTED_DATE = r"\d{1,4}\.\d\d?\.\d{1,4}$"
 _WITH_UNIT = re.compile(rf"(?!{_DOTTED_DATE})[$€£¥(]? ?[+-]?\d[\d.,]* ?(?:[^\W\d]{{1,4}}|[%$€£¥)-]|°.?)?")
-_TOTAL = re.compile(r"(?i)(grand )?total:?|sum(me)?:?")
+TOTAL = re.compile(r"(?i)(grand )?total:?|sum(me)?:?")
 _SPREADSHEET_ERROR = re.compile(r"#(N/?[AVD]\b|¡?[A-ZÄÖÜ]{3,}(/0)?[!?])")  # as #N/A, #DIV/0! or #WERT!
 _MISSING = re.compile(rf"{_SPREADSHEET_ERROR.pattern}|(?i:[+-]?(nan|inf|infinity)|#?n/?a|null|none)")
 
 
 @dataclass(frozen=True)
-class _Row:
+class Row:
     line: int
     cells: list[str]
 
@@ -48,6 +48,9 @@ class Table:
     first_line: int
     left_out: list[str]
     """The columns that were not read, by their titles or places."""
+    header: list[str]
+    columns: list[int]
+    """The places of the columns that were read."""
 
     @property
     def description(self) -> str:
@@ -62,23 +65,24 @@ def read_table(path: Path, *, expects_one_column: bool = False) -> Table:
 
     `expects_one_column` settles whether `3,5` is one number or two.
     """
-    text = (
-        unicodedata.normalize("NFKC", decode(files.read_bounded(path, limits.CSV_BYTES)))
-        .replace("\u2212", "-")
-        .rstrip("\x1a")
-    )
+    text = plain_signs(decode(files.read_bounded(path, limits.CSV_BYTES)))
     try:
         if "\0" in text:
             raise ValueError("it is not text. Give an .npz, .npy or CSV file")
-        lines = ["" if _is_comment(line.lstrip()) else line for line in text.splitlines()]
+        lines = ["" if is_comment(line.lstrip()) else line for line in text.splitlines()]
         separator = _separator(lines, expects_one_column)
         header, rows = _body(_split(lines, separator))
-        return _numbers(header, rows, separator)
+        return as_numbers(header, rows, separator)
     except (ValueError, csv.Error) as error:
         raise RefusedError(f"Cannot read '{path}' as a table of numbers: {brief(error)}.") from error
 
 
-def _is_comment(line: str) -> bool:
+def plain_signs(text: str) -> str:
+    """The text with ASCII's digits, spaces and minus signs."""
+    return unicodedata.normalize("NFKC", text).replace("\u2212", "-").rstrip("\x1a")
+
+
+def is_comment(line: str) -> bool:
     return line.startswith("#") and not _SPREADSHEET_ERROR.match(line)
 
 
@@ -107,7 +111,7 @@ def _separator(lines: list[str], expects_one_column: bool) -> str:
     return ";" if expects_one_column and may_be_one_column and not (titles and "," in titles[0]) else ","
 
 
-def _split(lines: list[str], separator: str) -> list[_Row]:
+def _split(lines: list[str], separator: str) -> list[Row]:
     reader = csv.reader((f"{line.strip(' ')}\n" for line in lines), delimiter=separator, skipinitialspace=True)
     rows, gap = [], None
     for fields in reader:
@@ -119,12 +123,12 @@ def _split(lines: list[str], separator: str) -> list[_Row]:
         elif cells:
             if gap and len(cells) == 1 and _is_number(cells[0]):
                 raise ValueError(f"line {gap} has no value. Fill or delete it")
-            rows.append(_Row(reader.line_num, cells))
+            rows.append(Row(reader.line_num, cells))
             gap = None
     return rows
 
 
-def _body(rows: list[_Row]) -> tuple[list[str], list[_Row]]:
+def _body(rows: list[Row]) -> tuple[list[str], list[Row]]:
     """The header, which may be empty, and the rows of data."""
     widths = Counter(len(row.cells) for row in rows if row.has_numbers)
     if not widths:
@@ -136,7 +140,7 @@ def _body(rows: list[_Row]) -> tuple[list[str], list[_Row]]:
         start = first + 1
     header = rows[start - 1].cells if start else []
     body = [row for row in rows[start:] if row.cells != header]  # files that were joined repeat it
-    if len(body) > 1 and _TOTAL.fullmatch(body[-1].cells[0]):
+    if len(body) > 1 and TOTAL.fullmatch(body[-1].cells[0]):
         body.pop()
     for row in body:
         if len(row.cells) != width:
@@ -144,7 +148,7 @@ def _body(rows: list[_Row]) -> tuple[list[str], list[_Row]]:
     return header if len(header) == width else [], body
 
 
-def _is_pandas_header(cells: list[str], below: list[_Row]) -> bool:
+def _is_pandas_header(cells: list[str], below: list[Row]) -> bool:
     """Whether a row is the header 0, 1, 2, ... that pandas writes for unnamed columns, and not a row of ids."""
     numbers = list(dropwhile(lambda cell: not _is_number(cell), cells))
     if numbers != [str(index) for index in range(len(numbers))] or not any(row.cells != cells for row in below):
@@ -153,7 +157,7 @@ def _is_pandas_header(cells: list[str], below: list[_Row]) -> bool:
     return cells[0] == "" or (len(numbers) > 1 and not any(is_whole))
 
 
-def _numbers(header: list[str], rows: list[_Row], separator: str) -> Table:
+def as_numbers(header: list[str], rows: list[Row], separator: str) -> Table:
     not_text = (*_NUMBERS.values(), _MISSING, _WITH_UNIT)  # a column of "5 kg" is refused, and not quietly dropped
     columns = [
         column
@@ -173,7 +177,7 @@ def _numbers(header: list[str], rows: list[_Row], separator: str) -> Table:
     numbers = np.array([float(cell.translate(plain)) for _, cell in cells]).reshape(len(rows), len(columns))
     others = sorted(set(range(len(rows[0].cells))) - set(columns))
     left_out = [f"'{header[column]}'" if header and header[column] else f"column {column + 1}" for column in others]
-    return Table(numbers, rows[0].line, left_out)
+    return Table(numbers, rows[0].line, left_out, header, columns)
 
 
 def _decimal_mark(cells: list[tuple[int, str]], separator: str) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -18,6 +19,10 @@ from onnx_rnn.gate.probes.arrays import is_numpy_file, read_arrays
 from onnx_rnn.gate.probes.csv_tables import read_table
 
 Data = PathLike | Mapping[str, ArrayLike] | Array
+
+LABEL = re.compile(r"(?i)labels?(?:/(?P<output>.+)|[_ .]?\d+)?")
+"""The name of an array or a column that holds labels."""
+_TARGET = re.compile(r"(?i)targets?|y|y_(true|train|val|test)")
 
 
 def load_data(
@@ -44,6 +49,8 @@ def load_data(
         for name, array in arrays.items()
         if not name.startswith("out/")
     }
+    if labels := [name for name in arrays if _is_label(name, len(arrays)) and all(s.name != name for s in specs)]:
+        raise _holds_labels(labels[0])
     if len(arrays) == len(required) == 1:
         arrays = {required[0]: next(iter(arrays.values()))}
     if missing := [name for name in required if name not in arrays]:
@@ -51,7 +58,24 @@ def load_data(
             f"--data has no array for the input '{missing[0]}'. "
             f"Give an .npz file with the arrays {', '.join(required)}."
         )
-    feed = {spec.name: _fit(spec, arrays[spec.name]) for spec in specs if spec.name in arrays}
+    return fitted_feeds(arrays, specs, "--data")
+
+
+def _is_label(name: str, arrays: int) -> bool:
+    """A lone array is the input, whatever it is called."""
+    return name.startswith("label/") or (arrays > 1 and bool(LABEL.fullmatch(name) or _TARGET.fullmatch(name)))
+
+
+def _holds_labels(name: str) -> RefusedError:
+    return RefusedError(
+        f"--data holds the labels '{name}', which it cannot use. Leave them out. To score a model on labels, give "
+        "them to `verify` or `optimize` with --labelled."
+    )
+
+
+def fitted_feeds(arrays: Mapping[str, Array], specs: Sequence[InputSpec], flag: str) -> list[Feed]:
+    """The inputs in the model's types and batches, with zeros for the states that they lack."""
+    feed = {spec.name: _fit(spec, arrays[spec.name], flag) for spec in specs if spec.name in arrays}
     return [_with_zero_states(chunk, specs) for chunk in _chunks(feed, [spec for spec in specs if spec.name in feed])]
 
 
@@ -62,6 +86,8 @@ def _from_table(path: Path, spec: InputSpec, notes: Notes) -> Array:
     width = math.prod(size if isinstance(size, int) else 0 for size in features)
     is_float = np.dtype(spec.dtype).kind == "f"
     read = read_table(path, expects_one_column=is_float and features == [1])
+    if label := next(filter(LABEL.fullmatch, read.header), None):
+        raise _holds_labels(label)
     notes.add("info", f"--data was read as {read.description}.")
     table = read.numbers
     if len(spec.shape) == 1 and 1 in table.shape:
@@ -89,12 +115,12 @@ def _as_sequences(table: Array, steps: Dimension, width: int) -> Array | None:
     return table.reshape(rows, steps, width) if columns == steps * width else None
 
 
-def _fit(spec: InputSpec, array: Array) -> Array:
+def _fit(spec: InputSpec, array: Array, flag: str) -> Array:
     """The array in the input's type, with a batch axis added if it lacks one. Refuses one that does not fit."""
 
     def refuse(problem: str) -> RefusedError:
         return RefusedError(
-            f"--data for '{spec.name}' {problem}. The model takes {spec.dtype} of shape {list(spec.shape)}."
+            f"{flag} for '{spec.name}' {problem}. The model takes {spec.dtype} of shape {list(spec.shape)}."
         )
 
     if spec.dtype == "str":

@@ -8,8 +8,10 @@ from pathlib import Path
 
 from onnx_rnn.core.text import printable
 from onnx_rnn.gate.reference import describe_kernels
-from onnx_rnn.gate.report import EVIDENCE, VERDICTS, Comparison, ProbeResult, Report
+from onnx_rnn.gate.report import EVIDENCE, Comparison, ProbeResult, Report
+from onnx_rnn.gate.reports.changes import measures_table, models_table
 from onnx_rnn.gate.reports.tables import COLUMNS, problems, row, worst_rows
+from onnx_rnn.gate.verdict import Verdict
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 46, 468, 10, 200
 _LOWEST_POWER = -9
@@ -35,30 +37,40 @@ class _Plot:
     atol_height: float
 
 
-def to_html(report: Report) -> str:
+def to_html(report: Report | Verdict) -> str:
     import jinja2  # only a page needs it, and the gate has to start quickly
 
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters["text"] = printable
+    if isinstance(report, Verdict):
+        views = [(result, result.report and _view(result.report)) for result in report.models]
+        shown = {"title": report.headline, "overview": models_table(report), "views": views}
+    else:
+        shown = {"title": report.model, "overview": None, "view": _view(report)}
+    return environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8")).render(
+        whole=report, columns=COLUMNS, frame={"left": _LEFT, "right": _RIGHT, "top": _TOP, "bottom": _BOTTOM}, **shown
+    )
+
+
+def _view(report: Report) -> dict[str, object]:
+    """What the page shows of one model."""
     colours = {name: n % _COLOURS for n, name in enumerate(dict.fromkeys(result.probe for result in report.results))}
     series: dict[tuple[str, str], list[tuple[ProbeResult, Comparison]]] = {}
     for result in report.results:
         for comparison in result.comparisons:
             if comparison.step_errors:
                 series.setdefault((result.provider, comparison.name), []).append((result, comparison))
-    return environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8")).render(
-        report=report,
-        verdict=VERDICTS[report.status],
-        evidence=EVIDENCE[report.evidence],
-        kernels=describe_kernels(report.reference_kernels),
-        problems=problems(report),
-        columns=COLUMNS,
-        worst=worst_rows(report),
-        rows=[(c.agrees, row(result, c)) for result in report.results for c in result.deciding],
-        colours=colours,
-        plots=[_plot(report, *key, runs, colours) for key, runs in series.items()],
-        frame={"left": _LEFT, "right": _RIGHT, "top": _TOP, "bottom": _BOTTOM},
-    )
+    return {
+        "report": report,
+        "measures": measures_table(report),
+        "evidence": EVIDENCE[report.evidence],
+        "kernels": describe_kernels(report.reference_kernels),
+        "problems": problems(report),
+        "worst": worst_rows(report),
+        "rows": [(c.agrees, row(result, c)) for result in report.results for c in result.deciding],
+        "colours": colours,
+        "plots": [_plot(report, *key, runs, colours) for key, runs in series.items()],
+    }
 
 
 def _plot(

@@ -8,7 +8,9 @@ from xml.etree.ElementTree import Element
 from onnx_rnn.core.text import printable
 from onnx_rnn.gate.reference import describe_kernels
 from onnx_rnn.gate.report import ProviderRun, Report
+from onnx_rnn.gate.reports.changes import measures_table
 from onnx_rnn.gate.reports.tables import row
+from onnx_rnn.gate.verdict import ModelResult, Verdict
 
 
 def _add(parent: Element, tag: str, **attributes: str | None) -> Element:
@@ -42,14 +44,36 @@ def _fill_overall_suite(suite: Element, report: Report) -> None:
         _add(requirements, "system-out").text = report.power.summary
     if report.regressions:
         _add(_add_case(suite, "baseline"), "failure", message=" ".join(report.regressions))
+    if report.scores or report.replacement:
+        case = _add_case(suite, "previous" if report.replacement else "labelled")
+        if report.setbacks:
+            _add(case, "failure", message=" ".join(report.setbacks))
+        lines = (" | ".join(cell.text for cell in cells) for cells in measures_table(report).rows)
+        _add(case, "system-out").text = "\n".join(map(printable, lines))
     _add(suite, "system-out").text = "\n".join(printable(f"{note.kind}: {note.text}") for note in report.notes)
 
 
-def to_junit(report: Report) -> str:
-    root = Element("testsuites", name="onnx-rnn")
+def _add_suites(root: Element, report: Report) -> None:
     for run in report.providers:
         _fill_provider_suite(_add(root, "testsuite", name=f"{report.model} on {run.name}"), report, run)
     _fill_overall_suite(_add(root, "testsuite", name=f"{report.model} as a whole"), report)
+
+
+def _add_model(root: Element, result: ModelResult) -> None:
+    if result.report:
+        _add_suites(root, result.report)
+    else:
+        suite = _add(root, "testsuite", name=f"{result.model} as a whole")
+        _add(_add_case(suite, "requirements"), "error", message=result.failure)
+
+
+def to_junit(report: Report | Verdict) -> str:
+    root = Element("testsuites", name="onnx-rnn")
+    if isinstance(report, Verdict):
+        for result in report.models:
+            _add_model(root, result)
+    else:
+        _add_suites(root, report)
     for element in (root, *root):
         for name, tag in {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}.items():
             element.set(name, str(len(list(element.iter(tag)))))

@@ -42,4 +42,4 @@ def _badness(comparison: Comparison) -> tuple[bool, float]:
 
 
 def problems(report: Report) -> list[str]:
-    return list(dict.fromkeys(filter(None, [report.failure, *report.regressions, *report.unmet])))
+    return list(dict.fromkeys(filter(None, [report.failure, *report.regressions, *report.setbacks, *report.unmet])))

@@ -1,0 +1,1 @@
+"""`verify`: check one ONNX file or many, against their references and against the models that they replace."""

@@ -18,6 +18,7 @@ _HELPS = {
     "data": "Real inputs to judge the drift on, as .npz, .npy or CSV.",
     "seed": "With no real inputs, also judge on new inputs generated from this seed.",
     "atol": "The budget: how far an output may move (0.01).",
+    "labelled": "Inputs and their labels, as .npz or CSV. The budget is then the metric, and not drift.",
     "rtol": "The budget's relative part (0).",
 }
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,6 +13,7 @@ from typing import get_args
 import onnx
 
 from onnx_rnn.commands.optimize.expected import budget_reference
+from onnx_rnn.commands.optimize.scored import with_own_outputs
 from onnx_rnn.commands.shared.outputs import output_path, protected_reference, publish
 from onnx_rnn.commands.shared.overwriting import Inputs
 from onnx_rnn.core import files
@@ -21,10 +22,13 @@ from onnx_rnn.core.notes import Notes
 from onnx_rnn.core.option_table import check_keywords
 from onnx_rnn.core.options import PathLike, Tolerance
 from onnx_rnn.edge.smaller.choosing import Choice, Goal, choose
+from onnx_rnn.edge.smaller.metric_budget import MetricBudget
 from onnx_rnn.edge.smaller.quantizing import needs_onnxruntime
 from onnx_rnn.edge.smaller.trials import Trials
 from onnx_rnn.gate.judgement.judge import judge
 from onnx_rnn.gate.judgement.providers import require_providers
+from onnx_rnn.gate.labelled.reading import Labelled, open_labelled
+from onnx_rnn.gate.labelled.scoring import DEFAULT_METRIC_DROP, Scorer, note_doubts
 from onnx_rnn.gate.probes.data import Data
 from onnx_rnn.gate.reference import Reference, load_reference, reference_path, save_reference
 from onnx_rnn.gate.report import Report
@@ -66,6 +70,8 @@ def optimize(
     seed: int = 0,
     atol: float | None = None,
     rtol: float | None = None,
+    labelled: PathLike | None = None,
+    max_metric_drop: float | None = None,
     providers: Sequence[str] = (),
     targets: Sequence[str] = (),
     progress: Callable[[str], None] | None = None,
@@ -74,24 +80,30 @@ def optimize(
 
     The budget is judged on `data` or, without real inputs, on random probes, to which a non-zero `seed` adds new ones.
     The reference that is written beside it holds that budget, so `verify` replays the judgement.
+    An output that has labels in `labelled` may move freely, as long as its metric stays within `max_metric_drop`.
     With `targets`, the result is written to be right in each of them, and is judged in those that this machine has.
     """
     if goal not in get_args(Goal):
         raise RefusedError(f"There is no goal '{goal}'. Choose speed or size.")
-    check_keywords(seed=seed, providers=providers, targets=targets)
+    check_keywords(seed=seed, providers=providers, targets=targets, max_metric_drop=max_metric_drop)
+    if max_metric_drop is not None and labelled is None:
+        raise RefusedError("--max-metric-drop needs a metric. Give inputs and their labels with --labelled.")
     budget, announce = DEFAULT_BUDGET.overridden(atol, rtol), progress or (lambda step: None)
     file = _open(Path(model))
     stored = reference_path(file.path) if reference is None else Path(reference)
-    target = output_path(file.path, output, Inputs(file.path, None, stored, data))
+    target = output_path(file.path, output, Inputs(file.path, None, stored, data, labelled))
     if protected_reference(target):
         raise RefusedError(f"'{reference_path(target)}' was not made by a conversion. Move it, or choose another -o.")
     require_providers(providers)
 
     given = load_reference(stored) if reference or stored.exists() else None
     announce("Running the float model")
-    with IsolatedRuntime() as runtime:
+    with IsolatedRuntime() as runtime, open_labelled(Path(labelled), file) if labelled else nullcontext() as rows:
+        data = rows.read_inputs(next(rows.pieces())) if rows and data is None else data
         expected = _expected(file, given, data, seed, budget, runtime)
-        trials, notes = Trials(file, expected.probes, budget, runtime), Notes(expected.notes)
+        notes = Notes(expected.notes)
+        metric = _metric_budget(file, rows, max_metric_drop, runtime, notes) if rows else None
+        trials = Trials(file, expected.probes, budget, runtime, metric)
         adapted = _written_for(targets, file, notes) if targets else file
         with _explaining_failures():
             if problem := trials.over_budget(file.proto):
@@ -100,9 +112,15 @@ def optimize(
                 )
             smaller, choices = choose(adapted, goal, trials, announce, targets)
             before, after = trials.latencies([file.proto, smaller])
+        scores = []
+        if rows and metric:
+            scores = metric.scores(result := runtime.load(file, smaller))
+            note_doubts(scores, rows.rows, notes)
+            expected = with_own_outputs(expected, result, metric, scores, notes)
         notes += _mark_as_optimized(smaller, goal, budget, choices)
         announce("Verifying")
         report = _write(smaller, replace(expected, notes=list(notes)), target, Gate(providers, targets), runtime)
+    report = replace(report, scores=scores)
     sizes = file.path.stat().st_size, target.stat().st_size
     return Optimization(
         target, reference_path(target), goal, choices, *sizes, before, after, needs_onnxruntime(smaller), report
@@ -118,6 +136,13 @@ def _open(path: Path) -> OnnxFile:
     if any(tensor.data_location == onnx.TensorProto.EXTERNAL for tensor in file.proto.graph.initializer):
         raise RefusedError(f"'{path}' keeps its weights in another file. `optimize` takes one file, of under 2 GB.")
     return file
+
+
+def _metric_budget(
+    file: OnnxFile, rows: Labelled, limit: float | None, runtime: IsolatedRuntime, notes: Notes
+) -> MetricBudget:
+    scorer = Scorer(file, rows, runtime, notes)
+    return MetricBudget(scorer, list(rows.labels), DEFAULT_METRIC_DROP if limit is None else limit)
 
 
 def _written_for(targets: Sequence[str], file: OnnxFile, notes: Notes) -> OnnxFile:

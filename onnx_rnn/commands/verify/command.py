@@ -57,8 +57,10 @@ def verify(  # type: ignore[misc]  # the overloads leave the keywords to this si
     limits = {"max_metric_drop": max_metric_drop, "max_slowdown": max_slowdown, "max_growth": max_growth}
     check_keywords(**limits)
     project, gate = read_project(), make_gate(atol, rtol, keywords)
-    given = {"reference": reference, "labelled": labelled, "previous": previous, "atol": atol, "rtol": rtol}
-    given = {name: value for name, value in {**given, **limits, **keywords}.items() if value is not None}
+    named = {"reference": reference, "labelled": labelled, "previous": previous, "atol": atol, "rtol": rtol}
+    given: dict[str, Any] = {
+        name: value for name, value in {**named, **limits, **keywords}.items() if value is not None
+    }
     given |= {name: getattr(gate, name) for name in keywords if name in given}  # an iterator is used up by now
     given |= {"source": source, "options": options or SourceOptions(), "data": data, "seed": seed}
     if isinstance(model, str | os.PathLike) and not os.path.isdir(model):
@@ -79,7 +81,7 @@ def _check(found: Found, given: dict[str, Any], project: Project) -> Check:
     entry = dict(project.entry_for(found.path))
     if given["source"] is not None:
         entry.pop("reference", None)
-    values = project.limits | entry | given
+    values: dict[str, Any] = {**project.limits, **entry, **given}
     values["tolerances"] = {**entry.get("tolerances", {}), **given.get("tolerances", {})}
     keywords: Any = {name: values[name] for name in GateKeywords.__annotations__ if name in values}
     gate = make_gate(values.get("atol"), values.get("rtol"), keywords, tries_installed=True)

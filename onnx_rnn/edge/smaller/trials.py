@@ -10,7 +10,8 @@ import onnx
 
 from onnx_rnn.core.inputs import Feed
 from onnx_rnn.core.options import Tolerance
-from onnx_rnn.edge.feeds import first_row, in_mid_stream, plain_feed
+from onnx_rnn.edge.feeds import timed_feed
+from onnx_rnn.edge.smaller.metric_budget import MetricBudget
 from onnx_rnn.edge.timing import latency_of_each
 from onnx_rnn.gate.judgement.drift import compare
 from onnx_rnn.gate.reference import Probe
@@ -30,20 +31,25 @@ class Trials:
     probes: Sequence[Probe]
     budget: Tolerance
     runtime: IsolatedRuntime
+    metric: MetricBudget | None = None
 
     def over_budget(self, trial: onnx.ModelProto) -> str | None:
         """How `trial` fails the budget, as the end of a sentence, or None if it does not."""
         try:
             session = self.runtime.load(self.file, trial)
-            for probe in self.probes:
-                for name, actual in session.run(probe.inputs, list(probe.outputs)).items():
-                    found = compare(name, "output", actual, probe.outputs[name], self.budget)
-                    if found.mismatch or found.excess > _HEADROOM:
-                        return f"breaks the budget: '{name}' {found.mismatch or f'moves by {found.max_error:.2g}'}"
+            return self._drift(session) or (self.metric.problem(session, _HEADROOM) if self.metric else None)
         except RuntimeFailure as failure:
             if self.runtime.has_died:
                 raise
             return f"does not run: {failure}"
+
+    def _drift(self, session: Session) -> str | None:
+        scored = self.metric.outputs if self.metric else ()
+        for probe in self.probes:
+            for name, actual in session.run(probe.inputs, list(probe.outputs)).items():
+                found = compare(name, "output", actual, probe.outputs[name], self.budget)
+                if name not in scored and (found.mismatch or found.excess > _HEADROOM):
+                    return f"breaks the budget: '{name}' {found.mismatch or f'moves by {found.max_error:.2g}'}"
         return None
 
     def latencies(self, models: Sequence[onnx.ModelProto]) -> list[float]:
@@ -54,7 +60,4 @@ class Trials:
 
     @cached_property
     def _timed(self) -> Feed:
-        """One frame of a stream, as `bench` times it. For any other model, the first row of the first probe."""
-        if self.file.metadata and self.file.metadata.streaming:
-            return in_mid_stream(self.file, plain_feed(self.file, {}), self.runtime)
-        return first_row(self.file, self.probes[0].inputs)
+        return timed_feed(self.file, self.probes[0].inputs, self.runtime)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import csv
 import io
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
@@ -99,9 +98,9 @@ def _unpack(
 def _header(lines: Iterator[str]) -> tuple[Row, str]:
     """The first line that has a label's title among several, and the separator that shows that."""
     for number, line in enumerate(islice(lines, _TITLE_LINES), 1):
+        titles = line.removeprefix("# ").strip(" \n")  # numpy.savetxt writes its header as a comment
         for separator in ";\t|, ":
-            cells = _cells(next(csv.reader([line.strip(" \n")], delimiter=separator, skipinitialspace=True), []))
-            cells[:1] = [re.sub(r"^#\s*", "", cell) for cell in cells[:1]]  # as numpy.savetxt writes a header
+            cells = _cells(next(csv.reader([titles], delimiter=separator, skipinitialspace=True), []))
             is_sentence = separator == " " and not LABEL.fullmatch("".join(cells[-1:]))
             if len(cells) > 1 and any(map(LABEL.fullmatch, cells)) and not is_sentence:
                 return Row(number, cells), separator

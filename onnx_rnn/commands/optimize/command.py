@@ -98,7 +98,8 @@ def optimize(
 
     given = load_reference(stored) if reference or stored.exists() else None
     announce("Running the float model")
-    with IsolatedRuntime() as runtime, open_labelled(Path(labelled), file) if labelled else nullcontext() as rows:
+    opening = nullcontext() if labelled is None else open_labelled(Path(labelled), file)
+    with IsolatedRuntime() as runtime, opening as rows:
         data = rows.read_inputs(next(rows.pieces())) if rows and data is None else data
         expected = _expected(file, given, data, seed, budget, runtime)
         notes = Notes(expected.notes)

@@ -22,8 +22,8 @@ class Found:
     def namesake_in(self, other: Path) -> Path:
         """Its previous version, in a copy of its folder or of the whole repository."""
         places = [other / self.path.relative_to(self.folder)]
-        if not (whole := Path(os.path.relpath(self.path))).is_relative_to(".."):
-            places.insert(0, other / whole)
+        if (whole := Path(os.path.abspath(self.path))).is_relative_to(Path.cwd()):
+            places.insert(0, other / whole.relative_to(Path.cwd()))
         return next(filter(os.path.lexists, places), places[-1])
 
 

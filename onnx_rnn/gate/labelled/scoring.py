@@ -47,7 +47,7 @@ class _Sums:
         old, new, count = self.totals
         slopes = np.array([1, -1, (new - old) / count]) / count
         if metric != "accuracy":
-            slopes = np.array([-new / old, 1, 0]) / old
+            slopes = np.array([-new / old, 1, 0]) / old if old else np.zeros(3)
         spread = math.sqrt(max(float(slopes @ self.products @ slopes), 0))
         return max(_Z_95 * spread, _UNSEEN_ROWS / self.rows) if math.isfinite(spread) else math.inf
 
@@ -155,11 +155,11 @@ class Scorer:
         own = next(iter(tally.sums.values())).totals[0]
         if is_standard and not math.isfinite(own):
             raise RuntimeFailure(f"'{self._file.path}' gives NaN or infinity on --labelled, so it sets no standard.")
-        if is_standard and tally.is_old_useless:
+        if tally.is_old_useless:
             self._notes.add(
                 "warning",
                 f"'{self._file.path.name}' does no better on '{task.output}' than one fixed answer would, "
-                "so a useless model could match it. Check that the labels belong to these inputs.",
+                "so it sets no standard. Check that the labels belong to these inputs.",
             )
 
     def _labels(self, name: str) -> Iterator[Array]:

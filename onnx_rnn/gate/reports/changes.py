@@ -83,7 +83,7 @@ def _model_cells(result: ModelResult) -> dict[str, Cell]:
     if any(one.comparisons for one in report.results):
         cells["Largest error"] = Cell(f"{report.max_error:.1e}", report.has_drifted)
     if report.scores:
-        score = max(report.scores, key=lambda score: (score.is_worse, score.drop or 0))
+        score = max(report.scores, key=lambda score: score.is_worse)
         before = "" if score.previous is None else f"{score.shown(score.previous)} to "
         cells["Metric"] = Cell(f"{score.metric} {before}{score.shown(score.value)}", score.is_worse)
     if replacement := report.replacement:

@@ -5,14 +5,15 @@ import pytest
 
 from onnx_rnn import RefusedError, optimize, verify
 from tests.helpers.onnx_files import run_onnx
-from tests.helpers.scored import features, linear, save_labelled, weights
+from tests.helpers.scored import FLOAT, node, save_graph, save_labelled, weights
 
-W, X = 30 * weights(0, 5, 400), features(2000)
+W, X = 30 * weights(0, 40, 100), weights(1, 2000, 40)
 
 
 @pytest.mark.slow
 def test_the_metric_is_the_budget(tmp_path):
-    model, small = linear(tmp_path / "m.onnx", W), tmp_path / "small.onnx"
+    ends, small = ({"x": (FLOAT, ["batch", 40])}, {"y": (FLOAT, ["batch", 100])}), tmp_path / "small.onnx"
+    model = save_graph(tmp_path / "m.onnx", [node("MatMul", ["x", "w"], ["y"])], *ends, w=W)
     classes = (X @ W).argmax(-1)
     labelled = save_labelled(tmp_path / "l.npz", X, y=classes)
     assert optimize(model, small, goal="size", data=X).layers[0].form == "float32"

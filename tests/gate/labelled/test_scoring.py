@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
-from onnx_rnn import RefusedError
+from onnx_rnn import RefusedError, convert
 from onnx_rnn.core.inputs import InputSpec
 from onnx_rnn.core.notes import Notes
 from onnx_rnn.gate.labelled.reading import open_labelled
@@ -15,6 +15,7 @@ from onnx_rnn.gate.probes.data import load_data
 from onnx_rnn.onnx_file.file import OnnxFile
 from onnx_rnn.onnx_file.runtimes.runtime import Runtime
 from tests.helpers.scored import FLOAT, INT, features, linear, node, save_graph, save_labelled, weights
+from tests.helpers.streams import centred_denoiser
 
 W, NEAR, X = weights(0), weights(0) + 0.4 * weights(1), features(150)
 CLASSES = (X @ NEAR).argmax(-1)
@@ -100,6 +101,17 @@ def test_lengths_a_time_major_input_and_a_streams_state(tmp_path):
     labels = np.where(real[..., None], np.full(3, 0.3), np.nan)
     found = values(model, {"x": x, "n": lengths}, y=labels)
     assert found == pytest.approx([errors.mean(), (errors**2).mean()], rel=1e-5)
+
+
+@pytest.mark.slow
+def test_a_delayed_stream_scores_as_its_whole_model_does(tmp_path):
+    model = centred_denoiser()
+    x = np.random.default_rng(0).normal(0, 0.1, (70, 4000)).astype(np.float32)
+    expected = np.asarray(model(x))
+    stream = convert(model, tmp_path / "m.onnx", streaming=True)
+    labels = expected + 0.25 * np.sign(np.arange(expected.size).reshape(expected.shape) % 3 - 0.5)
+    found = values(stream.path, {stream.inputs[0].name: x}, **{stream.outputs[0]: labels})
+    assert found == pytest.approx([0.25, 0.0625], rel=1e-3)
 
 
 def test_two_models_are_paired_and_the_margin_is_that_of_the_rows(tmp_path):

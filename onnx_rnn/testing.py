@@ -10,7 +10,7 @@ from onnx_rnn.commands.verify.command import verify
 from onnx_rnn.core.options import PathLike
 from onnx_rnn.core.text import printable
 from onnx_rnn.gate.report import EXIT_STATUSES, Report
-from onnx_rnn.gate.reports.tables import problems, worst_rows
+from onnx_rnn.gate.reports.tables import worst_rows
 from onnx_rnn.gate.verdict import ModelResult, Verdict
 
 
@@ -32,19 +32,16 @@ def assert_verified(model: Any = None, reference: PathLike | None = None, **keyw
     if lines := [line for result in results if not result.passed for line in _explanation(result)]:
         raise AssertionError("\n".join(map(printable, lines)))
     for result in results:
-        for text in _warnings(result):
+        for text in result.warnings:
             warnings.warn(printable(f"{result.model}: {text}"), stacklevel=2)
     return found
 
 
-def _warnings(result: ModelResult) -> list[str]:
-    return [note.text for note in result.report.notes if note.kind == "warning"] if result.report else []
-
-
 def _explanation(result: ModelResult) -> list[str]:
-    lines = [f"{result.verdict}: {result.model}"]
-    if not result.report:
-        return [*lines, result.failure or ""]
-    lines += problems(result.report)
-    lines += ["  ".join(filter(None, row)) for agrees, row in worst_rows(result.report) if not agrees]
-    return lines + [f"Warning: {text}" for text in _warnings(result)]
+    rows = worst_rows(result.report) if result.report else []
+    return [
+        f"{result.verdict}: {result.model}",
+        *result.problems,
+        *("  ".join(filter(None, row)) for agrees, row in rows if not agrees),
+        *(f"Warning: {text}" for text in result.warnings),
+    ]

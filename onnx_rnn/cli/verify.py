@@ -49,13 +49,12 @@ def _show_one(terminal: Terminal, report: Report) -> int:
 def _show_many(terminal: Terminal, verdict: Verdict) -> int:
     show_table(terminal, models_table(verdict))
     for result in verdict.models:
-        for note in result.report.notes if result.report else ():
-            if note.kind == "warning":
-                terminal.line(plain("Warning: ", "yellow"), plain(f"{result.model}: {note.text}"))
+        for text in result.warnings:
+            terminal.line(plain("Warning: ", "yellow"), plain(f"{result.model}: {text}"))
     style = "bold green" if verdict.passed else "bold red"
     terminal.line(plain(f"{verdict.verdict}:".ljust(9), style), plain(verdict.headline))
     for result in verdict.models:
-        for problem in problems(result.report) if result.report else [result.failure]:
+        for problem in result.problems:
             terminal.fail(f"{result.model}: {problem}")
     terminal.document(verdict=verdict, **({"error": verdict.failure} if verdict.failure else {}))
     return verdict.exit_status

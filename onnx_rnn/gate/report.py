@@ -228,10 +228,6 @@ class Report:
 
     @property
     def headline(self) -> str:
-        return f"it may not replace the previous model; {self._agreement}" if self.setbacks else self._agreement
-
-    @property
-    def _agreement(self) -> str:
         passed = sum(result.status == "pass" for result in self.results)
         if not any(result.comparisons for result in self.results):
             return "nothing was compared"

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from onnx_rnn.gate.report import Report
+from onnx_rnn.gate.reports.tables import problems
 
 FAILED = "Failed"
 _ERRORS = {1: "Drift", 2: "Refused", 3: "Not verified", 4: "Fault"}
@@ -27,6 +28,14 @@ class ModelResult:
     @property
     def verdict(self) -> str:
         return self.report.verdict if self.report else _ERRORS[self.exit_status]
+
+    @property
+    def problems(self) -> list[str]:
+        return problems(self.report) if self.report else [self.failure or ""]
+
+    @property
+    def warnings(self) -> list[str]:
+        return [note.text for note in self.report.notes if note.kind == "warning"] if self.report else []
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ def with_own_outputs(
     notes.add(
         "info",
         f"The budget of {', '.join(metric.outputs)} was a metric, so there the reference holds the optimized model's "
-        "own values instead. To check the metric again, give `verify` --labelled and --previous.",
+        "own values, and not the float model's. To check the metric again, give `verify` --labelled and --previous.",
     )
     probes = [replace(p, outputs=p.outputs | result.run(p.inputs, metric.outputs)) for p in reference.probes]
     return replace(reference, probes=probes, evidence="supplied")

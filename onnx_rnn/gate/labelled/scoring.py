@@ -76,6 +76,8 @@ class _Tally:
             self.changed += int((self.task.differ(old, new) & counted).sum())
             if truth.size == counted.size:
                 self.classes.update(truth.reshape(counted.shape)[counted].tolist())
+            else:  # of the sets of answers, only the likeliest to be common is counted
+                self.classes["all no"] += int((~truth.any(-1) & counted).sum())
         for metric, (before, after) in parts.items():
             self.sums.setdefault(metric, _Sums()).add(before, after, counted)
 

@@ -99,6 +99,11 @@ def find_task(
     if _fits(labels.shape[1:], shape):
         kind = _kind_of_numbers(pieces(), (*shape, 1) if ends_in_steps else shape) if is_float else "equal"
         if kind == "yes or no":
+            if not ends_in_steps and shape[-1:] > (1,) and np.allclose(output.sum(-1), 1, atol=1e-3):
+                raise RefusedError(
+                    f"The scores of '{name}' add up to 1, so it picks one class, but some labels have none or "
+                    "several. Give exactly one 1 in each, or class ids."
+                )
             return Task(name, kind, shape, 0.5 if gives_probabilities() else 0.0, ends_in_steps)
         return Task(name, kind, shape)
     if is_float and shape and shape[-1] > 1 and _fits(labels.shape[1:], shape[:-1]):

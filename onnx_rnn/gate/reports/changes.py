@@ -70,7 +70,7 @@ def _ratio_row(name: str, cost: Ratio, shown: Callable[[float], str]) -> list[Ce
 
 def models_table(verdict: Verdict) -> Table:
     """A row for each model. A column that no model has a figure for is left out."""
-    columns = ["Model", "Result", "Metric", "Latency", "Size", "Largest error"]
+    columns = ["Model", "Result", "Metric", "Latency", "Size", "Drift"]
     rows = [_model_cells(result) for result in verdict.models]
     columns = [column for column in columns if any(column in row for row in rows)]
     return Table(columns, [[row.get(column, Cell("")) for column in columns] for row in rows])
@@ -81,7 +81,7 @@ def _model_cells(result: ModelResult) -> dict[str, Cell]:
     if not (report := result.report):
         return cells
     if any(one.comparisons for one in report.results):
-        cells["Largest error"] = Cell(f"{report.max_error:.1e}", report.has_drifted)
+        cells["Drift"] = Cell(f"{report.max_error:.1e}", report.has_drifted)
     if report.scores:
         score = max(report.scores, key=lambda score: score.is_worse)
         before = "" if score.previous is None else f"{score.shown(score.previous)} to "

@@ -32,8 +32,7 @@ def to_markdown(report: Report | Verdict) -> str:
 def _many(verdict: Verdict) -> list[str]:
     lines = [f"### {verdict.verdict}: {verdict.headline}", "", *_table(models_table(verdict))]
     for result in verdict.models:
-        said = problems(result.report) if result.report else [result.failure or ""]
-        said += [f"Warning: {n.text}" for n in result.report.notes if n.kind == "warning"] if result.report else []
+        said = [*result.problems, *(f"Warning: {text}" for text in result.warnings)]
         lines += [f"- **{_text(result.model)}:** {_text(text)}" for text in said]
     for report in (result.report for result in verdict.models if result.report):
         summary = f"<details><summary>{html.escape(printable(report.model))}</summary>"

@@ -114,6 +114,21 @@ def test_a_delayed_stream_scores_as_its_whole_model_does(tmp_path):
     assert found == pytest.approx([0.25, 0.0625], rel=1e-3)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("takes_ids", [True, False])
+def test_the_padding_of_a_converted_model_is_found(tmp_path, takes_ids):
+    import keras
+
+    layers, random = keras.layers, np.random.default_rng(0)
+    real, tags = np.arange(6) >= random.integers(0, 6, (70, 1)), random.integers(0, 3, (70, 6))
+    x = random.integers(1, 9, (70, 6)) * real if takes_ids else np.where(real[..., None], features(70, 6), -9)
+    first = layers.Embedding(9, 4, mask_zero=True) if takes_ids else layers.Masking(-9)
+    steps = keras.Input((None, *x.shape[2:]), dtype="int32" if takes_ids else "float32", name="x")
+    model = keras.Model(steps, layers.Dense(3, "softmax", name="y")(layers.GRU(5, return_sequences=True)(first(steps))))
+    expected = np.mean((np.asarray(model(x)).argmax(-1) == tags)[real])
+    assert values(convert(model, tmp_path / "m.onnx").path, x, y=tags) == [expected]
+
+
 def test_two_models_are_paired_and_the_margin_is_that_of_the_rows(tmp_path):
     x = features(2000)
     labels, old, new = ((x @ w).argmax(-1) for w in (NEAR, W + 0.3 * weights(1), W))
@@ -157,6 +172,11 @@ def test_labels_that_tell_nothing_get_a_warning(tmp_path, labels):
 def test_labels_that_cannot_be_used_are_refused(tmp_path, labels, words):
     with pytest.raises(RefusedError, match=words):
         values(linear(tmp_path / "m.onnx", W), X, **labels)
+
+
+def test_a_softmax_needs_one_class_in_every_label(tmp_path):
+    with pytest.raises(RefusedError, match="none or several"):
+        values(linear(tmp_path / "m.onnx", W, head="Softmax"), X, y=np.eye(4, 3)[[*CLASSES[1:], 3]])
 
 
 def table(separator=",", labels=CLASSES, title="label"):

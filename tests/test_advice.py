@@ -11,7 +11,7 @@ from tf_keras.src.layers.rnn import legacy_cells
 
 from tests.helpers.commands import cli, cli_json
 from tests.helpers.graphs import RNN_INPUT, sequence_input, simple_rnn, v1, write_graph
-from tests.helpers.keras_models import chain
+from tests.helpers.keras_models import chain, randomized
 from tests.helpers.scripts import saved_weights, written
 from tests.helpers.training import dense, save_session, train
 
@@ -90,7 +90,7 @@ def language_model(folder):
 
 def two_inputs_of_a_fixed_batch(folder):
     x, start = keras.Input((5, 3), batch_size=2, name="x"), keras.Input((4,), batch_size=2, name="start")
-    keras.Model([x, start], keras.layers.GRU(4)(x, initial_state=start)).save(folder / "m.keras")
+    randomized(keras.Model([x, start], keras.layers.GRU(4)(x, initial_state=start))).save(folder / "m.keras")
     return folder / "m.keras"
 
 

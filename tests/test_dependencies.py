@@ -8,10 +8,8 @@ from packaging.requirements import Requirement
 from onnx_rnn.from_tensorflow.releases import TESTED_RELEASES, requirement
 from tests.helpers.paths import ROOT
 
-DECLARED = {
-    entry.name: entry
-    for entry in map(Requirement, tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"])
-}
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+DECLARED = {entry.name: entry for entry in map(Requirement, PROJECT["dependencies"])}
 
 
 def listed(path):
@@ -30,8 +28,9 @@ def versions(requirements, operator):
 
 def test_ci_tries_the_lower_bound_of_every_dependency():
     lowest = versions(listed(".ci/constraints-lowest.txt"), "==")
-    assert lowest == versions(DECLARED, ">=")
-    assert set(lowest) == set(DECLARED)
+    tested = DECLARED | {entry.name: entry for entry in map(Requirement, PROJECT["optional-dependencies"]["tflite"])}
+    assert lowest == versions(tested, ">=")
+    assert set(lowest) == set(tested)
 
 
 def test_the_gate_has_the_same_bounds():

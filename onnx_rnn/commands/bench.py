@@ -89,7 +89,7 @@ def bench(
     if shape and data is not None:
         raise RefusedError("--shape and --data both give the inputs' sizes. Give one of them.")
     file = OnnxFile(Path(model))
-    feed = plain_feed(file, shape or {}) if data is None else given_feeds(file, data)[0]
+    feed = plain_feed(file, shape or {}) if data is None else given_feeds(file, data, Notes())[0]
     lasts = None if rate is None else _duration(file, feed, rate)
     check_keywords(targets=targets)
     chosen = require_providers(providers, targets)[0 if providers or not targets else 1 :]  # the first is the CPU

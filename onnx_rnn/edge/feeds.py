@@ -8,6 +8,7 @@ import numpy as np
 
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.inputs import Feed, InputSpec
+from onnx_rnn.core.notes import Notes
 from onnx_rnn.core.options import Dimension
 from onnx_rnn.gate.probes.data import Data, load_data
 from onnx_rnn.onnx_file.file import OnnxFile
@@ -18,8 +19,8 @@ from onnx_rnn.onnx_file.runtimes.runtime import Runtime
 DEFAULT_STEPS = 100
 
 
-def given_feeds(file: OnnxFile, data: Data) -> list[Feed]:
-    return list(map(file.as_whole_run, load_data(data, input_specs(file), file.states)))
+def given_feeds(file: OnnxFile, data: Data, notes: Notes) -> list[Feed]:
+    return list(map(file.as_whole_run, load_data(data, input_specs(file), file.states, notes)))
 
 
 def first_row(file: OnnxFile, feed: Feed) -> Feed:

@@ -62,7 +62,7 @@ def _probes(
         notes.add("info", "The reference holds your data. Keep that in mind before you share it.")
         if seed:
             notes.add("info", "The budget was judged on real inputs, so no probes were generated from --seed.")
-        feeds = [] if data is None else given_feeds(file, data)
+        feeds = [] if data is None else given_feeds(file, data, notes)
         new = [feed for feed in feeds if not any(_are_equal(feed, probe.inputs) for probe in real)]
         return _on_data(file, new, runtime) if new else [], real
     notes.add("warning", "The budget was judged on random probes, which say little about real inputs. Give --data.")

@@ -49,8 +49,7 @@ def load_data(
         for name, array in arrays.items()
         if not name.startswith("out/")
     }
-    if labels := [name for name in arrays if _is_label(name, len(arrays)) and all(s.name != name for s in specs)]:
-        raise _holds_labels(labels[0])
+    _point_out_labels([name for name in arrays if all(spec.name != name for spec in specs)], len(arrays), notes)
     if len(arrays) == len(required) == 1:
         arrays = {required[0]: next(iter(arrays.values()))}
     if missing := [name for name in required if name not in arrays]:
@@ -61,13 +60,17 @@ def load_data(
     return fitted_feeds(arrays, specs, "--data")
 
 
-def _is_label(name: str, arrays: int) -> bool:
-    """A lone array is the input, whatever it is called."""
-    return name.startswith("label/") or (arrays > 1 and bool(LABEL.fullmatch(name) or _TARGET.fullmatch(name)))
+def _point_out_labels(unused: Sequence[str], arrays: int, notes: Notes) -> None:
+    """A file for --labelled is refused. Other labels only get a warning, since --data has always taken such files."""
+    for name in unused:
+        if name.startswith("label/"):
+            raise RefusedError(_about_labels(name))
+        if arrays > 1 and (LABEL.fullmatch(name) or _TARGET.fullmatch(name)):  # a lone array is the input
+            notes.add("warning", _about_labels(name))
 
 
-def _holds_labels(name: str) -> RefusedError:
-    return RefusedError(
+def _about_labels(name: str) -> str:
+    return (
         f"--data holds the labels '{name}', which it cannot use. Leave them out. To score a model on labels, give "
         "them to `verify` or `optimize` with --labelled."
     )
@@ -86,8 +89,10 @@ def _from_table(path: Path, spec: InputSpec, notes: Notes) -> Array:
     width = math.prod(size if isinstance(size, int) else 0 for size in features)
     is_float = np.dtype(spec.dtype).kind == "f"
     read = read_table(path, expects_one_column=is_float and features == [1])
-    if label := next(filter(LABEL.fullmatch, read.header), None):
-        raise _holds_labels(label)
+    for column, title in (pair for pair in enumerate(read.header) if LABEL.fullmatch(pair[1])):
+        if column in read.columns:  # it would be taken for a feature
+            raise RefusedError(_about_labels(title))
+        notes.add("warning", _about_labels(title))
     notes.add("info", f"--data was read as {read.description}.")
     table = read.numbers
     if len(spec.shape) == 1 and 1 in table.shape:

@@ -40,7 +40,8 @@ def measures_table(report: Report) -> Table:
         cells.append(_ratio_row("Latency", replacement.latency, milliseconds))
     cells.append(_ratio_row("Size", replacement.size, kilobytes))
     has_changed = bool(replacement.signature_changes)
-    cells.append(_row(has_changed, "Inputs and outputs", "", "", "", "the same", "changed" if has_changed else "ok"))
+    change = "changed" if has_changed else "none"
+    cells.append(_row(has_changed, "Inputs and outputs", "", "", change, "no change", "worse" if has_changed else "ok"))
     return Table(["Measure", "Previous", "New", "Change", "Limit", "Result"], cells)
 
 
@@ -84,7 +85,7 @@ def _model_cells(result: ModelResult) -> dict[str, Cell]:
         cells["Drift"] = Cell(f"{report.max_error:.1e}", report.has_drifted)
     if report.scores:
         score = max(report.scores, key=lambda score: score.is_worse)
-        before = "" if score.previous is None else f"{score.shown(score.previous)} to "
+        before = "" if score.previous is None else f"{score.shown(score.previous)} → "
         cells["Metric"] = Cell(f"{score.metric} {before}{score.shown(score.value)}", score.is_worse)
     if replacement := report.replacement:
         for name, cost, shown in (
@@ -92,5 +93,5 @@ def _model_cells(result: ModelResult) -> dict[str, Cell]:
             ("Size", replacement.size, kilobytes),
         ):
             if cost:
-                cells[name] = Cell(f"{shown(cost.previous)} to {shown(cost.value)}", cost.is_worse)
+                cells[name] = Cell(f"{shown(cost.previous)} → {shown(cost.value)}", cost.is_worse)
     return cells

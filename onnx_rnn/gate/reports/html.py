@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 
 from onnx_rnn.core.text import printable
@@ -21,7 +22,8 @@ _COLOURS = 9
 @dataclass(frozen=True)
 class _Line:
     probe: str
-    colour: int
+    colour: str
+    """The CSS classes that tell it from the other lines."""
     points: list[tuple[float, float]]
     first_failure: tuple[float, float] | None
 
@@ -48,13 +50,18 @@ def to_html(report: Report | Verdict) -> str:
     else:
         shown = {"title": report.model, "overview": None, "view": _view(report)}
     return environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8")).render(
-        whole=report, columns=COLUMNS, frame={"left": _LEFT, "right": _RIGHT, "top": _TOP, "bottom": _BOTTOM}, **shown
+        date=f"{datetime.now(UTC):%Y-%m-%d %H:%M %Z}",
+        whole=report,
+        columns=COLUMNS,
+        frame={"left": _LEFT, "right": _RIGHT, "top": _TOP, "bottom": _BOTTOM},
+        **shown,
     )
 
 
 def _view(report: Report) -> dict[str, object]:
     """What the page shows of one model."""
-    colours = {name: n % _COLOURS for n, name in enumerate(dict.fromkeys(result.probe for result in report.results))}
+    probes = enumerate(dict.fromkeys(result.probe for result in report.results))
+    colours = {name: f"c{n % _COLOURS}{' dashed' * (n >= _COLOURS)}" for n, name in probes}
     series: dict[tuple[str, str], list[tuple[ProbeResult, Comparison]]] = {}
     for result in report.results:
         for comparison in result.comparisons:
@@ -74,7 +81,7 @@ def _view(report: Report) -> dict[str, object]:
 
 
 def _plot(
-    report: Report, provider: str, layer: str, runs: list[tuple[ProbeResult, Comparison]], colours: dict[str, int]
+    report: Report, provider: str, layer: str, runs: list[tuple[ProbeResult, Comparison]], colours: dict[str, str]
 ) -> _Plot:
     atol = report.tolerances.get(layer, report.tolerance).atol
     last_step = max(1, *((len(c.step_errors) - 1) * c.step_stride for _, c in runs))

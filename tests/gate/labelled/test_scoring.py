@@ -226,12 +226,16 @@ def test_a_table_with_a_word_for_each_step(tmp_path):
     assert score(tagger(tmp_path / "m.onnx"), tmp_path / "l.csv")[0].value == 2 / 3
 
 
-def test_labels_in_data_are_refused(tmp_path):
+def test_labels_in_data_are_never_passed_over_in_silence(tmp_path):
     specs = [InputSpec("x", "float32", ("batch", 5), batch_axis=0)]
-    (tmp_path / "l.csv").write_text(table(labels=["cat"] * 150))
-    for data in (tmp_path / "l.csv", save_labelled(tmp_path / "l.npz", X, y=CLASSES), {"x": X, "y": CLASSES}):
+    (tmp_path / "numbers.csv").write_text(table(labels=["1"] * 150))
+    for data in (tmp_path / "numbers.csv", save_labelled(tmp_path / "l.npz", X, y=CLASSES)):
         with pytest.raises(RefusedError, match="--labelled"):
             load_data(data, specs)
+    (tmp_path / "words.csv").write_text(table(labels=["cat"] * 150))
+    for data in (tmp_path / "words.csv", {"x": X, "y": CLASSES}):
+        assert load_data(data, specs, notes=(notes := Notes()))[0]["x"].shape == X.shape
+        assert any(note.kind == "warning" and "--labelled" in note.text for note in notes)
 
 
 @pytest.mark.slow

@@ -85,7 +85,7 @@ def _model_cells(result: ModelResult) -> dict[str, Cell]:
         cells["Drift"] = Cell(f"{report.max_error:.1e}", report.has_drifted)
     if report.scores:
         score = max(report.scores, key=lambda score: score.is_worse)
-        before = "" if score.previous is None else f"{score.shown(score.previous)} → "
+        before = "" if score.previous is None else f"{score.shown(score.previous)} -> "
         cells["Metric"] = Cell(f"{score.metric} {before}{score.shown(score.value)}", score.is_worse)
     if replacement := report.replacement:
         for name, cost, shown in (
@@ -93,5 +93,5 @@ def _model_cells(result: ModelResult) -> dict[str, Cell]:
             ("Size", replacement.size, kilobytes),
         ):
             if cost:
-                cells[name] = Cell(f"{shown(cost.previous)} → {shown(cost.value)}", cost.is_worse)
+                cells[name] = Cell(f"{shown(cost.previous)} -> {shown(cost.value)}", cost.is_worse)
     return cells

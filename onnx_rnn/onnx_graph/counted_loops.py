@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import onnx_ir as ir
 
-from onnx_rnn.onnx_graph.builder import Builder, constant_of, is_used, replace
+from onnx_rnn.onnx_graph.builder import Builder, constant_of, is_used, replace, upstream_nodes
 from onnx_rnn.onnx_graph.passes.reshapes import VIEWS
 from onnx_rnn.onnx_graph.passes.rules import is_filled_with, made_by, operand, optional
 from onnx_rnn.onnx_graph.sizes import ONE, Size, Sizes, product
@@ -96,18 +96,20 @@ def _read_loop(loop: CountedLoop, builder: Builder, sizes: Sizes) -> None:
     loop.limits = _least(limits, builder, sizes)
     # With no step, a node gives zeros where the loop gives its initial state.
     has_start = not all(is_filled_with(state.initial, 0) for state in loop.states)
-    may_be_empty = has_start and any(_is_cut(limit, builder.graph, sizes) for limit in loop.limits)
+    may_be_empty = has_start and any(_is_cut(limit, sizes) for limit in loop.limits)
     if may_be_empty or not _is_true(optional(node, 1), sizes):
         raise NotCounted("it may run for no step at all, which a recurrent node cannot")
 
 
-def _is_cut(count: ir.Value, graph: ir.Graph, sizes: Sizes) -> bool:
+def _is_cut(count: ir.Value, sizes: Sizes) -> bool:
     """Whether it is the length of a part of a sequence, such as `x[1:]`, which is empty for some valid inputs."""
+    # Not every node, since `sizes` would remember a later one as it is before the loop is replaced.
+    earlier = upstream_nodes(maker) if (maker := count.producer()) else set()
     return any(
         symbol in product(sizes.shape(node.outputs[0]) or ()).symbols
         and symbol not in product(sizes.shape(node.inputs[0]) or ()).symbols
         for symbol in (_size(count, sizes) or ONE).symbols
-        for node in graph
+        for node in earlier
         if node.op_type in ("Slice", "Compress", "NonZero")
     )
 

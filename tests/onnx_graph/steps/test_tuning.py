@@ -155,3 +155,10 @@ def test_a_computed_position_may_count_from_the_end(tmp_path):
         return x[back], x[:, :, -1 + back % 2], x[:, tf.shape(x)[1] - 1, 1:], x[..., back % 3]
 
     assert_converts(run, tmp_path, np.float32(CELL_INPUT))
+
+
+@slow
+def test_a_cell_after_one_with_an_initial_state_is_a_scan_too(tmp_path):
+    first, second = (tf_keras.layers.SimpleRNN(3, activation="gelu", return_sequences=True) for _ in range(2))
+    converted = assert_converts(chain(lambda x: first(x, initial_state=x[:, 0]), second), tmp_path)
+    assert converted.recurrent_ops == ["Scan", "Scan"] and "ScatterND" not in converted.ops

@@ -29,7 +29,7 @@ def verify(
     source: Annotated[Path | None, typer.Option(help="Compare with this original, run now. Needs TensorFlow.")] = None,
     **keywords: Any,
 ) -> int:
-    """Check ONNX files against their references, and against the models that they replace. Exits 1 if one is worse."""
+    """Check ONNX files against their references and the models that they replace. Exits 1 on drift or a worse one."""
     given: Any = models[0] if models and len(models) == 1 else models or None
     result: Report | Verdict = onnx_rnn.verify(given, reference, source=source, progress=terminal.progress, **keywords)
     return _show_many(terminal, result) if isinstance(result, Verdict) else _show_one(terminal, result)

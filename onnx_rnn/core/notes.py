@@ -16,7 +16,7 @@ class Note:
     """One thing to tell the user.
 
     An "assumption" is a guess that the reference and the ONNX file both rest on, so verification cannot test it.
-    A "precondition" is something that the source checked about its inputs, and the ONNX file does not.
+    A "precondition" is something that the caller must ensure, since the ONNX file does not check it.
     """
 
     kind: NoteKind

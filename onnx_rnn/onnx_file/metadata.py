@@ -14,7 +14,7 @@ from onnx_rnn.core.stored import Document, read_document
 KEY = "onnx_rnn"
 FORMAT_VERSION = 1
 REWRITTEN_VERSION = 2
-"""That of `Metadata` if a layer is rewritten for a target, or is a beam search. An older reader would misjudge it."""
+"""That of `Metadata` with a `Rewrite` or a beam search. An older reader would misjudge those layers."""
 TIMED_VERSION = 3
 """That of `Metadata` with a `Timing`. An older reader would not join the chunks rightly, nor flush them."""
 TRAITS_KEY = "onnx_rnn.traits"
@@ -49,7 +49,7 @@ class Layer:
 
 @dataclass(frozen=True)
 class Rewrite:
-    """What a reader must know about a node that was written for a target."""
+    """What a reader must know about a node that was written for a target, or about a custom cell's Scan."""
 
     mask: str | None = None
     """If the node runs on past the rows' lengths, the tensor that says which steps are real, as [time, batch, 1]."""
@@ -104,7 +104,7 @@ class Metadata(BaseModel):
     lengths: list[str] = []
     """The inputs that give each row's number of real steps."""
     rewritten: dict[str, Rewrite] = {}
-    """The nodes that were written for a target, by name."""
+    """The nodes that were written for a target, and the Scans of custom cells, by name."""
     timing: Timing | None = None
 
 

@@ -68,6 +68,6 @@ def _refuse_finished(file: OnnxFile) -> None:
     """Our own later steps leave forms that only their metadata explains, and that would not survive a second pass."""
     if file.is_optimized or (file.metadata and (file.metadata.streaming or file.metadata.version > FORMAT_VERSION)):
         raise RefusedError(
-            f"'{file.path}' was already written for streaming, for a target or by `optimize`. "
+            f"'{file.path}' was already written for streaming, for a target, with a tuned loop or by `optimize`. "
             "Convert the model that it was made from, with all the options at once."
         )

@@ -81,7 +81,8 @@ class GraphSource(TensorFlowSource):
 
     @cached_property
     def original(self) -> Original:
-        return make_original(self.prepared, False, self._taps(), self.options, self.notes)
+        is_rewritten = bool(self.found and self.found.tfjs)  # TensorFlow runs it, with its fused ops taken apart
+        return make_original(self.prepared, is_rewritten, self._taps(), self.options, self.notes)
 
     def _taps(self) -> list[Tap]:
         """Where the graph's recurrences are, which only lifting knows. The original can still run if lifting fails."""

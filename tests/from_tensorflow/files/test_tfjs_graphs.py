@@ -37,3 +37,8 @@ def test_a_binary_graph_with_emptied_constants_is_not_read_as_zeros(tmp_path):
     graph = json_format.ParseDict(topology, tf.compat.v1.GraphDef())
     (tmp_path / "tensorflowjs_model.pb").write_bytes(graph.SerializeToString())
     assert_refused(tmp_path / "tensorflowjs_model.pb", "before 1.0")
+
+
+@pytest.mark.slow
+def test_the_evidence_does_not_claim_that_tensorflow_js_ran(tmp_path):
+    assert convert(TFJS / "graph_fused" / "model.json", tmp_path).report.evidence == "cpu-rewritten"

@@ -13,7 +13,7 @@ from onnx_rnn.core.option_table import check_keys, check_table
 
 LIMIT_KEYS = ("max_metric_drop", "max_slowdown", "max_growth")
 _TOLERANCE_KEYS = ("atol", "rtol", "tolerances")
-_PATH_KEYS = ("model", "reference", "source", "labelled", "previous", "baseline")
+_PATH_KEYS = ("model", "reference", "source", "weights", "labelled", "previous", "baseline")
 _MODEL_KEYS = (*_PATH_KEYS, "targets", "providers", "require_gpu_reference", *_TOLERANCE_KEYS, *LIMIT_KEYS)
 
 
@@ -65,6 +65,8 @@ def _models(tables: object, path: Path) -> list[dict[str, Any]]:
         check_table(where, table, _MODEL_KEYS)
         if "model" not in table:
             raise RefusedError(f'{where} names no file. Add a line such as model = "models/a.onnx".')
+        if "weights" in table and "source" not in table:
+            raise RefusedError(f"{where} has `weights` and no `source`. Add the source that they were converted with.")
         entry = table | {key: _located(table[key], path.parent) for key in _PATH_KEYS if key in table}
         if entry["model"].is_dir():
             raise RefusedError(f"{where} names the folder '{table['model']}'. List each file in a table of its own.")

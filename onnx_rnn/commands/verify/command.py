@@ -95,6 +95,7 @@ def _check(found: Found, given: dict[str, Any], project: Project) -> Check:
         limits=Limits(**{name: values[name] for name in LIMIT_KEYS if name in values}),
         demanded=[name for name in LIMIT_KEYS if name in given],
         recorded_source=entry.get("source"),
+        recorded_weights=entry.get("weights"),
         reference=paths.get("reference"),
         labelled=paths.get("labelled"),
         previous=paths.get("previous"),

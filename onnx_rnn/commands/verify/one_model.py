@@ -46,12 +46,13 @@ class Check:
     """The limits that the caller gave. Those of the project also serve runs that have no previous model."""
     recorded_source: Path | None
     """What the project says that the reference was made from."""
+    recorded_weights: Path | None
     is_alone: bool = True
 
     @property
     def inputs(self) -> Inputs:
         others = self.model, self.reference, self.data, self.labelled, self.previous, self.recorded_source
-        return Inputs(self.source, self.options, *others)
+        return Inputs(self.source, self.options, *others, self.recorded_weights)
 
 
 def check_model(check: Check) -> Report:
@@ -61,12 +62,16 @@ def check_model(check: Check) -> Report:
         cpu = resources.enter_context(IsolatedRuntime(check.gate.timeout))  # it starts while the files are read
         file, old = OnnxFile(check.model), _previous(check)
         expected, maker = _expected(file, check)
-        data = resources.enter_context(open_labelled(check.labelled, old or file)) if check.labelled else None
+        at_rest = compare_at_rest(old, file, check.limits) if old else None
+        labelled = None if at_rest and at_rest.signature_changes else check.labelled  # it cannot fit both models
+        data = resources.enter_context(open_labelled(labelled, old or file)) if labelled else None
         report, _ = verify_file(file, [expected], check.gate, cpu, maker)
-        report = _with_measures(gating.conclude(report), file, old, data, check.limits, cpu)
+        report = _with_measures(
+            replace(gating.conclude(report), replacement=at_rest), file, old, data, check.limits, cpu
+        )
     notes = Notes(report.notes)
     if check.recorded_source:
-        note_stale_source(check.recorded_source, expected, file, notes)
+        note_stale_source(check.recorded_source, expected, file, notes, check.recorded_weights)
     if not old and check.limits != Limits():
         notes.add("warning", "The limits in pyproject.toml were not applied, since there is no --previous model.")
     report = replace(report, notes=list(notes))
@@ -97,8 +102,7 @@ def _previous(check: Check) -> OnnxFile | None:
 def _with_measures(
     report: Report, file: OnnxFile, old: OnnxFile | None, data: Labelled | None, limits: Limits, cpu: IsolatedRuntime
 ) -> Report:
-    notes, unmet, scores = Notes(report.notes), list(report.unmet), report.scores
-    replacement = compare_at_rest(old, file, limits) if old else None
+    notes, unmet, scores, replacement = Notes(report.notes), list(report.unmet), report.scores, report.replacement
     try:
         if old and replacement and replacement.signature_changes:
             notes.add("info", "The two models were not run on the same data, since their inputs or outputs differ.")
@@ -106,8 +110,10 @@ def _with_measures(
             replacement, scores = compare_running(replacement, old, file, data, limits, cpu, notes)
         elif data:
             scores = Scorer(file, data, cpu, notes).score()
-    except RuntimeFailure as failure:
-        unmet.append(f"The model could not be {'compared with the previous one' if old else 'scored'}. {failure}")
+    except (RuntimeFailure, RefusedError) as error:
+        if isinstance(error, RefusedError) and not (report.has_drifted or report.setbacks):
+            raise  # otherwise it would hide that the model is wrong
+        unmet.append(f"The model could not be {'compared with the previous one' if old else 'scored'}. {error}")
     return replace(report, notes=notes, unmet=unmet, scores=scores, replacement=replacement)
 
 

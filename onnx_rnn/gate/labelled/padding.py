@@ -26,6 +26,11 @@ def real_steps(specs: Sequence[InputSpec], inputs: Mapping[str, Array], output: 
     return np.asarray(np.any(marks, axis=0)) if marks else None
 
 
+def is_at_one_end(marks: Array) -> bool:
+    """Whether, as [row, step], the marked steps of each row come before all others or after them, as padding does."""
+    return bool((np.diff(marks, axis=1).sum(axis=1) <= 1).all())
+
+
 def _running_along(
     specs: Sequence[InputSpec], inputs: Mapping[str, Array], output: Output, steps: int
 ) -> list[InputSpec]:

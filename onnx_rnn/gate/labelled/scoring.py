@@ -14,9 +14,9 @@ from onnx_rnn.core.array import Array
 from onnx_rnn.core.errors import RefusedError
 from onnx_rnn.core.inputs import Feed
 from onnx_rnn.core.notes import Notes
-from onnx_rnn.gate.labelled.padding import real_steps
+from onnx_rnn.gate.labelled.padding import is_at_one_end, real_steps
 from onnx_rnn.gate.labelled.reading import Labelled
-from onnx_rnn.gate.labelled.tasks import Task, find_task
+from onnx_rnn.gate.labelled.tasks import Task, are_probabilities, find_task
 from onnx_rnn.gate.measures import Metric, Score
 from onnx_rnn.gate.probes.data import fitted_feeds
 from onnx_rnn.onnx_file.file import OnnxFile
@@ -58,12 +58,17 @@ class _Tally:
     sums: dict[Metric, _Sums] = field(default_factory=dict)
     changed: int = 0
     padded: int = 0
+    leave_probabilities: tuple[bool, bool] = False, False
+    """Whether the old model, and the new one, gave a score outside 0 to 1."""
     classes: Counter[object] = field(default_factory=Counter)
     moments: Array = field(default_factory=lambda: np.zeros(2))
     """The sum of labels that are numbers, and of their squares."""
 
     def add(self, old: Array, new: Array, truth: Array, counted: Array) -> None:
         self.padded += int((~counted).sum())
+        if self.task.kind not in ("numbers", "equal"):
+            was, now = self.leave_probabilities
+            self.leave_probabilities = was or not are_probabilities(old), now or not are_probabilities(new)
         old, new = self.task.predicted(old), self.task.predicted(new)
         parts: dict[Metric, list[Array]]
         if self.task.kind == "numbers":
@@ -81,13 +86,13 @@ class _Tally:
         for metric, (before, after) in parts.items():
             self.sums.setdefault(metric, _Sums()).add(before, after, counted)
 
-    @property
-    def is_old_useless(self) -> bool:
-        """Whether one fixed answer, the commonest class or the mean, would do as well as the old model."""
+    def would_pass_a_fixed_answer(self, limit: float) -> bool:
+        """Whether the commonest class, or the mean, is within `limit` of the old model."""
         if self.task.kind != "numbers":
-            return bool(self.classes and self.sums["accuracy"].totals[0] <= max(self.classes.values()))
+            right, _, count = self.sums["accuracy"].totals
+            return bool(self.classes and right - limit * count <= max(self.classes.values()))
         squared_errors, _, count = self.sums["mean squared error"].totals
-        return bool(squared_errors >= self.moments[1] - self.moments[0] ** 2 / count)
+        return bool(squared_errors * (1 + limit) >= self.moments[1] - self.moments[0] ** 2 / count)
 
     def scores(self, limit: float | None) -> list[Score]:
         """With no limit, those of one model."""
@@ -113,10 +118,8 @@ class Scorer:
         self.first_feed = self._feeds(data.read_inputs(first))[0]
         outputs = self._run(self._session, first)
         self._tasks = [
-            find_task(
-                data.outputs[name], outputs[name], partial(self._labels, name), partial(self._gives_probabilities, name)
-            )
-            for name in data.labels
+            find_task(data.outputs[name], one, partial(self._labels, name), partial(self._outputs, name, one.shape[1:]))
+            for name, one in outputs.items()
         ]
         if others := [name for name in data.outputs if name not in data.labels]:
             notes.add("warning", f"--labelled has no labels for '{others[0]}', so that output was not scored.")
@@ -135,41 +138,58 @@ class Scorer:
                 before, inputs = self._run(self._session, rows), self._data.read_inputs(rows)
                 after = self._run(new, rows) if new else before
                 for tally in tallies:
-                    outputs = (_with_shape(tally.task, one[tally.task.output]) for one in (before, after))
+                    outputs = (_with_shape(tally.task.output, tally.task.shape, one) for one in (before, after))
                     tally.add(next(outputs), next(outputs), *self._truth(tally.task, rows, inputs))
             scores = [score for tally in tallies for score in tally.scores(limit)]
         for tally in tallies:
-            self._describe(tally, limit is not None)
+            self._describe(tally, limit)
         return scores
 
     def _truth(self, task: Task, rows: slice, inputs: Feed) -> tuple[Array, Array]:
         output = self._data.outputs[task.output]
         real = real_steps(self._data.specs, inputs, output, task.positions[0]) if task.positions else None
+        if real is not None and not is_at_one_end(real):
+            self._notes.add(
+                "warning",
+                f"Steps in the middle of rows were not scored for '{task.output}', since an input seems to mask them. "
+                "If that input is a feature and no mask, errors at those steps go unnoticed.",
+            )
         try:
             return task.truth(self._data.read_labels(task.output, rows), real)
         except RefusedError as error:
             raise RefusedError(f"In rows {rows.start + 1} to {rows.stop} of --labelled: {error}") from None
 
-    def _describe(self, tally: _Tally, is_standard: bool) -> None:
+    def _describe(self, tally: _Tally, limit: float | None) -> None:
         task, padded = tally.task, f" {tally.padded:,} padded positions were left out." if tally.padded else ""
         read = f"The labels of '{task.output}' were read as {task.description}, from {self._data.description}."
         self._notes.add("info", read + padded)
         own = next(iter(tally.sums.values())).totals[0]
-        if is_standard and not math.isfinite(own):
+        if limit is not None and not math.isfinite(own):
             raise RuntimeFailure(f"'{self._file.path}' gives NaN or infinity on --labelled, so it sets no standard.")
-        if tally.is_old_useless:
+        if tally.would_pass_a_fixed_answer(0):
             self._notes.add(
                 "warning",
                 f"'{self._file.path.name}' does no better on '{task.output}' than one fixed answer would, "
                 "so it sets no standard. Check that the labels belong to these inputs.",
             )
+        elif limit and tally.would_pass_a_fixed_answer(limit):
+            self._notes.add(
+                "warning",
+                f"A model that gives one fixed answer for '{task.output}' would pass. Lower --max-metric-drop, or "
+                "give more rows with other answers.",
+            )
+        if len(set(tally.leave_probabilities)) > 1:
+            self._notes.add(
+                "warning",
+                f"Only the {'previous' if tally.leave_probabilities[0] else 'new'} model gives scores outside 0 to 1 "
+                f"for '{task.output}'. Check that its callers expect that, and that no softmax or sigmoid is missing.",
+            )
 
     def _labels(self, name: str) -> Iterator[Array]:
         return map(partial(self._data.read_labels, name), self._data.pieces())
 
-    def _gives_probabilities(self, name: str) -> bool:
-        outputs = (self._run(self._session, rows)[name] for rows in self._data.pieces())
-        return not any(((output < -1e-3) | (output > 1 + 1e-3)).any() for output in outputs)
+    def _outputs(self, name: str, shape: tuple[int, ...]) -> Iterator[Array]:
+        return (_with_shape(name, shape, self._run(self._session, rows)) for rows in self._data.pieces())
 
     def _feeds(self, inputs: Feed) -> list[Feed]:
         return list(map(self._file.as_whole_run, fitted_feeds(inputs, self._data.specs, "--labelled")))
@@ -197,13 +217,10 @@ class Scorer:
         return outputs
 
 
-def _with_shape(task: Task, output: Array) -> Array:
-    if output.shape[1:] != task.shape:
-        raise RuntimeFailure(
-            f"A row of '{task.output}' has the shape {list(output.shape[1:])}, and its labels are for "
-            f"{list(task.shape)}."
-        )
-    return output
+def _with_shape(name: str, shape: tuple[int, ...], outputs: dict[str, Array]) -> Array:
+    if (found := outputs[name].shape[1:]) != shape:
+        raise RuntimeFailure(f"A row of '{name}' has the shape {list(found)}, and its labels are for {list(shape)}.")
+    return outputs[name]
 
 
 def note_doubts(scores: Sequence[Score], rows: int, notes: Notes) -> None:

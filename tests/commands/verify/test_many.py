@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -148,3 +149,46 @@ def test_a_source_that_has_changed_is_pointed_out(folder, name, changed):
         file.write(b"\0")
     list_models(f"model = 'm.onnx'\nsource = '{source}'")
     assert "has changed since" in said(verify().models[0].report, "warning")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("source", "given", "changed"),
+    [
+        ("all.zip", None, "keras/w.h5"),
+        ("all.tar.gz", None, "graph/model.ckpt.data-00000-of-00001"),
+        ("keras/a.json", None, "keras/w.h5"),
+        ("keras/a.json", "other.h5", "other.h5"),
+        ("graph/model.ckpt.meta", "later", "later/model.ckpt.data-00000-of-00001"),
+    ],
+)
+def test_a_source_in_an_archive_or_with_separate_weights(source, given, changed):
+    import h5py
+
+    def pack():
+        shutil.make_archive("all", "zip", "keras")
+        shutil.make_archive("all", "gztar", ".", "graph")
+
+    for folder in ("graph", "later"):
+        shutil.copytree(MODELS / "cudnn_checkpoint", folder)
+    Path("keras").mkdir()
+    with h5py.File(shutil.copy(MODELS / "cudnn_lstm_classifier.h5", "keras/w.h5"), "r+") as file:
+        architecture = file.attrs.pop("model_config")
+    Path("keras/a.json").write_bytes(architecture.encode() if isinstance(architecture, str) else architecture)
+    Path("other.h5").write_bytes(Path("keras/w.h5").read_bytes() + b"\0")
+    pack()
+    onnx_rnn.convert(source, "m.onnx", options=onnx_rnn.SourceOptions(weights=given))
+    list_models(f"model = 'm.onnx'\nsource = '{source}'" + f"\nweights = '{given}'" * bool(given))
+    assert "source" not in said(verify().models[0].report, "warning")
+    with Path(changed).open("ab") as file:
+        file.write(b"\0")
+    pack()
+    assert "has changed since" in said(verify().models[0].report, "warning")
+
+
+def test_a_changed_tflite_source_is_not_searched_for_models():
+    Path("m.tflite").write_bytes(b"\x1c\0\0\0TFL3" + bytes(100))
+    file = OnnxFile(linear(Path("m.onnx"), W))
+    reference = replace(load_reference(Path("m.reference.npz")), source_sha256="0" * 64)
+    note_stale_source(Path("m.tflite"), reference, file, notes := Notes())
+    assert "has changed since" in notes[0].text

@@ -95,3 +95,14 @@ def test_a_check_that_could_not_fail_is_refused_or_pointed_out(tmp_path, gate):
     ]:
         with pytest.raises(RefusedError, match=words):
             verify(new, **keywords)
+
+
+@pytest.mark.slow
+def test_labels_that_do_not_fit_hide_no_failure(tmp_path, gate):
+    save_labelled(gate["labelled"], {"renamed": X}, y=X @ W)
+    assert "does not fit its callers" in verify(linear(tmp_path / "new.onnx", weights(0, 5, 4)), **gate).failure
+    save_labelled(gate["labelled"], X, y=(X @ W).argmax(-1) + 1)
+    report = verify(linear(tmp_path / "new.onnx", W, idle=50), **gate, max_growth=2)
+    assert report.status == "drift" and "as large" in report.failure and "Give a class id" in report.unmet[0]
+    with pytest.raises(RefusedError, match="Give a class id"):
+        verify(tmp_path / "new.onnx", **gate)

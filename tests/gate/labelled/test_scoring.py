@@ -85,6 +85,55 @@ def test_padded_steps_are_left_out_of_every_kind_of_output(tmp_path, steps, padd
         assert values(model, {"ids": ids}, y=np.eye(3)[tags] * real[..., None]) == [expected]
 
 
+def test_a_class_of_minus_one_is_no_padding_if_the_model_gives_it(tmp_path):
+    nodes = [node("MatMul", ["x", "w"], ["z"]), node("Sign", ["z"], ["s"]), node("Cast", ["s"], ["y"], to=INT)]
+    ends = {"x": (FLOAT, ["batch", 5])}, {"y": (INT, ["batch", 1])}
+    model, labels = save_graph(tmp_path / "m.onnx", nodes, *ends, w=W[:, :1]), np.sign(X @ NEAR[:, :1])
+    assert values(model, X, y=labels) == [np.mean(np.sign(X @ W[:, :1]) == labels)]
+
+
+def test_steps_of_minus_one_zero_and_one_are_numbers_unless_they_can_be_padding(tmp_path):
+    x, model = features(70, 6), linear(tmp_path / "m.onnx", W[:, :1], ["batch", "time"])
+    y = x @ W[:, :1]
+    directions = np.clip(np.round(y), -1, 1)
+    assert values(model, x, y=directions)[0] == pytest.approx(np.abs(y - directions).mean())
+    padded = np.where(np.arange(6)[:, None] < 4, x @ NEAR[:, :1] > 0, -1)
+    assert values(model, x, y=padded) == [np.mean(((y > 0) == padded)[:, :4])]
+
+
+@pytest.mark.parametrize("head", ["Sigmoid", "Identity", "Softmax", "LogSoftmax"])
+def test_a_false_alarm_counts_at_a_step_without_any_event(tmp_path, head):
+    x = features(70, 6)
+    labels = np.eye(3)[(x @ NEAR).argmax(-1)] * (x @ NEAR > 1)
+    expected = np.mean(((x @ W > 0) == labels).all(-1))
+    if "Softmax" in head:  # it cannot say "none", so those steps are padding
+        expected = np.mean(((x @ W).argmax(-1) == labels.argmax(-1))[labels.any(-1)])
+    assert values(linear(tmp_path / "m.onnx", W, ["batch", "time"], head), x, y=labels) == [expected]
+
+
+def test_a_linear_output_that_was_fitted_to_zero_and_one_is_no_logit(tmp_path):
+    x, labels = np.c_[X[:, :4], np.ones(150, np.float32)], X[:, :1] > 0
+    w = np.linalg.lstsq(x, labels.astype(np.float32))[0]
+    assert (x @ w).min() < -0.1
+    assert values(linear(tmp_path / "m.onnx", w), x, y=labels) == [np.mean((x @ w > 0.5) == labels)]
+
+
+def test_a_lost_softmax_and_a_limit_that_a_fixed_answer_meets_get_warnings(tmp_path):
+    old, new = linear(tmp_path / "old.onnx", W, head="Softmax"), linear(tmp_path / "new.onnx", W)
+    score(old, save_labelled(tmp_path / "l.npz", X, y=CLASSES), new, notes := Notes())
+    assert ["Only the new model" in note.text for note in notes if note.kind == "warning"] == [True]
+    rare = X[np.argsort((X @ W).argmax(-1) != 0)[[0] * 199 + [-1]]]
+    score(old, save_labelled(tmp_path / "l.npz", rare, y=(rare @ W).argmax(-1)), old, notes := Notes())
+    assert ["fixed answer for 'y' would pass" in note.text for note in notes if note.kind == "warning"] == [True]
+
+
+def test_masked_steps_in_the_middle_of_a_row_get_one_warning(tmp_path):
+    ids = np.tile([1, 0, 2, 0], (70, 1))
+    data = save_labelled(tmp_path / "l.npz", {"ids": ids}, y=W[ids].argmax(-1))
+    score(tagger(tmp_path / "m.onnx"), data, notes=(notes := Notes()))
+    assert sum("middle of rows" in note.text for note in notes) == 1
+
+
 def test_lengths_a_time_major_input_and_a_streams_state(tmp_path):
     w, r = weights(0, 3, 5)[None], weights(1, 3, 3)[None] / 3
     nodes = [node("RNN", ["x", "w", "r", "", "n", "h_in"], ["all", "h_out"], hidden_size=3)]

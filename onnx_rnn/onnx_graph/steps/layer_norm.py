@@ -23,6 +23,11 @@ _Polynomial = dict[str, Array]
 _INVERSE, _DEVIATION = "i", "s"
 _LONGEST_PRODUCT = 2
 _ONE = np.ones((), np.float64)
+_SATURATING = ("Tanh", "Sigmoid", "HardSigmoid", "Clip")
+_ELEMENTWISE = ("Add", "Sub", "Mul", "Where")
+_LEAST_SAFE_EPSILON = 1e-6
+"""Saturated units can make all of a row equal. With a smaller epsilon, the original then gives magnified rounding
+errors, which only its own arithmetic repeats."""
 
 
 def fuse_layer_norms(body: ir.Graph, sizes: Sizes) -> None:
@@ -31,8 +36,18 @@ def fuse_layer_norms(body: ir.Graph, sizes: Sizes) -> None:
     for mean in (mean for mean in means if mean.graph is body):
         if found := _Expansion(operand(mean), sizes).last_norm(body):
             result, scale, shift, epsilon = found
+            if epsilon < _LEAST_SAFE_EPSILON and operand(mean) in _saturable(body):
+                continue
             replace(result, Builder(body).op("LayerNormalization", mean.inputs[0], scale, shift, epsilon=epsilon))
             remove_unused(body)
+
+
+def _saturable(body: ir.Graph) -> set[ir.Value]:
+    found: set[ir.Value] = set()
+    for node in body:
+        if node.op_type in _SATURATING or (node.op_type in _ELEMENTWISE and any(v in found for v in node.inputs)):
+            found.update(node.outputs)
+    return found
 
 
 def _reduces_rows(node: ir.Node, sizes: Sizes, *ops: str) -> bool:

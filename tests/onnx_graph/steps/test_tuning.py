@@ -65,6 +65,11 @@ NORMS = {
     "moments": (by_moments, True),
     "written out": (lambda v: SCALE * centred(v) / tf.sqrt(variance(v) + 0.01) + SHIFT, True),
     "with no scale": (lambda v: centred(v) * tf.math.rsqrt(variance(v) + 0.01), True),
+    "a tiny epsilon": (lambda v: centred(v) * tf.math.rsqrt(variance(v) + 1e-12), True),
+    "a tiny epsilon after a blend that can saturate": (
+        lambda v: centred(blend := 0.5 * tf.tanh(v) + 0.1 * v) * tf.math.rsqrt(variance(blend) + 1e-12),
+        False,
+    ),
     "epsilon outside the root": (lambda v: centred(v) / (tf.sqrt(variance(v) + 1e-4) + 0.1), False),
     "not centred": (lambda v: v / tf.sqrt(variance(v) + 0.1), False),
     "of the mean square": (lambda v: centred(v) / tf.sqrt(tf.reduce_mean(v * v, 1, keepdims=True) + 0.01), False),

@@ -10,7 +10,7 @@ from typing import Any, Unpack, overload
 
 from onnx_rnn.commands.shared.gating import check_reports
 from onnx_rnn.commands.shared.overwriting import Inputs
-from onnx_rnn.commands.verify.finding import Found, find_models
+from onnx_rnn.commands.verify.finding import Found, find_models, refuse_shared_namesakes
 from onnx_rnn.commands.verify.one_model import Check, check_model
 from onnx_rnn.core.errors import OnnxRnnError, RefusedError, UnverifiedError, brief
 from onnx_rnn.core.option_table import check_keywords
@@ -73,6 +73,8 @@ def verify(  # type: ignore[misc]  # the overloads leave the keywords to this si
             "--reference, --source and a --previous file each belong to one model, and there are several. Give "
             "--previous a folder, or give each model its own in [[tool.onnx-rnn.models]] of pyproject.toml."
         )
+    if old and old.is_dir():
+        refuse_shared_namesakes(found, old)
     return _verify_many(found, given, project, progress or (lambda step: None))
 
 

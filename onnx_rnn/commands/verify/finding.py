@@ -45,6 +45,17 @@ def find_models(given: Sequence[Path] | None, project: Project, previous: Path |
     return [one for one in found.values() if not _is_checked_with_its_model(one.path, list(found.values()))]
 
 
+def refuse_shared_namesakes(found: Sequence[Found], previous: Path) -> None:
+    """Models of one file name in different folders cannot all replace the same file."""
+    claimed: dict[Path, Found] = {}
+    for one in found:
+        if (old := one.namesake_in(previous)).exists() and (first := claimed.setdefault(old, one)) is not one:
+            raise RefusedError(
+                f"'{old}' could be the previous version of '{first.path}' or of '{one.path}'. Give --previous a copy "
+                "of the current folder, or give each model its own in [[tool.onnx-rnn.models]] of pyproject.toml."
+            )
+
+
 def _in_folder(folder: Path, project: Project, previous: Path | None) -> list[Found]:
     """A listed model counts even if it is missing. An old version counts only if it is listed as a model too."""
     old = list(filter(None, [previous, *(entry.get("previous") for entry in project.models)]))

@@ -58,6 +58,8 @@ class _Tally:
     sums: dict[Metric, _Sums] = field(default_factory=dict)
     changed: int = 0
     padded: int = 0
+    broken: int = 0
+    """The class predictions that are NaN for the new model alone."""
     leave_probabilities: tuple[bool, bool] = False, False
     """Whether the old model, and the new one, gave a score outside 0 to 1."""
     classes: Counter[object] = field(default_factory=Counter)
@@ -79,6 +81,7 @@ class _Tally:
         else:
             parts = {"accuracy": [~self.task.differ(one, truth) for one in (old, new)]}
             self.changed += int((self.task.differ(old, new) & counted).sum())
+            self.broken += int((self.task.is_nan(new) & ~self.task.is_nan(old) & counted).sum())
             if truth.size == counted.size:
                 self.classes.update(truth.reshape(counted.shape)[counted].tolist())
             else:  # of the sets of answers, only the likeliest to be common is counted
@@ -177,6 +180,12 @@ class Scorer:
                 "warning",
                 f"A model that gives one fixed answer for '{task.output}' would pass. Lower --max-metric-drop, or "
                 "give more rows with other answers.",
+            )
+        if tally.broken:
+            self._notes.add(
+                "warning",
+                f"The new model gives NaN for {tally.broken:,} of the predictions of '{task.output}', and the previous "
+                "one does not. They count only as wrong answers. Check that its callers can cope with a NaN.",
             )
         if len(set(tally.leave_probabilities)) > 1:
             self._notes.add(

@@ -73,6 +73,10 @@ class Task:
         """For classes. Several answers of yes or no at one position are right only together."""
         return self._by_position(one != other)
 
+    def is_nan(self, predicted: Array) -> Array:
+        """For classes, the positions whose scores held a NaN."""
+        return self._by_position((predicted == _NO_CLASS) & (self.kind != "equal"))
+
     def _by_position(self, flags: Array) -> Array:
         return np.asarray(flags.any(-1)) if flags.ndim > len(self.positions) + 1 else flags
 

@@ -78,6 +78,13 @@ def test_each_listed_model_has_its_own_settings(monkeypatch):
     assert list(statuses(verify()).values()) == [0, 1, 2, 1]
 
 
+def test_two_models_cannot_replace_the_same_file():
+    models = [linear(Path(f"m/{name}/model.onnx"), W) for name in "ab"]
+    shutil.copytree("m/a", "main")
+    with pytest.raises(RefusedError, match=r"'main/model.onnx' could be the previous version of 'm/a/model.onnx' or"):
+        verify(models, previous="main")
+
+
 @pytest.mark.slow
 def test_a_folder_of_previous_models_and_one_baseline_for_all():
     models = [linear(Path(f"m/{name}/model.onnx"), weights(seed)) for seed, name in enumerate("ab")]

@@ -195,6 +195,15 @@ def test_nan_is_never_a_right_answer(tmp_path, labels):
     assert all(one.is_worse for one in score(old, save_labelled(tmp_path / "l.npz", X, y=labels), new))
 
 
+def test_a_nan_on_too_few_rows_to_fail_gets_a_warning(tmp_path):
+    x = np.abs(X)
+    x[7] *= -1
+    old, new = linear(tmp_path / "old.onnx", np.abs(W)), linear(tmp_path / "new.onnx", np.abs(W), head="Sqrt")
+    data = save_labelled(tmp_path / "l.npz", x, y=(x @ np.abs(W)).argmax(-1))
+    (found,) = score(old, data, new, notes := Notes())
+    assert not found.is_worse and sum("NaN for 1 of the predictions" in note.text for note in notes) == 1
+
+
 @pytest.mark.parametrize("labels", [(CLASSES + 1) % 3, -X @ W])
 def test_labels_that_tell_nothing_get_a_warning(tmp_path, labels):
     model, notes = linear(tmp_path / "m.onnx", W), Notes()

@@ -22,6 +22,11 @@ import numpy as np
 os.environ.update(KERAS_BACKEND="tensorflow", TF_CPP_MIN_LOG_LEVEL="3")
 
 
+def is_rewritable(case: dict) -> bool:
+    """`rewrite` takes all that `convert` does but ONNX files, which hold no TensorFlow model to write back."""
+    return case["expect"] != "refuse" and not case["source"].endswith(".onnx")
+
+
 def rewrite_all(root: Path, words: list[str]) -> int:
     from typer.testing import CliRunner
 
@@ -29,7 +34,7 @@ def rewrite_all(root: Path, words: list[str]) -> int:
 
     files = [path for path in sorted(root.rglob("case.json")) if not words or any(w in str(path) for w in words)]
     cases = {path.parent: json.loads(path.read_text()) for path in files}
-    cases = {folder: case for folder, case in cases.items() if case["expect"] != "refuse"}
+    cases = {folder: case for folder, case in cases.items() if is_rewritable(case)}
     written = {}
     with tempfile.TemporaryDirectory() as scratch:
         for number, (folder, case) in enumerate(cases.items()):
